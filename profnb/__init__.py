@@ -1,0 +1,1 @@
+"""Explore Huawei Ascend NPU profiles in JupyterLab."""
