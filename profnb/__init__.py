@@ -1,1 +1,36 @@
 """Explore Huawei Ascend NPU profiles in JupyterLab."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from profnb.errors import ProfnbError, ProfnbWarning
+from profnb.samples import sample
+
+if TYPE_CHECKING:
+    from profnb.profile import Profile, open
+
+#: Names that load on first use, so that `import profnb` and `profnb --help` stay quick.
+_LAZY = {
+    "open": "profnb.profile:open",
+    "Profile": "profnb.profile:Profile",
+    "epochs": "profnb.epochs",
+    "synthetic": "profnb.ascend.synthetic",
+    "mstx2commop": "profnb.ascend.mstx2commop:mstx2commop",
+    "report": "profnb.share:report",
+    "export": "profnb.share:export",
+    "load_ipython_extension": "profnb.share.magic:load_ipython_extension",
+}
+
+__all__ = ["Profile", "ProfnbError", "ProfnbWarning", "open", "sample"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'profnb' has no attribute {name!r}")
+    module, _, attribute = _LAZY[name].partition(":")
+    loaded = importlib.import_module(module)
+    return getattr(loaded, attribute) if attribute else loaded
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY})

@@ -1,0 +1,1 @@
+"""One module per question: SQL over the model, answered as a DataFrame."""

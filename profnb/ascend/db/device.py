@@ -1,0 +1,121 @@
+"""Device tables of the SQLite export, as model tables."""
+
+from __future__ import annotations
+
+from profnb.ascend import names
+from profnb.ascend.db.attached import ABSENT_TEXT, AttachedDb
+
+INFO = "COMPUTE_TASK_INFO"
+
+
+def _shapes(column: str) -> str:
+    return f"""nullif(trim({column}, '"'), 'N/A')"""
+
+
+def kernel(db: AttachedDb) -> str:
+    # Two more columns of the largest table, read only where the core must be inferred.
+    for_core = "taskType$ contextId?" if _lacks_cores(db) else ""
+    core = names.core_from("t.taskType", "t.contextId", "i.name") if for_core else "NULL"
+    return f"""
+        SELECT t.rowid AS task_id, i.name, coalesce(i.opType, {names.op_type_from("i.name")}) AS op_type,
+            coalesce(i.taskType, {core}) AS core, i.opType IS NULL OR i.taskType IS NULL AS inferred,
+            {_shapes("i.inputShapes")} AS input_shapes, t.streamId AS stream, start_ns, dur_ns,
+            t.connectionId AS connection_id, globalTaskId AS global_task_id
+        FROM {db.rows("TASK", f"rowid times globalTaskId streamId connectionId? {for_core}")} t
+        JOIN {db.rows(INFO, "globalTaskId name$ opType$ taskType$ inputShapes$", unique="globalTaskId")} i
+            USING (globalTaskId)"""
+
+
+def _lacks_cores(db: AttachedDb) -> bool:
+    if not db.has(INFO, "taskType"):
+        return True
+    return bool(
+        db.sqlite.execute(f"""SELECT 1 FROM (SELECT DISTINCT taskType FROM {INFO}) LEFT JOIN STRING_IDS ON id = taskType
+            WHERE value IS NULL OR value IN {ABSENT_TEXT} LIMIT 1""").fetchone()
+    )
+
+
+def kernel_detail(db: AttachedDb) -> str:
+    # Where blockNum or gridDim is filled in, blockDim is the id of a SIMT block's text, not a core count.
+    simt = db.has(INFO, "blockNum") and db.has(INFO, "gridDim")
+    info = db.rows(
+        INFO,
+        """globalTaskId blockNum|blockDim|block_dim mixBlockNum|mixBlockDim inputDataTypes$ inputFormats$
+        outputShapes$ outputDataTypes$ outputFormats$ attrInfo$ opState$ gridDim$ blockDim$""",
+        unique="globalTaskId",
+    )
+    return f"""
+        SELECT task_id, nullif(blockNum, 0) AS block_num, mixBlockNum AS mix_block_num,
+            inputDataTypes AS input_types, inputFormats AS input_formats, {_shapes("outputShapes")} AS output_shapes,
+            outputDataTypes AS output_types, outputFormats AS output_formats, attrInfo AS attributes,
+            opState AS op_state, gridDim AS simt_grid,
+            if({simt} OR gridDim IS NOT NULL, blockDim, NULL) AS simt_block
+        FROM kernel JOIN {info} ON globalTaskId = global_task_id"""
+
+
+def task(db: AttachedDb) -> str:
+    tasks = db.rows("TASK", "rowid times taskType$ streamId connectionId? globalTaskId taskId contextId? modelId?")
+    return f"""
+        SELECT t.rowid AS task_id, t.taskType AS task_type, s.name AS schedule_name, streamId AS stream, start_ns,
+            dur_ns, connectionId AS connection_id, globalTaskId AS global_task_id, taskId AS stream_task_id,
+            contextId AS context_id, modelId AS model_id
+        FROM {tasks} t
+        LEFT JOIN {db.rows("COMMUNICATION_SCHEDULE_TASK_INFO", "globalTaskId name$", unique="globalTaskId")} s
+            USING (globalTaskId)"""
+
+
+def _join_tasks(db: AttachedDb, rows: str, within: str, *, reuse_last: bool) -> str:
+    """Rows beside their task's columns. Under graph replay the n-th row of an id describes its n-th execution."""
+    if not db.replays:
+        return f"{rows} i JOIN task t ON t.global_task_id = i.globalTaskId"
+    numbered = f"(SELECT *, row_number() OVER (PARTITION BY {within} ORDER BY rowid) AS n FROM {rows}) i"
+    runs = "(SELECT *, row_number() OVER (PARTITION BY global_task_id ORDER BY start_ns, task_id) AS n FROM task) t"
+    if reuse_last:
+        return f"{runs} ASOF JOIN {numbered} ON t.global_task_id = i.globalTaskId AND t.n >= i.n"
+    return f"{runs} JOIN {numbered} ON t.global_task_id = i.globalTaskId AND t.n = i.n"
+
+
+def comm_task(db: AttachedDb) -> str:
+    info = db.rows(
+        "COMMUNICATION_TASK_INFO",
+        """rowid globalTaskId opId taskType$ groupName$ planeId? srcRank? dstRank? transportType@HCCL_TRANSPORT_TYPE
+        linkType@HCCL_LINK_TYPE rdmaType@HCCL_RDMA_TYPE dataType@HCCL_DATA_TYPE size notifyId?""",
+        unique="" if db.replays else "globalTaskId",
+    )
+    return f"""
+        SELECT task_id, opId AS op_id, i.taskType AS task_type, groupName AS group_name, planeId AS plane,
+            srcRank AS src_rank, dstRank AS dst_rank, transportType AS transport, linkType AS link,
+            rdmaType AS rdma_type, dataType AS data_type, if(size >= 0, size, NULL) AS bytes,
+            nullif(notifyId, 9223372036854775807) AS notify_id, stream, start_ns, dur_ns
+        FROM {_join_tasks(db, info, "globalTaskId", reuse_last=True)}"""
+
+
+def memcpy(db: AttachedDb) -> str:
+    spec = "rowid globalTaskId size memcpyOperation@MEMCPY_OPERATION"
+    info = db.rows("MEMCPY_INFO", spec, unique="" if db.replays else "globalTaskId")
+    return f"""SELECT task_id, memcpyOperation AS direction, size AS bytes
+        FROM {_join_tasks(db, info, "globalTaskId", reuse_last=True)}"""
+
+
+def pmu(db: AttachedDb) -> str:
+    info = db.rows("TASK_PMU_INFO", f"{'rowid' if db.replays else ''} globalTaskId name$ value:real")
+    return f"""SELECT task_id, i.name AS metric, value
+        FROM {_join_tasks(db, info, "globalTaskId, name", reuse_last=False)} WHERE i.name IS NOT NULL"""
+
+
+def comm_op(db: AttachedDb) -> str:
+    ops = db.rows(
+        "COMMUNICATION_OP",
+        """opId|rowid times opName$ opType$ groupName$ dataType@HCCL_DATA_TYPE count algType$ relay retry rankSize?
+        connectionId?""",
+    )
+    on_this_device = "true"
+    if db.source.shared and not db.has("COMMUNICATION_OP", "deviceId"):
+        on_this_device = """coalesce(opId IN (SELECT op_id FROM comm_task), false)
+            OR coalesce(connectionId IN (SELECT connection_id FROM task), false)"""
+    return f"""
+        SELECT opId AS op_id, opName AS name, coalesce(opType, {names.comm_type_from("opName")}) AS op_type,
+            opType IS NULL AS inferred, groupName AS group_name, dataType AS data_type, count, algType AS algorithm,
+            relay <> 0 AS relay, retry <> 0 AS retry, rankSize AS group_size, start_ns, dur_ns,
+            connectionId AS connection_id
+        FROM {ops} WHERE {on_this_device}"""

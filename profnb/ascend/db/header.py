@@ -1,0 +1,121 @@
+"""Who and what a rank database holds, from a few small reads."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from profnb.ascend import layout
+from profnb.ascend.db import files
+from profnb.ascend.db.tables import RECORDED
+from profnb.ascend.source import Source, stamp
+from profnb.errors import ProfnbError
+
+EVENT_TABLES = {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP", "MSTX_EVENTS", "MEMORY_RECORD", "NPU_MEM"}
+DEVICE_PROBES = 64
+
+Read = Callable[[str, str], list[Any]]
+
+
+def read_sources(path: Path) -> list[Source]:
+    """One source for each device in the file; none if it is not a rank database."""
+    watched = (path, files.wal_of(path))
+    before = stamp(watched)
+    try:
+        files.check(path)
+        with files.peek(path) as db:
+            return _describe(db, Source(path, "db", watched, before, layout.rank_folder(path), frozenset()))
+    except sqlite3.Error as error:
+        raise ProfnbError(f"{path} is damaged ({error}). Copy it again, or export the profile again.") from error
+    except OSError as error:
+        raise ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+
+
+def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
+    present = files.table_names(db)
+    if "STRING_IDS" not in present or not present & EVENT_TABLES:
+        return []
+
+    def read(table: str, query: str) -> list[Any]:
+        try:
+            return db.execute(query.format(table)).fetchall() if table in present else []
+        except sqlite3.OperationalError as error:
+            if "no such column" not in str(error):
+                raise
+            return []
+
+    filled = {table for table in present & set().union(*RECORDED.values()) if read(table, "SELECT 1 FROM {} LIMIT 1")}
+    tables = frozenset(name for name, needs in RECORDED.items() if needs & filled)
+    mapped = [tuple(map(layout.whole_number, r)) for r in read("RANK_DEVICE_MAP", "SELECT rankId, deviceId FROM {}")]
+    chips = dict(read("NPU_INFO", "SELECT id, name FROM {}"))
+    host_id, host = next(iter(read("HOST_INFO", "SELECT hostUid, hostName FROM {}")), (None, None))
+    start, end = _span(read)
+    devices = _devices(read, [device for _, device in mapped], list(chips))
+    sources = []
+    for device in devices:
+        rank = _mapped_rank(mapped, device, len(devices))
+        if rank is None and len(devices) == 1:
+            rank = layout.rank_from_layout(file.path, file.folder, device)
+        elif rank is None:
+            rank = layout.whole_number(layout.device_info(file.path, device).get("rank_id"))
+        uid = host_id or layout.device_info(file.path, device).get("hostUid")
+        facts = {
+            "tables": tables,
+            "device": device,
+            "shared": len(devices) > 1,
+            "recorded_rank": rank,
+            "host": str(host) if host else None,
+            "host_id": str(uid) if uid else None,
+            "chip": chips.get(device),
+            "level": layout.profiler_level(file.folder),
+            "start_ns": start,
+            "end_ns": end,
+            "taken": layout.time_in_name(file.folder, file.path),
+        }
+        sources.append(Source(**{**vars(file), **facts}))
+    return sources
+
+
+def _devices(read: Read, mapped: list[int | None], listed: list[Any]) -> list[int | None]:
+    """The devices that ran tasks. TASK is scanned only if something hints at more than one."""
+
+    def valid(rows: list[Any]) -> set[int]:
+        return {device for row in rows if (device := layout.whole_number(row[0])) is not None}
+
+    probes = ", ".join(f"({i})" for i in range(DEVICE_PROBES + 1))
+    spread = f"""SELECT (SELECT deviceId FROM TASK WHERE rowid >= (SELECT max(rowid) FROM TASK) * column1
+        / {DEVICE_PROBES} ORDER BY rowid LIMIT 1) FROM (VALUES {probes})"""
+    named = valid([(device,) for device in mapped + listed])
+    active = valid(read("TASK", spread))
+    small = not read("TASK", "SELECT 1 FROM {} WHERE rowid > 20000 LIMIT 1")
+    if small or len(active | named) > 1:
+        active = valid(read("TASK", "SELECT DISTINCT deviceId FROM {}"))
+    active = active or valid(read("COMMUNICATION_OP", "SELECT DISTINCT deviceId FROM {}"))
+    idle = valid([(device,) for device in mapped]) or valid(read("MEMORY_RECORD", "SELECT deviceId FROM {} LIMIT 1"))
+    return [*sorted(active)] or [max(idle or named, default=None)]
+
+
+def _mapped_rank(mapped: list[tuple[int | None, ...]], device: int | None, devices: int) -> int | None:
+    """A file with one working device belongs to its one rank, even if the map names another device."""
+    ranks = {rank for rank, on in mapped if on == device and rank is not None}
+    if not ranks and devices == 1:
+        ranks = {rank for rank, _ in mapped if rank is not None}
+    return ranks.pop() if len(ranks) == 1 else None
+
+
+def _span(read: Read) -> tuple[int | None, int | None]:
+    """The session's start and end or, failing that, those of the first and last rows."""
+    for start, end in read("SESSION_TIME_INFO", "SELECT startTimeNs, endTimeNs FROM {} LIMIT 1"):
+        if isinstance(start, int) and start > 0:
+            return start, end if isinstance(end, int) and end >= start else None
+    times = [
+        time
+        for table in ("TASK", "CANN_API", "PYTORCH_API", "MSTX_EVENTS", "COMMUNICATION_OP")
+        for order in ("ASC", "DESC")
+        for row in read(table, f"SELECT startNs + 0, endNs + 0 FROM {{}} ORDER BY rowid {order} LIMIT 8")
+        for time in row
+        if isinstance(time, int) and time > 0
+    ]
+    return min(times, default=None), max(times, default=None)

@@ -1,0 +1,5 @@
+"""Communication groups and per-step totals."""
+
+from profnb.model.schema import Table
+
+TABLES: list[Table] = []

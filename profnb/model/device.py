@@ -1,0 +1,148 @@
+"""What ran on the device."""
+
+from profnb.model.schema import BOOL, DURATION, INT, REAL, START, TEXT, Column, Table
+
+NPU_ACTIVITY = "activities=[ProfilerActivity.NPU]"
+LEVEL_1 = "profiler_level=ProfilerLevel.Level1"
+
+TASK_ID = Column("task_id", INT, "One execution of a task; unique within the rank")
+STREAM = Column("stream", INT, "Hardware stream")
+CONNECTION = Column("connection_id", INT, "Links host calls to the device work they launched; local to the rank")
+GLOBAL_TASK = Column("global_task_id", INT, "The profiler's id; repeats when a graph is replayed")
+GROUP = Column("group_name", TEXT, "Communicator")
+DATA_TYPE = Column("data_type", TEXT, "Element type")
+LAUNCH = [
+    Column("step", INT, "The step that launched it or, without a launch, that it started in"),
+    Column("launch_ns", INT, "Start of the host call that launched it"),
+    Column("replayed", BOOL, "One of several executions of one launch (graph replay); these have no `launch_ns`"),
+]
+WAIT = [Column("wait_ns", INT, "Time since the preceding kernel or communication op ended")]
+
+TABLES = [
+    Table(
+        "kernel",
+        "a compute task's execution",
+        [
+            TASK_ID,
+            Column("name", TEXT, "Kernel name"),
+            Column("op_type", TEXT, "Operator type"),
+            Column("core", TEXT, "Kind of core, such as AI_CORE or AI_VECTOR_CORE"),
+            Column("inferred", BOOL, "Type or core was not recorded, and comes from the name or the task type"),
+            Column("input_shapes", TEXT, "Dimensions separated by `,` and tensors by `;`"),
+            STREAM,
+            START,
+            DURATION,
+            CONNECTION,
+            GLOBAL_TASK,
+        ],
+        parts={
+            "launch": LAUNCH,
+            "wait": WAIT,
+            "detail": [
+                Column("block_num", INT, "Cores used"),
+                Column("mix_block_num", INT, "Cores of the second kind used by a mixed kernel"),
+                Column("input_types", TEXT, "Element types of the inputs"),
+                Column("input_formats", TEXT, "Memory formats of the inputs"),
+                Column("output_shapes", TEXT, "Shapes of the outputs"),
+                Column("output_types", TEXT, "Element types of the outputs"),
+                Column("output_formats", TEXT, "Memory formats of the outputs"),
+                Column("attributes", TEXT, "Operator attributes"),
+                Column("op_state", TEXT, "`static` or `dynamic` shape"),
+                Column("simt_grid", TEXT, "Grid dimensions of a SIMT kernel"),
+                Column("simt_block", TEXT, "Block dimensions of a SIMT kernel"),
+            ],
+        },
+        recorded_by=NPU_ACTIVITY,
+    ),
+    Table(
+        "task",
+        "any task on a stream: kernels, their wrappers, copies, events and transfers",
+        [
+            TASK_ID,
+            Column("task_type", TEXT, "The runtime's task type"),
+            Column("schedule_name", TEXT, "Name of a communication scheduling task"),
+            STREAM,
+            START,
+            DURATION,
+            CONNECTION,
+            GLOBAL_TASK,
+            Column("stream_task_id", INT, "The runtime's task id on the stream"),
+            Column("context_id", INT, "Sub-task number"),
+            Column("model_id", INT, "Graph that the task belongs to"),
+        ],
+        recorded_by=NPU_ACTIVITY,
+    ),
+    Table(
+        "comm_op",
+        "a collective or point-to-point op",
+        [
+            Column("op_id", INT, "Unique within the rank"),
+            Column("name", TEXT, "Type, three digits of the group's hash, and a counter"),
+            Column("op_type", TEXT, "Such as `hcom_allReduce_`"),
+            Column("inferred", BOOL, "The type was not recorded, and comes from the name"),
+            GROUP,
+            DATA_TYPE,
+            Column("count", INT, "Number of elements"),
+            Column("algorithm", TEXT, "HCCL algorithm"),
+            Column("relay", BOOL, "Whether another device relayed the data"),
+            Column("retry", BOOL, "Whether the op was retried"),
+            Column("group_size", INT, "Ranks in the communicator, where recorded"),
+            START,
+            DURATION,
+            CONNECTION,
+        ],
+        parts={"launch": LAUNCH, "wait": WAIT},
+        recorded_by=f"{NPU_ACTIVITY} in a distributed job, or mstx=True",
+    ),
+    Table(
+        "comm_task",
+        "a transfer or notification within a communication op",
+        [
+            TASK_ID,
+            Column("op_id", INT, "Its `comm_op`"),
+            Column("task_type", TEXT, "Such as Memcpy or Notify_Wait"),
+            GROUP,
+            Column("plane", INT, "Communication plane"),
+            Column("src_rank", INT, "Sender, numbered within the group"),
+            Column("dst_rank", INT, "Receiver, numbered within the group"),
+            Column("transport", TEXT, "SDMA, RDMA or LOCAL"),
+            Column("link", TEXT, "Such as HCCS, PCIE or ON_CHIP"),
+            Column("rdma_type", TEXT, "RDMA operation"),
+            DATA_TYPE,
+            Column("bytes", INT, "Size"),
+            Column("notify_id", TEXT, "Notification id"),
+            STREAM,
+            START,
+            DURATION,
+        ],
+        recorded_by=LEVEL_1,
+    ),
+    Table(
+        "memcpy",
+        "a copy task's direction and size",
+        [TASK_ID, Column("direction", TEXT, "Such as `host to device`"), Column("bytes", INT, "Size")],
+        recorded_by="profiler_level=ProfilerLevel.Level2",
+    ),
+    Table(
+        "pmu",
+        "a hardware metric of one kernel execution",
+        [
+            TASK_ID,
+            Column("metric", TEXT, "Such as `aic_mac_ratio`"),
+            Column("value", REAL, "Times in nanoseconds, ratios from 0 to 1"),
+        ],
+        recorded_by=f"aic_metrics=AiCMetrics.PipeUtilization with {LEVEL_1}",
+    ),
+    Table(
+        "reading",
+        "a sample of a device or host counter",
+        [
+            Column("family", TEXT, "Such as `AI Core frequency` or `HBM`"),
+            Column("series", TEXT, "The curve within its family"),
+            Column("unit", TEXT, "Unit of `value`"),
+            Column("ts_ns", INT, "Time, in Unix nanoseconds"),
+            Column("value", REAL, "The sample"),
+        ],
+        recorded_by="sys_io, sys_interconnection or host_sys",
+    ),
+]

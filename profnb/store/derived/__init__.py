@@ -1,0 +1,5 @@
+"""Tables and parts that are computed from other model tables, whatever the capture's format."""
+
+from profnb.store.derived import communication, diagnosis, steps, timeline
+
+BUILDERS = {**steps.BUILDERS, **timeline.BUILDERS, **communication.BUILDERS, **diagnosis.BUILDERS}

@@ -1,0 +1,10 @@
+"""Communication groups and per-step totals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from profnb.store.job import Builder
+
+BUILDERS: dict[str, Builder] = {}

@@ -1,0 +1,94 @@
+"""The in-memory DuckDB instance of this process, and results as frames."""
+
+from __future__ import annotations
+
+import functools
+import importlib.resources
+import os
+import threading
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profnb.model.sqltext import literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2, WRITE_BLOOM_FILTER false"
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_lock = threading.Lock()
+
+
+@functools.cache
+def _instance(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
+    import duckdb
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "python_enable_replacements": False,
+        "threads": min(CORES, 32),
+        "temp_directory": str(cache_root / f"spill-{uuid.uuid4().hex}"),
+    }
+    if memory_limit:
+        # The rest is for Python, the libraries and arrays that DuckDB does not count.
+        config["memory_limit"] = f"{memory_limit // 2}B"
+    return duckdb.connect(config=config)
+
+
+@functools.cache
+def _load_sqlite(instance: DuckDBPyConnection) -> None:
+    import duckdb
+
+    folder = importlib.resources.files("duckdb_extension_sqlite_scanner") / "extensions" / f"v{duckdb.__version__}"
+    instance.cursor().execute(f"LOAD {literal(str(folder / 'sqlite_scanner.duckdb_extension'))}")
+
+
+def connect(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
+    """A connection with temporary tables and views of its own."""
+    with _lock:
+        return _instance(cache_root, memory_limit).cursor()
+
+
+def load_sqlite(cache_root: Path, memory_limit: int | None) -> None:
+    with _lock:
+        _load_sqlite(_instance(cache_root, memory_limit))
+
+
+def scan(files: Iterable[Path]) -> str:
+    """A relation over Parquet files. DuckDB would take `*`, `?` and `[` in a path for a pattern."""
+    import glob
+
+    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Integers stay exact: sums come back as int64, and columns with NULLs as nullable integers."""
+    import pandas as pd
+    import pyarrow as pa
+
+    nullable = {}
+    for i, field in enumerate(table.schema):
+        column = table.column(i)
+        if pa.types.is_decimal(field.type):
+            try:
+                column = column.cast(pa.float64() if field.type.scale else pa.int64())
+            except pa.ArrowInvalid:  # beyond int64: stays Decimal
+                continue
+            table = table.set_column(i, field.name, column)
+        if column.null_count and pa.types.is_integer(column.type):
+            nullable[i] = column.to_pandas(
+                types_mapper=lambda t: pd.UInt64Dtype() if t == pa.uint64() else pd.Int64Dtype()
+            )
+    frame = table.rename_columns([str(i) for i in range(table.num_columns)]).to_pandas()
+    for i, series in nullable.items():
+        frame[str(i)] = series
+    frame.columns = pd.Index(table.column_names)
+    return frame

@@ -1,0 +1,212 @@
+"""A profile's model: SQL over all ranks, and work rank by rank."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from profnb.errors import ProfnbError
+from profnb.model import TABLES
+from profnb.model.sqltext import identifier, literal
+from profnb.store import engine
+from profnb.store.job import RankJob, Settings, check_unchanged, explain, view_sql
+from profnb.store.needs import BASELINE, needs
+from profnb.store.raw import raw_rows
+from profnb.store.registry import Registry, digest
+from profnb.store.runner import run_ranks
+from profnb.store.selection import Selection, choose, is_all
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+T = TypeVar("T")
+Needs = dict[str, frozenset[str]]
+TRIM_EVERY_S = 30
+
+
+class Store:
+    def __init__(self, registry: Registry, settings: Settings, executor: Any = None) -> None:
+        self.registry = registry
+        self.settings = settings
+        self.executor = executor
+        self.key = digest([rank.key for rank in registry], settings.step)
+        self.folder = settings.folder(self.key)
+        self._idle_jobs = {rank.rank: RankJob(rank, settings) for rank in registry}  # for their paths alone
+        self._trim_due = 0.0
+        self._own_folders = {self.folder, *(job.folder for job in self._idle_jobs.values())}
+        for folder in self._own_folders:
+            with suppress(OSError):
+                os.utime(folder)  # recently used
+
+    @property
+    def name(self) -> str:
+        """The profile's folder or file name, which is all that views and exports show of its location."""
+        paths = self.registry.paths
+        return paths[0].name if len(paths) == 1 else Path(os.path.commonpath(paths)).name or "profile"
+
+    def without_location(self, text: str) -> str:
+        """Text in which paths begin at the profile's own name."""
+        for path in self.registry.paths:
+            text = text.replace(str(path), path.name)
+        return text
+
+    def has(self, table: str) -> bool:
+        """Whether any rank recorded this model table. Nothing is read."""
+        return any(job.ready(table) != [] for job in self._idle_jobs.values())
+
+    @property
+    def origin_ns(self) -> int:
+        """The earliest start of any rank's capture; views show times from here."""
+        return min((rank.source.start_ns for rank in self.registry if rank.source.start_ns), default=0)
+
+    def check_unchanged(self, ranks: Selection = None) -> None:
+        for rank in self.pick_ranks(ranks):
+            check_unchanged(self.registry.ranks[rank])
+
+    def pick_ranks(self, ranks: Selection) -> list[int]:
+        return choose(ranks, self.registry.ranks, "rank")
+
+    def pick_steps(self, steps: Selection) -> list[int] | None:
+        """The chosen step numbers; None for no restriction, which includes work outside every step."""
+        return None if is_all(steps) else choose(steps, self.step_ids, "step")
+
+    @cached_property
+    def step_ids(self) -> list[int]:
+        ids = self.arrow("SELECT DISTINCT step FROM step ORDER BY step")["step"].to_pylist()
+        if self.settings.step and not ids:
+            raise ProfnbError(
+                f"step={self.settings.step!r} is not the name of any MSTX range or host op in {self.name}."
+            )
+        return ids
+
+    def map_ranks(self, work: Callable[..., T], *args: Any, ranks: Selection = None, label: str = "Reading") -> list[T]:
+        """`work(job, *args)` for each rank in order, in parallel. For Dask, `work` is a module's function."""
+        chosen = [self.registry.ranks[rank] for rank in self.pick_ranks(ranks)]
+        self.check_unchanged(ranks)
+        results = run_ranks(work, args, chosen, self.settings, self.executor, label)
+        if time.monotonic() > self._trim_due:
+            self.settings.cache.trim(keep=self._own_folders)
+            self._trim_due = time.monotonic() + TRIM_EVERY_S
+        return results
+
+    def on_rank(self, rank: int, work: Callable[..., T], *args: Any) -> T:
+        """`work(job, *args)` on the calling thread: the quick way to ask one rank something small."""
+        self.check_unchanged([rank])
+        return RankJob(self.registry.ranks[rank], self.settings).run(work, *args)
+
+    def sql(self, query: str, /, **params: Any) -> pd.DataFrame:
+        """Run DuckDB SQL over the model tables of all ranks. Keyword arguments bind `$name` parameters."""
+        return self.query(query, params)
+
+    def raw_sql(self, query: str, /, **params: Any) -> pd.DataFrame:
+        """Run DuckDB SQL on the vendor tables of each rank's SQLite file, and add a `rank` column."""
+        import pyarrow as pa
+
+        tables = self.map_ranks(raw_rows, query, params, label="Querying")
+        try:
+            return engine.to_frame(pa.concat_tables(tables, promote_options="permissive"))
+        except pa.ArrowException as error:
+            raise ProfnbError(f"The ranks' results do not fit together ({error}). Cast the column.") from error
+
+    def query(self, query: str, params: dict[str, Any] | None = None, **options: Any) -> pd.DataFrame:
+        """`sql` with the options of `arrow`."""
+        return engine.to_frame(self.arrow(query, params, **options))
+
+    def arrow(
+        self,
+        query: str,
+        params: dict[str, Any] | None = None,
+        *,
+        ranks: Selection = None,
+        base: tuple[Store, Selection] | None = None,
+        tables: dict[str, Any] | None = None,
+    ) -> pa.Table:
+        """SQL over some ranks, and over frames or Arrow `tables` by name.
+
+        With `base`, tables named `base_kernel` and so on are that store's.
+        """
+
+        def execute(connection: DuckDBPyConnection) -> pa.Table:
+            for name, rows in (tables or {}).items():
+                connection.register(name, rows)
+            return connection.execute(query, params).to_arrow_table()
+
+        return self._run(query, ranks, base, execute)
+
+    def saved(
+        self,
+        query: str,
+        params: dict[str, Any] | None = None,
+        *,
+        ranks: Selection = None,
+        base: tuple[Store, Selection] | None = None,
+    ) -> str:
+        """Cache a large result, and return a relation over it for later queries."""
+        sides = [(store.key, store.pick_ranks(chosen)) for store, chosen in [(self, ranks), base or (self, ranks)]]
+        path = self.folder / f"{digest(query, params, sides)}.parquet"
+
+        def write(draft: Path) -> None:
+            copy = f"COPY ({query}) TO {literal(draft)} ({engine.PARQUET})"
+            self._run(query, ranks, base, lambda connection: connection.execute(copy, params))
+
+        try:
+            return engine.scan([self.settings.cache.publish(path, write)])
+        except OSError as error:
+            raise explain(error, self.settings) from error
+
+    def files(self, wanted: Needs, ranks: Selection = None) -> dict[str, list[Path]]:
+        """The cached files of these tables and parts, built where they are missing."""
+        chosen = self.pick_ranks(ranks)
+        found = {rank: [self._idle_jobs[rank].ready(*item) for item in wanted.items()] for rank in chosen}
+        if missing := [rank for rank in chosen if None in found[rank]]:
+            built = self.map_ranks(_build, wanted, ranks=missing, label=f"Reading {', '.join(sorted(wanted))}")
+            found.update(zip(missing, built, strict=True))
+        return {name: [file for rank in chosen for file in found[rank][i] or ()] for i, name in enumerate(wanted)}
+
+    def _run(
+        self,
+        query: str,
+        ranks: Selection,
+        base: tuple[Store, Selection] | None,
+        execute: Callable[[DuckDBPyConnection], T],
+    ) -> T:
+        import duckdb
+
+        if not isinstance(query, str) or not query.strip():
+            raise ProfnbError(f"The query must be SQL text, not {query!r}.")
+        sides = [("", self, ranks), *([(BASELINE, *base)] if base else [])]
+        for retries_left in (2, 1, 0):
+            views = {}
+            for prefix, store, chosen in sides:
+                store.check_unchanged(chosen)
+                wanted = {name: needs(query)[prefix + name] for name in TABLES if prefix + name in needs(query)}
+                for name, files in store.files(wanted, chosen).items():
+                    views[prefix + name] = view_sql(TABLES[name], files)
+            try:
+                with closing(self.settings.connect()) as connection:
+                    for name, view in views.items():
+                        connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS {view}")
+                    return execute(connection)
+            except duckdb.CatalogException as error:
+                reason = str(error).splitlines()[0]
+                hint = f"The tables are {', '.join(TABLES)}; raw_sql reads the vendor's." if "Table" in reason else ""
+                raise ProfnbError(f"The query failed: {reason} {hint}".strip()) from error
+            except duckdb.Error as error:
+                if not (retries_left and self.settings.cache.was_lost(error)):
+                    raise explain(error, self.settings) from error
+            except RuntimeError as error:
+                if "interrupted" in str(error):  # DuckDB's form of Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise
+        raise AssertionError("unreachable")
+
+
+def _build(job: RankJob, wanted: Needs) -> list[list[Path] | None]:
+    return [job.files(name, parts) for name, parts in wanted.items()]

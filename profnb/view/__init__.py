@@ -1,0 +1,1 @@
+"""Widgets: state and events. What they show comes from analyses and plots."""

@@ -1,0 +1,13 @@
+// A widget has one script and no URL, so each module in SOURCES becomes a blob that the others import.
+const urls = {};
+const url = (name) =>
+  (urls[name] ??= URL.createObjectURL(
+    new Blob([SOURCES[name].replace(/from "\.\/([\w.-]+)"/g, (_, other) => `from "${url(other)}"`)], {
+      type: "text/javascript",
+    }),
+  ));
+const load = (name) => import(url(name));
+
+export const { Screen } = await load("screen.js");
+Screen.load = load;
+export default (await load("widget.js")).default;

@@ -1,0 +1,120 @@
+// Shows the HTML that Python wrote, reports clicks and typing, and runs the modules mounted in it.
+//
+// A module exports mount(element, host), which returns {update(data), destroy()}.
+// host.request(value) calls the block's Python callback and resolves to {data, buffers}; host.live says if there is one.
+import { morph } from "./morph.js";
+
+const TYPING_PAUSE_MS = 120;
+
+export class Screen {
+  constructor(parent, send) {
+    this.send = send;
+    this.mounted = new Map();
+    this.waiting = 0;
+    this.root = Object.assign(document.createElement("div"), { className: send ? "pn pn-live" : "pn" });
+    this.root.innerHTML = `<div class="pn-status" role="status"></div><div class="pn-group"></div>`;
+    [this.statusLine, this.body] = this.root.children;
+    this.root.dataset.lmSuppressShortcuts = "true";
+    parent.append(this.root);
+    for (const type of ["click", "change", "input", "keydown"]) {
+      this.root.addEventListener(type, (event) => this.handle(event));
+    }
+  }
+
+  show({ html = "", mounts = {} }) {
+    const template = document.createElement("template");
+    template.innerHTML = html;
+    morph(this.body, template.content);
+    for (const [key, entry] of this.mounted) {
+      if (!this.body.contains(entry.element) || entry.element.dataset.mount !== key) this.unmount(key);
+    }
+    for (const element of this.body.querySelectorAll("[data-mount]")) {
+      this.update(element, mounts[element.dataset.mount]);
+    }
+  }
+
+  update(element, { module, data, action }) {
+    const key = element.dataset.mount;
+    if (!this.mounted.has(key)) {
+      const live = Boolean(this.send && action);
+      const host = { live, request: (value) => this.send(action, value), send: this.send, act: (v) => this.act(action, v) };
+      this.mounted.set(key, { element, instance: Screen.load(module).then((m) => m.mount(element, host)) });
+    }
+    const entry = this.mounted.get(key);
+    const text = JSON.stringify(data);
+    if (text === entry.text) return;
+    entry.text = text;
+    entry.instance.then((instance) => instance.update(data)).catch((error) => this.status(error.message, true));
+  }
+
+  unmount(key) {
+    this.mounted.get(key).instance.then((instance) => instance.destroy?.());
+    this.mounted.delete(key);
+  }
+
+  destroy() {
+    for (const key of this.mounted.keys()) this.unmount(key);
+    this.root.remove();
+  }
+
+  status(text, isError = false) {
+    this.statusLine.textContent = text;
+    this.statusLine.classList.toggle("error", isError);
+  }
+
+  handle(event) {
+    const target = event.target.closest?.("[data-action], [data-sortable]");
+    if (!target || event.target.closest("[data-mount]")) return;
+    const { action, value } = target.dataset;
+    if (target.matches("input, select")) {
+      if (event.type === "input") target.edited = true;
+      if (event.type !== (target.type === "search" ? "input" : "change")) return;
+      const apply = async () => {
+        const sent = target.type === "checkbox" ? target.checked : target.value;
+        await this.act(action, sent);
+        if (target.type === "checkbox" || target.value === sent) target.edited = false;
+      };
+      clearTimeout(target.timer);
+      if (target.type === "search" && this.waiting) target.timer = setTimeout(apply, TYPING_PAUSE_MS);
+      else apply();
+    } else if (event.type === "click" || (event.key === "Enter" && !target.matches("button"))) {
+      if (target.matches("tr") && !getSelection().isCollapsed && target.contains(getSelection().anchorNode)) return;
+      if (action) this.act(action, value);
+      else sortRows(target);
+    }
+  }
+
+  async act(action, value) {
+    this.status("");
+    this.root.setAttribute("aria-busy", ++this.waiting > 0);
+    try {
+      const { download, buffers } = await this.send(action, value);
+      if (download) save(download, buffers[0]);
+    } catch (error) {
+      this.status(error.message, true);
+    } finally {
+      this.root.setAttribute("aria-busy", --this.waiting > 0);
+    }
+  }
+}
+
+function save(name, content) {
+  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([content])) });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+// Without a kernel, rows sort by the order that Python gave each cell. Empty cells go last.
+function sortRows(header) {
+  const sorted = header.getAttribute("aria-sort");
+  const ascending = sorted ? sorted === "descending" : !header.matches(".num");
+  for (const other of header.parentElement.children) {
+    other.removeAttribute("aria-sort");
+    other.querySelector("i")?.remove();
+  }
+  header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+  header.append(Object.assign(document.createElement("i"), { textContent: ascending ? " ▲" : " ▼" }));
+  const order = (row) => (ascending ? 1 : -1) * row.cells[header.cellIndex].dataset.order || Number.MAX_VALUE;
+  const body = header.closest("table").tBodies[0];
+  body.append(...[...body.rows].sort((a, b) => order(a) - order(b)));
+}
