@@ -73,8 +73,8 @@ def missing(profile: Store) -> pd.DataFrame:
             rows.append((what, lacking, TABLES[table].recorded_by))
     if low := [rank.rank for rank in profile.registry if rank.source.level in ("Level0", "Level_none")]:
         rows.append(("Operator types and shapes", low, TABLES["comm_task"].recorded_by))
-    rows = [(what, "all" if len(ids) == len(profile.registry) else spell(ids), option) for what, ids, option in rows]
-    return pd.DataFrame(rows, columns=["what", "ranks", "option"])
+    named = [(what, "all" if len(ids) == len(profile.registry) else spell(ids), option) for what, ids, option in rows]
+    return pd.DataFrame(named, columns=["what", "ranks", "option"])
 
 
 def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
@@ -85,7 +85,7 @@ def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
     """
     import pandas as pd
 
-    rows = [(str(problem.path), None, None, None, problem.reason) for problem in profile.registry.problems]
+    rows: list[tuple[object, ...]] = [(str(p.path), None, None, None, p.reason) for p in profile.registry.problems]
     for rank, counts in zip(profile.registry, profile.map_ranks(_unusable, scan, label="Checking rows"), strict=True):
         for table, count in counts.items():
             text = f"{counted(count, f'{table} row')} of rank {rank.rank} without usable times."

@@ -72,7 +72,8 @@ def conditions(
     searched: Sequence[str] = (),
 ) -> tuple[str, dict[str, Any]]:
     """`AND ...` with its parameters. Filters and search match substrings in any case; a group matches exactly."""
-    clauses, params = [], {}
+    clauses = []
+    params: dict[str, Any] = {}
 
     def bind(value: Any) -> str:
         params[name := f"p{len(params)}"] = value

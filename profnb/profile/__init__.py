@@ -10,7 +10,7 @@ from typing import Any
 from profnb.analysis import overview
 from profnb.errors import ProfnbError
 from profnb.model.units import counted
-from profnb.profile import communication, diagnosis, epochs, operators, sharing, timeline
+from profnb.profile import communication, diagnosis, efficiency, epochs, operators, sharing, timeline
 from profnb.store.cache import Cache, parse_size
 from profnb.store.job import Settings
 from profnb.store.registry import Registry
@@ -18,16 +18,22 @@ from profnb.store.registry import Registry
 PathLike = str | os.PathLike[str]
 
 
-class Plots(operators.Plots, timeline.Plots, communication.Plots, diagnosis.Plots, epochs.Plots):
+class Plots(operators.Plots, timeline.Plots, communication.Plots, diagnosis.Plots, efficiency.Plots, epochs.Plots):
     """Charts: each method returns a plotly Figure."""
 
 
-class Views(operators.Views, timeline.Views, communication.Views, diagnosis.Views, epochs.Views):
+class Views(operators.Views, timeline.Views, communication.Views, diagnosis.Views, efficiency.Views, epochs.Views):
     """Widgets: each has a `frame` of the data on screen."""
 
 
 class Profile(
-    operators.Analyses, timeline.Analyses, communication.Analyses, diagnosis.Analyses, epochs.Analyses, sharing.Analyses
+    operators.Analyses,
+    timeline.Analyses,
+    communication.Analyses,
+    diagnosis.Analyses,
+    efficiency.Analyses,
+    epochs.Analyses,
+    sharing.Analyses,
 ):
     """An opened capture. Analyses return frames, `plot` has the charts and `view` the widgets."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -253,7 +254,7 @@ class OpsView(ProfileView):
         options = {**self._scope, "search": self.search, "pmu": self.pmu}
 
         def fetch(_: object, ascending: bool, page: int | None, size: int | None) -> pd.DataFrame:
-            order = {"sort": self.sort or "dur_ns", "ascending": ascending, "top": self.top}
+            order: dict[str, Any] = {"sort": self.sort or "dur_ns", "ascending": ascending, "top": self.top}
             return op_calls(self.profile, self.by, self.group, page=page, page_size=size, **order, **options)
 
         name = " · ".join(str(value) for value in self.group.values() if value is not None)
@@ -273,7 +274,7 @@ class OpsView(ProfileView):
         sides = [
             side and op_durations(side.store, self.by, self.group, side.ranks, side.steps) for side in self._sides()
         ]
-        return Chart("durations", plot.histogram(*sides))
+        return Chart("durations", plot.histogram(sides[0], sides[1]))
 
     def _show_call(self, row: dict[str, Any]) -> None:
         if not is_missing(row["start_ns"]):
@@ -303,10 +304,8 @@ def _call_columns(calls: pd.DataFrame, group: dict[str, Any]) -> list[Col]:
             columns.append(STATUS)
         elif is_metric:
             label = f"Δ {stem}" if name.endswith("_diff") else name
-            signed = name.endswith("_diff")
-            columns.append(
-                Col(name, label, format=(lambda v, s=signed: duration(v, signed=s)) if stem.endswith("_time") else None)
-            )  # type: ignore[misc]
+            as_time = partial(duration, signed=name.endswith("_diff")) if stem.endswith("_time") else None
+            columns.append(Col(name, label, format=as_time))
         elif not (name.endswith("_diff") and not stem.endswith("_ns")):
             columns.append(Col(name, bar=name == ("dur_ns_diff" if compared else "dur_ns")))
     return columns

@@ -63,7 +63,7 @@ class Table:
     def fetch(self, state: TableState, page: int | None, page_size: int | None) -> pd.DataFrame:
         if callable(self.rows):
             return self.rows(state.sort, state.ascending, page, page_size)
-        rows = ordered(self.rows, state.sort, state.ascending) if state.sort in self.rows else self.rows
+        rows = ordered(self.rows, state.sort, state.ascending) if state.sort and state.sort in self.rows else self.rows
         return paged(rows, page, page_size)
 
     def on_screen(self, view: View) -> pd.DataFrame:
@@ -83,8 +83,9 @@ class Table:
             return tag("div", self.empty, class_="pn-empty")
         columns = [Col(c) if isinstance(c, str) else c for c in self.columns or map(str, rows)]
         columns = [column for column in columns if column.name in rows]
-        on_click = self.on_click and (lambda i: self.on_click({c: rows[c].iloc[int(i)] for c in rows}))
-        action = page.action(f"{self.key}.row", on_click)
+        action = None
+        if on_click := self.on_click:
+            action = page.action(f"{self.key}.row", lambda i: on_click({c: rows[c].iloc[int(i)] for c in rows}))
         shown = self.decorate(rows) if self.decorate else rows
         cells = zip(*(self._cells(page, column, shown[column.name]) for column in columns), strict=True)
         body = (

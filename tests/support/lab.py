@@ -117,5 +117,5 @@ class Lab:
     def theme(self, page, name):
         """`Light` or `Dark`."""
         self.command(page, "apputils:change-theme", theme=f"JupyterLab {name}")
-        page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")
         page.wait_for_selector("#jupyterlab-splash", state="detached")

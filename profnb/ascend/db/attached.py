@@ -72,7 +72,8 @@ class AttachedDb:
             used.add(column)
             return f"TRY_CAST(t.{identifier(column.name)} AS {type_})"
 
-        select, joins = [], []
+        select: list[str] = []
+        joins: list[str] = []
         for names, kind, detail in SPEC.findall(spec):
             name = identifier(names.split("|")[0])
             if names == "times":

@@ -1,0 +1,68 @@
+"""Sets of time intervals, as sorted arrays of int64 nanoseconds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Times = NDArray[np.int64]
+
+
+class Intervals(NamedTuple):
+    """Disjoint, sorted, and none of zero length."""
+
+    starts: Times
+    ends: Times
+
+    @staticmethod
+    def union(starts: Times, ends: Times) -> Intervals:
+        """The time covered by any of these intervals. Those that touch merge."""
+        keep = ends > starts
+        starts, ends = np.sort(starts[keep], kind="stable"), np.sort(ends[keep], kind="stable")
+        if not len(starts):
+            return Intervals(starts, ends)
+        breaks = starts[1:] > ends[:-1]
+        return Intervals(starts[np.r_[True, breaks]], ends[np.r_[breaks, True]])
+
+    @staticmethod
+    def of(rows: pa.Table) -> Intervals:
+        """The union of rows with `start_ns` and `dur_ns`."""
+        starts = rows["start_ns"].to_numpy()
+        return Intervals.union(starts, starts + rows["dur_ns"].to_numpy())
+
+    @property
+    def length(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def __or__(self, other: Intervals) -> Intervals:
+        return Intervals.union(np.r_[self.starts, other.starts], np.r_[self.ends, other.ends])
+
+    def __and__(self, other: Intervals) -> Intervals:
+        starts = np.sort(np.r_[self.starts, other.starts], kind="stable")
+        ends = np.sort(np.r_[self.ends, other.ends], kind="stable")
+        both = starts[1:] < ends[:-1]
+        return Intervals(starts[1:][both], ends[:-1][both])
+
+    def __sub__(self, other: Intervals) -> Intervals:
+        return self & other.gaps(int(self.starts[0]), int(self.ends[-1])) if len(self.starts) else self
+
+    def gaps(self, start: int, end: int) -> Intervals:
+        """What is not covered between two times."""
+        starts, ends = np.maximum(np.r_[start, self.ends], start), np.minimum(np.r_[self.starts, end], end)
+        return Intervals(starts[ends > starts], ends[ends > starts])
+
+    def covered(self, starts: Times, ends: Times) -> Times:
+        """How much of each of these ranges is covered."""
+        return self._before(ends) - self._before(starts)
+
+    def _before(self, times: Times) -> Times:
+        if not len(self.starts):
+            return np.zeros_like(times)
+        begun = np.searchsorted(self.starts, times)
+        totals = np.r_[0, np.cumsum(self.ends - self.starts)]
+        return totals[begun] - np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
