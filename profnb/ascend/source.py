@@ -46,6 +46,7 @@ class Source:
     start_ns: int | None = None
     end_ns: int | None = None
     taken: str = ""  # the time in the folder's or file's name, in digits
+    no_times: str = ""  # why the start times are unknown, if they are
 
 
 class Problem(NamedTuple):
