@@ -1,5 +1,74 @@
 """What links device work to its causes."""
 
-from profnb.model.schema import Table
+from profnb.model.device import LAUNCH, STREAM
+from profnb.model.schema import DURATION, INT, START, TEXT, Column, Table
 
-TABLES: list[Table] = []
+#: Joins the levels of a path, outermost first.
+PATH_SEPARATOR = " › "
+
+ORIGIN = [
+    Column("op", TEXT, "The outermost framework operator, such as `aten::linear`: the same on any device"),
+    Column("inner_op", TEXT, "The innermost framework operator, such as `aten::addmm`"),
+    Column("module", TEXT, "The innermost module; for backward work, that of the forward op"),
+    Column("source", TEXT, "The innermost source line outside PyTorch; for backward work, that of the forward op"),
+    Column("mstx", TEXT, "The innermost MSTX range"),
+    Column("phase", TEXT, "`forward`, `backward`, `optimizer` or `other`"),
+    Column("op_path", TEXT, f"All enclosing host ops, outermost first, joined by `{PATH_SEPARATOR}`"),
+    Column("module_path", TEXT, "All enclosing modules"),
+    Column("source_path", TEXT, "The call stack outside PyTorch"),
+    Column("mstx_path", TEXT, "All enclosing MSTX ranges"),
+]
+
+#: Why a device is idle, and the column of `idle` that holds the time for it.
+CAUSES = {
+    "data loader": "loader_ns",
+    "garbage collection": "gc_ns",
+    "compilation": "compilation_ns",
+    "synchronisation": "sync_ns",
+    "allocation": "allocation_ns",
+    "copy": "copy_ns",
+    "launch-bound host": "launch_bound_ns",
+    "unknown": "unknown_ns",
+}
+
+TABLES = [
+    Table(
+        "attribution",
+        "a kernel or communication op, with the code that launched it (NULL where there is no link)",
+        [
+            Column("id", INT, "The `task_id` of a kernel, or the `op_id` of a communication op"),
+            Column("kind", TEXT, "`kernel` or `comm_op`"),
+            Column("name", TEXT, "Its name"),
+            Column("op_type", TEXT, "Its type"),
+            STREAM,
+            START,
+            DURATION,
+            *LAUNCH,
+            Column("host_op_id", INT, "The `host_op` that launched it"),
+            *ORIGIN,
+        ],
+    ),
+    Table(
+        "stall",
+        "a host call or copy task of a kind that can keep the device idle",
+        [
+            Column("cause", TEXT, "As in `idle`"),
+            Column("found_in", TEXT, "The table that it comes from"),
+            Column("name", TEXT, "Its name there"),
+            START,
+            DURATION,
+        ],
+    ),
+    Table(
+        "idle",
+        "a time in which no kernel and no communication op runs",
+        [
+            START,
+            DURATION,
+            Column("step", INT, "The step in which it ends"),
+            Column("position", TEXT, "`before` a step's first work, `between` work, or `after` all work"),
+            Column("cause", TEXT, "The cause with the largest part"),
+            *(Column(column, INT, f"The part put down to: {cause}") for cause, column in CAUSES.items()),
+        ],
+    ),
+]
