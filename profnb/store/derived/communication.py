@@ -1,10 +1,71 @@
-"""Communication groups and per-step totals."""
+"""Per-step totals of device time."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from profnb.store.job import Builder
+    import pyarrow as pa
 
-BUILDERS: dict[str, Builder] = {}
+    from profnb.store.job import Builder, RankJob
+
+IS_RECEIVE = "regexp_matches(lower(coalesce(op_type, name, '')), '(receive|recv)_*$') AND op_type NOT ILIKE '%send%'"
+IS_P2P = "regexp_matches(lower(coalesce(op_type, name, '')), 'send|receive|recv')"
+
+
+def step_of(job: RankJob) -> str:
+    """SQL for the step of device work; a rank without steps is one step, 0."""
+    return "step" if job.rows("SELECT 1 FROM step LIMIT 1") else "0"
+
+
+def kernels(job: RankJob) -> str:
+    """The rows of computation. Collectives that run on the vector cores are recorded as kernels too."""
+    if "comm_op" not in job.rank.source.tables:
+        return "FROM kernel WHERE true"
+    return "FROM kernel WHERE NOT ends_with(coalesce(name, ''), 'AivKernel')"
+
+
+def step_time(job: RankJob) -> pa.Table:
+    import numpy as np
+    import pyarrow as pa
+
+    from profnb.store.lanes import Lanes
+
+    step = step_of(job)
+    work = job.arrow(f"""FROM (
+        SELECT {step}::BIGINT AS in_step, start_ns, dur_ns, 0::TINYINT AS kind {kernels(job)}
+        UNION ALL SELECT {step}, start_ns, dur_ns, if({IS_RECEIVE}, 2, 1)::TINYINT FROM comm_op)
+        WHERE in_step NOT NULL AND start_ns NOT NULL""")
+    in_step, starts, durations, kind = (column.to_numpy() for column in work.columns)
+    if step == "step":
+        steps = job.arrow("SELECT step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY step")
+        ids, begin, length = (column.to_numpy() for column in steps.columns)
+    else:
+        ids = np.zeros(min(len(starts), 1), np.int64)
+        begin = ids + (starts.min() if len(ids) else 0)
+        length = ids + ((starts + durations).max() if len(ids) else 0) - begin
+    known = np.isin(in_step, ids)
+    kind = kind[known]
+    lanes = Lanes(np.searchsorted(ids, in_step[known]), starts[known], durations[known], len(ids))
+    compute, comm, busy = lanes.covered(kind == 0), lanes.covered(kind > 0), lanes.covered(kind >= 0)
+    first, last = (np.where(lanes.used, time, begin) for time in (lanes.first, lanes.last))
+    earlier_done = np.maximum.accumulate(np.r_[0, last * lanes.used])[:-1]
+    return pa.table(
+        {
+            "step": ids,
+            "start_ns": begin,
+            "step_ns": length,
+            "compute_ns": compute,
+            "comm_ns": comm,
+            "overlap_ns": compute + comm - busy,
+            "exposed_comm_ns": busy - compute,
+            "free_ns": last - first - busy,
+            "preparing_ns": first - begin,
+            "remainder_ns": begin + length - last,
+            "bubble_ns": busy - lanes.covered(kind < 2) if (kind == 2).any() else 0 * busy,
+            "backlog_ns": np.maximum(np.minimum(earlier_done, first) - begin, 0),
+        }
+    )
+
+
+BUILDERS: dict[str, Builder] = {"step_time": step_time}

@@ -1,0 +1,101 @@
+"""Charts of `step_breakdown`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from profnb.analysis.listing import one_of
+from profnb.plot import theme
+
+COLOURS = {
+    "Preparing": theme.PURPLE,
+    "Compute": theme.BLUE,
+    "Compute and communication": theme.TEAL,
+    "Exposed communication": theme.ORANGE,
+    "Free": theme.RED,
+    "Host only, after the device": theme.GREY,
+    "Device past the step's end": "#8c7a66",
+}
+METRICS = {
+    "step_ns": "Step time",
+    "compute_ns": "Compute",
+    "comm_ns": "Communication",
+    "overlap_ns": "Overlap",
+    "exposed_comm_ns": "Exposed communication",
+    "free_ns": "Free",
+    "preparing_ns": "Preparing",
+    "bubble_ns": "Pipeline bubble",
+    "wait_ns": "Waiting in collectives",
+    "transfer_ns": "Transfer in collectives",
+}
+MOST_BARS = 64
+MOST_ROWS, MOST_COLUMNS = 256, 160
+NO_STEPS = "No steps and no device work were recorded"
+
+
+def parts(breakdown: pd.DataFrame) -> pd.DataFrame:
+    """The pieces that add up to `step_ns`. Time that the device spent on earlier steps counts with those."""
+    rest = breakdown["remainder_ns"] + breakdown["backlog_ns"]
+    pieces = [
+        breakdown["preparing_ns"] - breakdown["backlog_ns"],
+        breakdown["compute_ns"] - breakdown["overlap_ns"],
+        breakdown["overlap_ns"],
+        breakdown["exposed_comm_ns"],
+        breakdown["free_ns"],
+        rest.clip(lower=0),
+        rest.clip(upper=0),
+    ]
+    return pd.DataFrame(dict(zip(COLOURS, pieces, strict=True)))
+
+
+def binned(ids: pd.Series, most: int) -> tuple[np.ndarray, list[str]]:
+    """Each id's bin among at most `most` runs of neighbours, and the bins' labels."""
+    known, place = np.unique(ids.to_numpy(), return_inverse=True)
+    width = max(1, -(-len(known) // most))
+    runs = [known[i : i + width] for i in range(0, len(known), width)]
+    return place // width, [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+
+
+def natural_axis(breakdown: pd.DataFrame) -> str:
+    return "step" if breakdown["step"].nunique() > breakdown["rank"].nunique() else "rank"
+
+
+def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | None = None) -> go.Figure:
+    """The mean step of each rank, or each step's mean over the ranks; the baseline's mean step stands first."""
+    by = one_of(by or natural_axis(breakdown), ("step", "rank"), "by")
+    if breakdown.empty:
+        return theme.empty("Step time", NO_STEPS)
+    bins, labels = binned(breakdown[by], MOST_BARS)
+    means = parts(breakdown).groupby(bins).mean()
+    title = "Step time" if len(means) == len(breakdown) else "Mean step time"
+    compared = base is not None and not base.empty
+    if base is not None and compared:
+        means = pd.concat([parts(base).mean().to_frame().T, means])
+        labels = ["baseline", *labels]
+    unit, size = theme.time_scale(means.sum(axis=1))
+    traces = [
+        {
+            "type": "bar",
+            "name": name,
+            "x": labels,
+            "y": (means[name] / size).tolist(),
+            "marker": {"color": colour, "opacity": [0.55 if compared else 1] + [1] * (len(labels) - 1)},
+            "hovertemplate": f"%{{y:,.2f}} {unit}",
+        }
+        for name, colour in COLOURS.items()
+        if means[name].any()
+    ]
+    layout: dict[str, Any] = {
+        "barmode": "relative",
+        "hovermode": "x unified",
+        "showlegend": True,
+        "legend": {"traceorder": "normal"},
+        "bargap": 0.15 if len(labels) > 6 else 0.5,
+        "xaxis": {"type": "category", "title": {"text": by.capitalize()}, "nticks": 17},
+        "yaxis": {"title": {"text": f"Time ({unit})"}},
+    }
+    return theme.figure(traces, f"{title} by {by}", 340, **layout)
