@@ -1,1 +1,49 @@
-"""The `profnb` command."""
+"""The `profnb` command. Nothing heavy is imported until the arguments are understood."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from profnb.cli.arguments import FAILED, parse
+from profnb.errors import ProfnbError, ProfnbWarning
+
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = parse(sys.argv[1:] if argv is None else list(argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", ProfnbWarning)
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+            from profnb.cli import commands
+
+            status = getattr(commands, args.command)(args)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        say("interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("PROFNB_DEBUG"):
+            raise
+        unexpected = f"{type(error).__name__}: {error} (set PROFNB_DEBUG=1 for a traceback)"
+        say(f"error: {error if isinstance(error, ProfnbError) else unexpected}")
+        return FAILED
+
+
+def say(text: str) -> None:
+    """One line on stderr."""
+    print("profnb:", printable(" ".join(text.split())), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,5 @@
+"""`python -m profnb`."""
+
+from profnb.cli import main
+
+raise SystemExit(main())

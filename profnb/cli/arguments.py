@@ -1,0 +1,168 @@
+"""What each command accepts. Options have the names of the API's arguments."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import Any, NoReturn
+
+#: Exit statuses. A CI job can tell a slower run from a broken one.
+REGRESSED, FAILED = 1, 2
+FORMATS = ("table", "csv", "json", "parquet")
+LAB_FLAGS = ("--no-browser", "--allow-root", "--debug", "--collaborative", "--expose-app-in-browser", "-y")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(FAILED, f"profnb: error: {message} (see {self.prog} --help)\n")
+
+
+def percentage(text: str) -> float:
+    """`5%` as 0.05. A bare number is refused: 0.05 could mean either."""
+    try:
+        number = float(text.strip().removesuffix("%")) if text.strip().endswith("%") else math.nan
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage. Write it like 5%")
+    return number / 100
+
+
+def _profile(command: Parser, *, several: bool = True) -> None:
+    command.add_argument("path", nargs="+" if several else None, metavar="PATH", help="a file, rank or run folder")
+    group = command.add_argument_group("opening")
+    group.add_argument("--capture", type=int, default=-1, metavar="N", help="which capture (default: the newest)")
+    group.add_argument("--step-name", metavar="NAME", help="an MSTX range or host op that stands for a step")
+    group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GB; work beyond it spills to the cache")
+
+
+def _selection(command: Parser) -> None:
+    command.add_argument("--ranks", metavar="IDS", help="such as 0-3,8 (default: all)")
+    command.add_argument("--steps", metavar="IDS", help="such as 10-12 (default: all)")
+
+
+def _baseline(command: Parser) -> None:
+    command.add_argument("--baseline", metavar="PATH", help="the run to compare with")
+
+
+def _table(command: Parser) -> None:
+    command.add_argument("--format", type=str.lower, choices=FORMATS, help="default: by the file's ending, or table")
+    command.add_argument("-o", "--output", metavar="FILE", help="write to a file in place of stdout")
+
+
+def _file(command: Parser, name: str, default: str) -> None:
+    command.add_argument("-o", "--output", metavar=name, help=f"default: {default}")
+    command.add_argument("--anonymize", action="store_true", help="replace host names, addresses and home folders")
+
+
+def build() -> Parser:
+    parser = Parser(prog="profnb", description="Explore Huawei Ascend NPU profiles.", allow_abbrev=False)
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(name: str, summary: str, **options: Any) -> Parser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **options)
+
+    command = add("lab", "Open JupyterLab on a starter notebook for PATH, or on the tour")
+    command.add_argument("path", nargs="?", metavar="PATH", help="a profile, or a notebook")
+    command.epilog = "Other options, such as --no-browser and --port 8890, go to JupyterLab."
+
+    command = add("info", "Ranks, steps and what the capture lacks")
+    _profile(command)
+    _table(command)
+
+    command = add("ops", "Operator statistics")
+    _profile(command)
+    command.add_argument("--by", default="type", help="type (default), name, shape, core, comm, comm_name or api")
+    _selection(command)
+    _baseline(command)
+    command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks")
+    command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps")
+    command.add_argument("--per-rank", action="store_true", help="a row for each rank")
+    command.add_argument("--per-step", action="store_true", help="divide counts and totals by the number of steps")
+    command.add_argument("--search", default="", metavar="TEXT", help="keep groups whose name contains it")
+    command.add_argument("--sort", default="total_ns", metavar="COLUMN", help="default: total_ns")
+    command.add_argument("--ascending", action="store_true", help="smallest first")
+    command.add_argument("--top", type=int, metavar="K", help="keep K groups (default: all)")
+    _table(command)
+
+    command = add("steps", "Compute, communication and free time of each step")
+    _profile(command)
+    _selection(command)
+    _table(command)
+
+    command = add("findings", "What slows the run down, costliest first")
+    _profile(command)
+    _selection(command)
+    _table(command)
+
+    command = add("compare", "What changed in step time since a baseline")
+    _profile(command, several=False)
+    command.add_argument("base", nargs="?", metavar="BASELINE", help="the run to compare with")
+    _baseline(command)
+    _selection(command)
+    command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks")
+    command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps")
+    gate = f"exit with {REGRESSED} if a step takes longer by more than this, such as 5%%"
+    command.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=gate)
+    _table(command)
+
+    command = add("sql", "Run DuckDB SQL on the model tables")
+    _profile(command)
+    command.add_argument("query", metavar="QUERY", help="the SQL, or - to read it from stdin")
+    command.add_argument("--raw", action="store_true", help="query each rank's vendor tables")
+    _table(command)
+
+    command = add("report", "Write a report as one HTML file")
+    _profile(command)
+    _baseline(command)
+    _selection(command)
+    _file(command, "OUT.html", "NAME-report.html")
+
+    command = add("export", "Write a notebook as one HTML file")
+    command.add_argument("notebook", metavar="NOTEBOOK")
+    command.add_argument("--execute", action="store_true", help="run it first; the notebook file is not changed")
+    command.add_argument("--no-input", action="store_true", help="leave the code out")
+    _file(command, "OUT.html", "the notebook's name, ending in .html")
+
+    command = add("trace", "Write steps or a window as a Chrome trace, for Perfetto")
+    _profile(command)
+    _selection(command)
+    command.add_argument("--start-ns", type=int, metavar="NS", help="start of the window, in Unix nanoseconds")
+    command.add_argument("--end-ns", type=int, metavar="NS", help="end of the window")
+    _file(command, "OUT.json", "NAME-trace.json; an ending of .gz compresses it")
+
+    command = add("mstx2commop", "Rebuild COMMUNICATION_OP from MSTX markers, for other tools")
+    command.add_argument("src", metavar="SRC", help="a file, rank or run folder")
+    where = command.add_mutually_exclusive_group(required=True)
+    where.add_argument("-o", "--output", dest="out", metavar="OUT", help="the folder for the copies")
+    where.add_argument("--in-place", action="store_true", help="change the capture's own files")
+
+    command = add("cache", "Show or clear the cache")
+    command.add_argument("action", nargs="?", choices=("info", "clear"), default="info")
+    _table(command)
+    return parser
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = build()
+    if argv[:1] == ["lab"] and not {"-h", "--help"} & set(argv):
+        return _lab(argv[1:])
+    args = parser.parse_args(argv)
+    if args.version:
+        args.command = "version"
+    elif not args.command:
+        parser.print_help()
+        parser.exit(FAILED)
+    return args
+
+
+def _lab(argv: list[str]) -> argparse.Namespace:
+    """PATH is the first word that is neither an option nor an option's value."""
+    words = [word for word in argv if word != "--"]
+    for i, word in enumerate(words):
+        before = words[i - 1] if i else ""
+        is_value = before.startswith("-") and "=" not in before and before not in LAB_FLAGS
+        if not word.startswith("-") and not is_value:
+            return argparse.Namespace(command="lab", path=word, options=words[:i] + words[i + 1 :])
+    return argparse.Namespace(command="lab", path=None, options=words)
