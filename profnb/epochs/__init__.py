@@ -1,0 +1,34 @@
+"""Training on data that arrives in time slices: a prefetching loader, and its state as frames."""
+
+from profnb.epochs.abacus import AbacusTextDataParser, ArchiveDataParser, Sample
+from profnb.epochs.container import DatasetClosed, DatasetContainer, DatasetStatus, EpochError, EpochTimeout
+from profnb.epochs.dataset import Dataset, Epoch
+from profnb.epochs.events import read_log
+from profnb.epochs.parsers import DataItem, LineDataParser, Parser
+from profnb.epochs.records import Records
+from profnb.epochs.schedule import Schedule, data_num_for_train
+from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler
+from profnb.epochs.source import Source
+
+__all__ = [
+    "AbacusTextDataParser",
+    "ArchiveDataParser",
+    "DataItem",
+    "Dataset",
+    "DatasetClosed",
+    "DatasetContainer",
+    "DatasetStatus",
+    "Epoch",
+    "EpochError",
+    "EpochTimeout",
+    "GlobalShuffler",
+    "LineDataParser",
+    "LocalShuffler",
+    "Parser",
+    "Records",
+    "Sample",
+    "Schedule",
+    "Source",
+    "data_num_for_train",
+    "read_log",
+]

@@ -1,0 +1,129 @@
+"""What the events add up to: lanes of time, and where each epoch stands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from profnb.epochs.events import Event
+
+TRAINER_STATES = ("waiting", "blocked", "training")
+LANE_COLUMNS = ["source", "rank", "epoch", "state", "start_ns", "dur_ns", "open"]
+_STATUS = {"detected": "DETECTED", "downloading": "DOWNLOADING", "ready": "READY", "failed": "DETECTED"}
+_SLOT_STATE = {"downloading": "loading", "ready": "ready", "failed": "failed"}
+_TRAINER = -1  # key of the trainer's lane, among the epochs' own
+
+
+@dataclass
+class Standing:
+    """One worker's latest word on one epoch of a source."""
+
+    status: str = "EMPTY"
+    fetched: bool = False
+    files: int | None = None
+    bytes: int | None = None
+    records: int | None = None
+    skipped: int | None = None
+    error: str | None = None
+
+
+@dataclass
+class Worker:
+    """One source in one rank, replayed event by event."""
+
+    source: str
+    rank: int
+    run: str = ""
+    world_size: int = 1
+    requested: int | None = None  # start of the window; None once closed
+    epochs: dict[int, Standing] = field(default_factory=dict)
+    spans: list[tuple] = field(default_factory=list)
+    _open: dict[int, tuple[int, str, int]] = field(default_factory=dict)  # epoch, state and start, by lane
+    _last_ns: int = 0
+
+    def _enter(self, lane: int, epoch: int = 0, state: str | None = None) -> None:
+        if before := self._open.pop(lane, None):
+            self.spans.append((self.source, self.rank, *before, self._last_ns - before[2], False))
+        if state:
+            self._open[lane] = epoch, state, self._last_ns
+
+    def _end(self) -> None:
+        for lane in list(self._open):
+            self._enter(lane)
+        for standing in self.epochs.values():
+            standing.status = "EMPTY"
+        self.requested = None
+
+    def apply(self, event: Event) -> None:
+        if event["run"] != self.run:  # the process before it died without closing
+            self._end()
+        self.run, self.world_size, self._last_ns = event["run"], event["world_size"], event["time_ns"]
+        kind, epoch = event["event"], event["epoch"]
+        standing = self.epochs.setdefault(epoch, Standing())
+        for name in ("files", "bytes", "records", "skipped", "error"):
+            setattr(standing, name, event.get(name, getattr(standing, name)))
+        if kind in _STATUS and "files" in event:  # a listing that fails leaves the epoch EMPTY
+            standing.status = _STATUS[kind]
+            standing.error = None if kind in ("detected", "ready") else standing.error
+            self._enter(epoch, epoch, _SLOT_STATE.get(kind))
+        elif kind == "dropped":
+            standing.status = "EMPTY"
+            self._enter(epoch)
+        elif kind == "fetched":
+            standing.fetched = True
+            self._enter(epoch)
+            self._enter(_TRAINER, epoch, "training")
+        elif kind == "finished":
+            self._enter(_TRAINER)
+        elif kind == "closed":
+            self._end()
+        elif kind == "requested":
+            self.requested = epoch
+        wanting = self._open.get(_TRAINER, (None,))[:2] in ((epoch, "waiting"), (epoch, "blocked"))
+        if kind == "requested" or (wanting and kind in ("detected", "ready")):
+            self._enter(_TRAINER, epoch, {"EMPTY": "waiting", "READY": None}.get(standing.status, "blocked"))
+
+    def lanes(self, now_ns: int) -> list[tuple]:
+        going = ((self.source, self.rank, *span, max(now_ns - span[2], 0), True) for span in self._open.values())
+        return [*self.spans, *going]
+
+
+class History:
+    """All workers' events, replayed."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.workers: dict[tuple[str, int], Worker] = {}
+        self.done_ns: dict[tuple[str, int], list] = {}  # when an epoch's done files appeared, by source and epoch
+        for event in events:
+            key = event["source"], event["rank"]
+            if key not in self.workers:
+                self.workers[key] = Worker(*key)
+            self.workers[key].apply(event)
+            if "done_ns" in event:
+                self.done_ns.setdefault((event["source"], event["epoch"]), event["done_ns"])
+
+    def of_source(self, source: str) -> list[Worker]:
+        return [worker for (name, _), worker in sorted(self.workers.items()) if name == source]
+
+    def lanes(self, now_ns: int) -> pd.DataFrame:
+        return lane_frame(span for worker in self.workers.values() for span in worker.lanes(now_ns))
+
+    def window(self, prefetch: Mapping[str, int], epoch_seconds: int) -> pd.DataFrame:
+        rows = []
+        for source, slots in prefetch.items():
+            for worker in self.of_source(source):
+                for ahead in range(slots if worker.requested is not None else 0):
+                    epoch = (worker.requested or 0) + ahead * epoch_seconds
+                    place = {"source": source, "rank": worker.rank, "ahead": ahead, "epoch": epoch}
+                    rows.append(place | vars(worker.epochs.get(epoch, Standing())))
+        frame = pd.DataFrame(rows, columns=["source", "rank", "ahead", "epoch", *vars(Standing())])
+        numbers = dict.fromkeys(("rank", "ahead", "epoch"), "int64")
+        return frame.astype(numbers | dict.fromkeys(("files", "bytes", "records", "skipped"), "Int64"))
+
+
+def lane_frame(spans: Iterable[tuple]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(spans), columns=LANE_COLUMNS)
+    frame = frame.astype({**dict.fromkeys(("rank", "epoch", "start_ns", "dur_ns"), "int64"), "open": bool})
+    return frame[frame["dur_ns"] > 0].sort_values(["source", "rank", "start_ns"], kind="stable", ignore_index=True)

@@ -1,0 +1,216 @@
+"""Reading an epoch's files into memory: all of a worker's share, or nothing."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import threading
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from profnb.epochs import lines as line_arrays
+from profnb.epochs.archive import Item
+from profnb.epochs.exchange import Exchange
+from profnb.epochs.folder import Folder
+from profnb.epochs.job import Job
+from profnb.epochs.parsers import Block
+from profnb.epochs.records import Records, permuted
+from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler, fingerprint, readers, seeded
+from profnb.epochs.source import DataFile, Source
+from profnb.epochs.threads import Cancelled, in_parallel
+from profnb.errors import ProfnbError
+
+BLOCK_BYTES = 1 << 20
+LONGEST_LINE = 64 << 20
+
+
+class _Parsed(NamedTuple):
+    blocks: list[Block]
+    skipped: int
+    rejected: str  # the first skipped line that is not empty, and its file
+
+
+class Loaded(NamedTuple):
+    records: Records
+    rejected: str
+
+
+def file_readers(source: Source, files: list[DataFile], world_size: int) -> list[int]:
+    return readers([file.position for file in files], [file.size for file in files], world_size, source.sharding)
+
+
+def read_lines(source: Source, file: DataFile, limit: int) -> Generator[pa.Array, None, None]:
+    """A file's lines, a block at a time, decompressed and converted."""
+    if source.unreadable:
+        raise ProfnbError(source.unreadable)
+    with file.root.access(file.inside) as (fs, path), fs.open(path, "rb") as raw:
+        zipped = file.name.lower().endswith(".gz")
+        stream: Any = gzip.GzipFile(fileobj=raw) if zipped else raw
+        if source.converter:
+            content = bytearray()
+            while block := stream.read(BLOCK_BYTES):
+                content += block
+                _check_size(len(content), limit)
+            stream = io.BytesIO(_converted(source.converter(bytes(content))))
+        yield from _blocks(stream)
+        if not zipped and raw.tell() < file.size:  # gzip has a check of its own
+            raise ProfnbError(f"it had {file.size} bytes when its slice was done, and now has {raw.tell()}")
+
+
+def _converted(result: object) -> bytes:
+    if not isinstance(result, str | bytes | bytearray):
+        raise ProfnbError(f"the converter must return bytes or text, not {type(result).__name__}")
+    return result.encode("utf-8", "surrogateescape") if isinstance(result, str) else bytes(result)
+
+
+def _blocks(stream: Any) -> Iterator[pa.Array]:
+    rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+    while True:
+        more = stream.read(max(BLOCK_BYTES, len(rest)))
+        block = rest + more if more or not rest or rest.endswith(b"\n") else rest + b"\n"
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n")
+        rest = block[block.rfind(b"\n") + 1 :]
+        if len(rest) > LONGEST_LINE:
+            raise ProfnbError(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
+        if len(rest) < len(block):
+            yield line_arrays.split(block)
+        if not more:
+            return
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ProfnbError(
+            f"this worker's share of the epoch exceeds max_epoch_bytes, {limit:,}. Raise it, or use more workers"
+        )
+
+
+def first_records(source: Source, files: Iterable[DataFile], count: int, limit: int) -> list[tuple[DataFile, Any]]:
+    """Up to `count` records from the start of `files`, reading no more than that takes."""
+    found: list[tuple[DataFile, Any]] = []
+    for file in files:
+        with closing(read_lines(source, file, limit)) as blocks:
+            for lines in blocks:
+                for at in range(0, len(lines), 256):
+                    held, _ = source.parser.hold(lines[at : at + 256])
+                    found += [(file, record) for record in source.parser.release(held)]
+                    if len(found) >= count:
+                        return found[:count]
+    return found
+
+
+class EpochReader:
+    """One attempt at one epoch of a source."""
+
+    def __init__(
+        self, job: Job, name: str, source: Source, epoch: int, files: list[DataFile], cancel: threading.Event
+    ) -> None:
+        self._job, self._source, self._epoch, self._files, self._cancel = job, source, epoch, files, cancel
+        self._name, self._readers = name, file_readers(source, files, job.world_size)
+        self._held_bytes, self._lock, self._over = 0, threading.Lock(), False
+
+    def read(self) -> Loaded:
+        job, shuffler = self._job, self._source.shuffler
+        try:
+            if isinstance(shuffler, GlobalShuffler) and job.world_size > 1:
+                parts = self._read_global(shuffler)
+            else:
+                parts = self._each(lambda at: self._parse(at, self._lines(at)), self._files_of({job.rank}))
+        finally:
+            self._over = True  # stops the threads of a failed attempt
+        blocks = [block for part in parts for block in part.blocks]
+        skipped, rejected = sum(part.skipped for part in parts), next((p.rejected for p in parts if p.rejected), "")
+        del parts
+        if isinstance(shuffler, LocalShuffler):
+            blocks = permuted(blocks, seeded(job.seed, self._name, self._epoch, job.rank))
+        return Loaded(Records(self._source.parser, blocks, skipped), rejected)
+
+    def _files_of(self, ranks: set[int]) -> list[int]:
+        return [at for at, rank in enumerate(self._readers) if rank in ranks]
+
+    def _each(self, work: Any, items: list[int]) -> list[Any]:
+        return in_parallel(work, items, self._source.threads, self._cancel)
+
+    def _lines(self, at: int) -> Iterator[pa.Array]:
+        for lines in read_lines(self._source, self._files[at], self._job.max_epoch_bytes):
+            if self._over or self._cancel.is_set():
+                raise Cancelled
+            yield lines
+
+    def _count(self, size: int) -> None:
+        with self._lock:
+            self._held_bytes += size
+            _check_size(self._held_bytes, self._job.max_epoch_bytes)
+
+    def _parse(self, at: int, blocks: Iterable[pa.Array]) -> _Parsed:
+        path, held, skipped, rejected = self._files[at].path, [], 0, ""
+        for lines in blocks:
+            self._count(lines.nbytes)
+            try:
+                block, positions = self._source.parser.hold(lines)
+            except Exception as error:
+                raise ProfnbError(f"{path}: the parser raised {error!r}; only ValueError skips a line") from error
+            held.append(block)
+            skipped += len(positions)
+            if positions and not rejected:
+                line = next(filter(None, line_arrays.decoded(lines.take(positions))), "")
+                rejected = line and f"{line[:60]!r} in {path}"
+        return _Parsed(held, skipped, rejected)
+
+    def _routed(self, shuffler: GlobalShuffler, at: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
+        rng = seeded(self._job.seed, self._name, self._epoch, "file", at)
+        return ((lines, shuffler.owners(lines, self._job.world_size, rng)) for lines in self._lines(at))
+
+    def _read_global(self, shuffler: GlobalShuffler) -> list[_Parsed]:
+        job, received, exchange = self._job, defaultdict(list), None
+        unread = set(self._readers)
+        if isinstance(shuffler.exchange, Folder):
+            listing = [(file.root.name, file.inside, file.size) for file in self._files]
+            stream = fingerprint(self._name, job.world_size, job.seed, shuffler.key)
+            exchange = Exchange(shuffler.exchange, stream, self._epoch, fingerprint(listing, self._readers), job.rank)
+            packages = {job.rank: self._send(shuffler, exchange)} if job.rank in unread else {}
+            packages |= exchange.receive(unread - {job.rank}, shuffler.patience, self._cancel)
+            unread -= set(packages)
+            while packages:
+                for position, content in packages.popitem()[1]:
+                    received[int(position)].append(content)
+
+        def share(at: int) -> _Parsed:
+            if self._readers[at] in unread:
+                blocks = (lines.filter(owners == job.rank) for lines, owners in self._routed(shuffler, at))
+                return self._parse(at, blocks)
+            return self._parse(at, map(line_arrays.split, received.pop(at, ())))
+
+        parts = self._each(share, list(range(len(self._files))))
+        if exchange:
+            exchange.clear()
+        return parts
+
+    def _send(self, shuffler: GlobalShuffler, exchange: Exchange) -> list[Item]:
+        """Reads this worker's files, sends the others their lines and returns its own, each with its file's place."""
+
+        def sort(at: int) -> list[tuple[int, Item]]:
+            addressed = []
+            for lines, owners in self._routed(shuffler, at):
+                self._count(lines.nbytes)
+                grouped = lines.take(np.argsort(owners, kind="stable"))
+                ranks, counts = np.unique(owners, return_counts=True)
+                for rank, end, count in zip(ranks.tolist(), counts.cumsum().tolist(), counts.tolist(), strict=True):
+                    addressed.append((rank, (b"%d" % at, bytes(line_arrays.joined(grouped[end - count : end])))))
+            return addressed
+
+        packages: dict[int, list[Item]] = {rank: [] for rank in range(self._job.world_size)}
+        for addressed in self._each(sort, self._files_of({self._job.rank})):
+            for rank, item in addressed:
+                packages[rank].append(item)
+        own = packages.pop(self._job.rank)
+        self._each(lambda rank: exchange.send(rank, packages.pop(rank)), list(packages))
+        self._held_bytes = 0
+        return own

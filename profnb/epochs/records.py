@@ -1,0 +1,66 @@
+"""The records of one source and epoch."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from profnb.epochs.parsers import Block, Parser
+from profnb.epochs.settings import whole
+
+_PIECE = 512  # records decoded at a time: few enough to stay in the CPU's cache
+
+
+class Records(Sequence):
+    """A read-only sequence, which can be iterated any number of times and outlives its place in the window.
+
+    Attributes:
+        skipped: empty and unparsable lines that were left out.
+    """
+
+    def __init__(self, parser: Parser, blocks: list[Block], skipped: int = 0) -> None:
+        self._parser, self._blocks, self.skipped = parser, [block for block in blocks if len(block)], skipped
+        self._starts = [0, *accumulate(map(len, self._blocks))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        pieces = (block[at : at + _PIECE] for block in self._blocks for at in range(0, len(block), _PIECE))
+        return chain.from_iterable(map(self._parser.release, pieces))
+
+    def __getitem__(self, index: Any) -> Any:
+        position = range(len(self))[index]
+        if isinstance(position, range):
+            return [self[each] for each in position]
+        block = bisect_right(self._starts, position) - 1
+        at = position - self._starts[block]
+        return next(iter(self._parser.release(self._blocks[block][at : at + 1])))
+
+    def __repr__(self) -> str:
+        return f"<Records: {len(self):,} records, {self.skipped:,} lines skipped>"
+
+    def batches(self, size: int) -> Iterator[list[Any]]:
+        """Lists of `size` records; the last may be shorter."""
+        size, records = whole("size", size, 1, 2**62), iter(self)
+        return iter(lambda: list(islice(records, size)), [])
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(list(self), dtype=object)
+
+
+def permuted(blocks: list[Block], rng: np.random.Generator) -> list[Block]:
+    """The blocks' records in random order. Empties `blocks`, so that at most two copies exist at once."""
+    blocks[:] = [block for block in blocks if len(block)]
+    if not blocks:
+        return []
+    merged = list(chain.from_iterable(blocks)) if isinstance(blocks[0], list) else pa.concat_arrays(blocks)
+    blocks.clear()
+    order = rng.permutation(len(merged))
+    return [[merged[at] for at in order.tolist()] if isinstance(merged, list) else merged.take(order)]

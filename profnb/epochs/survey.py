@@ -1,0 +1,242 @@
+"""The state of a dataset's folders, from listings alone."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from profnb.epochs.container import DatasetContainer, DatasetStatus
+from profnb.epochs.folder import Folder
+from profnb.epochs.history import History, lane_frame
+from profnb.epochs.progress import Finished
+from profnb.epochs.schedule import DAY, Schedule, slice_starts
+from profnb.epochs.shuffle import readers
+from profnb.epochs.source import DataFile, Listing
+from profnb.epochs.threads import in_parallel
+from profnb.errors import ProfnbError
+
+DEFAULT_DAYS = 31
+DEFAULT_SLICES = 100_000
+MAX_SLICES = 1_000_000
+USUAL_LAG_SLICES = 48
+SLICE_STATES = ("done", "late", "unfinished", "missing", "pending", "unreadable")
+_SECOND = 10**9
+
+
+class Slice(NamedTuple):
+    root: Folder
+    epoch: int
+    start: int
+    directory: str
+    listing: Listing | None
+    error: str | None
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.listing and self.listing.done)
+
+
+def choose_span(
+    containers: list[DatasetContainer], schedule: Schedule, history: History, start: int | None, stop: int | None
+) -> range:
+    """The epochs to survey. An open end is the first or last that has a directory or an event, within a month."""
+    step = schedule.epoch_seconds
+    per_day = sum(len(each.source.roots) * DAY / each.source.slice_seconds for each in containers)
+    if start is None or stop is None:
+        now, known = int(time.time()), [epoch for worker in history.workers.values() for epoch in worker.epochs]
+        for container in containers:
+            for root in container.source.roots:
+                known += container.layout.starts_in(root)
+        known = [moment for moment in known if moment < now + DAY] or known
+        longest = max(int(min(DEFAULT_DAYS, DEFAULT_SLICES / per_day) * DAY) // step, 1) * step
+        if stop is None and known:
+            last = now if 0 < now - max(known) < DAY else max(known)  # a producer that just stopped shows as missing
+            stop = last // step * step + step if start is None else min(last // step * step + step, start + longest)
+        if start is None and stop is not None:
+            start = min((moment for moment in known if stop - longest <= moment), default=stop) // step * step
+    if start is None or stop is None:
+        return range(0, 0, step)
+    if (stop - start) / DAY * per_day > MAX_SLICES or (stop - start) // step > MAX_SLICES:
+        raise ProfnbError(f"That is more than {MAX_SLICES:,} slices. Choose a later start or an earlier stop.")
+    return range(start, max(stop, start), step)
+
+
+class Survey:
+    """The slices of a span of epochs. Those that are done are listed once; the rest again on each `update`."""
+
+    def __init__(self, containers: Mapping[str, DatasetContainer], schedule: Schedule) -> None:
+        self._containers, self._schedule = containers, schedule
+        self._slices: dict[str, list[Slice]] = {name: [] for name in containers}
+        self.span = range(0)
+
+    def update(self, span: range) -> bool:
+        """Whether anything has changed."""
+        before = self.span, self._slices
+        self.span, self._slices = span, {name: self._list(name, span) for name in self._containers}
+        return before != (self.span, self._slices)
+
+    def _list(self, name: str, span: range) -> list[Slice]:
+        source, layout, step = self._containers[name].source, self._containers[name].layout, span.step
+        known = {(each.root, each.start): each for each in self._slices[name] if each.is_done}
+        named = [
+            (epoch, *pair) for epoch in span for pair in layout.named(slice_starts(epoch, step, source.slice_seconds))
+        ]
+
+        def look(place: tuple[Folder, int, int, str]) -> Slice:
+            root, _, start, directory = place
+            try:
+                return known.get((root, start)) or Slice(*place, source.list_slice(root, directory), None)
+            except ProfnbError as error:
+                return Slice(*place, None, str(error))
+
+        places = [(root, *each) for root in source.roots for each in named]
+        return in_parallel(look, places, source.roots[0].listing_threads)
+
+    def slices(self, history: History, late_after: float | None = None) -> pd.DataFrame:
+        frames = [self._source_slices(name, history, late_after) for name in self._containers]
+        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+
+    def _source_slices(self, name: str, history: History, late_after: float | None) -> pd.DataFrame:
+        slices, period = self._slices[name], self._containers[name].source.slice_seconds
+        files = [each.listing.files if each.listing else [] for each in slices]
+        starts = np.array([each.start for each in slices], np.int64)
+        done_ns = pd.Series(pd.array(self._done_times(name, history), dtype="Int64"))
+        lag_ns = done_ns - (starts + period) * _SECOND
+        lag = lag_ns.astype("float64") / _SECOND
+        late = np.zeros(len(slices), bool)
+        for rows in np.array_split(np.arange(len(slices)), len(self._containers[name].source.roots)):
+            late[rows] = _unusual(lag.iloc[rows], period) if late_after is None else lag.iloc[rows] > late_after
+        done = np.array([each.is_done for each in slices], bool)
+        conditions = {
+            "unreadable": np.array([each.error is not None for each in slices], bool),
+            "late": done & late,
+            "done": done,
+            "pending": starts + period + max(period, 60, late_after or 0) > time.time(),
+            "unfinished": np.array([each.listing is not None for each in slices], bool),
+        }
+        columns = {
+            "source": name,
+            "root": [each.root.name for each in slices],
+            "epoch": np.array([each.epoch for each in slices], np.int64),
+            "start": self._schedule.times(pd.Series(starts)),
+            "directory": [each.directory for each in slices],
+            "state": np.select(list(conditions.values()), list(conditions), "missing"),
+            "files": np.array(list(map(len, files)), np.int64),
+            "bytes": np.array([sum([file.size for file in each]) for each in files], np.int64),
+            "done_ns": done_ns,
+            "lag_ns": lag_ns,
+            "error": pd.array([each.error for each in slices], dtype="string"),
+        }
+        return pd.DataFrame(columns)
+
+    def _by_epoch(self, name: str) -> dict[int, list[int]]:
+        positions: dict[int, list[int]] = {}
+        for at, each in enumerate(self._slices[name]):
+            positions.setdefault(each.epoch, []).append(at)
+        return positions
+
+    def _done_times(self, name: str, history: History) -> list[int | None]:
+        """The times that a trainer logged come first: they survive a copy of the folders."""
+        times = [
+            each.listing.done.mtime_ns if each.listing and each.listing.done else None for each in self._slices[name]
+        ]
+        for epoch, positions in self._by_epoch(name).items() if history.done_ns else ():
+            logged = history.done_ns.get((name, epoch), [])
+            for at, moment in zip(positions, logged, strict=True) if len(logged) == len(positions) else ():
+                times[at] = moment if type(moment) is int else times[at]
+        return times
+
+    def data_files(self, name: str, epoch: int) -> list[DataFile]:
+        return [
+            DataFile(each.root, each.directory, file.name, file.size, at)
+            for each in self._slices[name]
+            if each.epoch == epoch and each.listing
+            for at, file in enumerate(each.listing.files)
+        ]
+
+    def balance(self, world_size: int) -> pd.DataFrame:
+        frames = []
+        for name, container in self._containers.items():
+            ranks, sizes = [], []
+            for positions in self._by_epoch(name).values():
+                listings = [listing.files for at in positions if (listing := self._slices[name][at].listing)]
+                some = [file.size for files in listings for file in files]
+                places = [place for files in listings for place in range(len(files))]
+                ranks += readers(places, some, world_size, container.source.sharding)
+                sizes += some
+            owners = np.array(ranks, np.int64)
+            total = np.bincount(owners, sizes, world_size).astype(np.int64)
+            columns = {"source": name, "rank": np.arange(world_size), "files": np.bincount(owners, None, world_size)}
+            frames.append(pd.DataFrame({**columns, "bytes": total, "share": total / max(total.sum(), 1)}))
+        return pd.concat(frames, ignore_index=True)
+
+    def status(self, slices: pd.DataFrame, history: History, finished: list[Finished]) -> pd.DataFrame:
+        """One row per epoch, over the sources of this survey."""
+        index = pd.Index(self.span, dtype="int64", name="epoch")
+        counts = {state: slices["state"] == state for state in SLICE_STATES}
+        summed = slices[["epoch", "files", "bytes"]].assign(slices=1, **counts).groupby("epoch").sum()
+        frame = summed.reindex(index, fill_value=0).astype("int64")
+        frame["done"] += frame["late"]
+        rows = list(self._standings(history))
+        loader = pd.DataFrame(rows, columns=["epoch", "status", "fetched", "records", "skipped", "error"])
+        loader = loader.astype({"epoch": "int64", "records": "Int64", "skipped": "Int64", "error": "string"})
+        loader = loader.set_index("epoch").reindex(index)
+        status = loader["status"].where(loader["status"].notna(), "EMPTY").astype(str)
+        error = loader["error"].where(loader["error"].notna(), slices.groupby("epoch")["error"].first().reindex(index))
+        conditions = {
+            "failed": error.notna(),
+            "trained": loader["fetched"].eq(True) | index.isin([line.epoch for line in finished]),
+            **{name.lower(): status == name for name in ("READY", "DOWNLOADING", "DETECTED")},
+            "complete": frame["done"] == frame["slices"],
+            "pending": frame["done"] + frame["pending"] == frame["slices"],
+            "missing": frame["done"] + frame["unfinished"] == 0,
+        }
+        state = np.select([each.to_numpy(bool) for each in conditions.values()], list(conditions), "incomplete")
+        head = {"start": self._schedule.times(index.to_series()), "state": state, "status": status}
+        frame = frame[["slices", *SLICE_STATES[:-1], "files", "bytes"]]
+        tail = loader[["records", "skipped"]].assign(error=error)
+        return pd.concat([pd.DataFrame(head, index), frame, tail], axis=1).reset_index()
+
+    def _standings(self, history: History) -> Iterator[tuple]:
+        """Each logged epoch's lowest status over sources and workers, and their totals."""
+        workers = [worker for name in self._containers for worker in history.of_source(name)]
+        for epoch in sorted({epoch for worker in workers for epoch in worker.epochs if epoch in self.span}):
+            standings = [worker.epochs[epoch] for worker in workers if epoch in worker.epochs]
+            sources = {worker.source for worker in workers if epoch in worker.epochs}
+            everywhere = len(sources) == len(self._containers)
+            status = min(DatasetStatus[each.status] for each in standings).name if everywhere else "EMPTY"
+            read = [each for each in standings if each.records is not None]
+            counts = (sum(each.records or 0 for each in read), sum(each.skipped or 0 for each in read))
+            error = next((each.error for each in standings if each.error), None)
+            yield epoch, status, all(each.fetched for each in standings), *(counts if read else (None, None)), error
+
+
+def _unusual(lag: pd.Series, period: int) -> np.ndarray:
+    """Done over a slice later than the lag of those before it predicts, or than the slice after it.
+
+    Only differences count, so a backfill or a copy, whose data time trails the clock, is not late.
+    """
+    known = lag.dropna()
+    usual = known.rolling(USUAL_LAG_SLICES, min_periods=1).median().shift()
+    late = (known - usual > period) | (known - known.shift(-1) > 2 * period)
+    return late.reindex(lag.index, fill_value=False).to_numpy(bool)
+
+
+def inferred_lanes(slices: pd.DataFrame, finished: list[Finished]) -> pd.DataFrame:
+    """Lanes from the progress log alone: between two finishes the trainer waited until the last done file came."""
+    arrivals = slices.dropna(subset="done_ns").sort_values("done_ns").drop_duplicates("epoch", keep="last")
+    last = {epoch: (source, int(moment)) for epoch, source, moment in arrivals[["epoch", "source", "done_ns"]].values}
+    spans = []
+    for before, line in pairwise(finished):
+        if line.epoch in last:
+            begin, end = before.finished * _SECOND, line.finished * _SECOND
+            source, arrived = last[line.epoch]
+            arrived = arrived if begin < arrived < end + _SECOND else begin  # a later time is that of a copy
+            spans.append((source, 0, line.epoch, "waiting", begin, arrived - begin, False))
+            spans.append((source, 0, line.epoch, "training", arrived, end - arrived, False))
+    return lane_frame(spans)
