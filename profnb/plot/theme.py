@@ -17,7 +17,7 @@ WORSE, BETTER, BASELINE = RED, GREEN, GREY
 SEQUENTIAL = [[0, "#dbe8fc"], [0.5, BLUE], [1, "#4b2a99"]]
 DIVERGING = [[0, GREEN], [0.5, "#e4e7ec"], [1, RED]]
 
-_AXIS = {"gridcolor": GRID, "zerolinecolor": GREY, "linecolor": GRID, "automargin": True, "title": {"standoff": 8}}
+_AXIS = {"gridcolor": GRID, "zerolinecolor": GREY, "linecolor": GRID, "automargin": True, "ticklabelstandoff": 3, "title": {"standoff": 8, "font": {"size": 12}}}
 TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},

@@ -7,7 +7,8 @@ import importlib.resources
 import os
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,18 @@ def connect(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
 def load_sqlite(cache_root: Path, memory_limit: int | None) -> None:
     with _lock:
         _load_sqlite(_instance(cache_root, memory_limit))
+
+
+@contextmanager
+def interruptible(connection: DuckDBPyConnection) -> Iterator[None]:
+    """On Ctrl-C DuckDB raises a RuntimeError, and its threads go on until they are told to stop."""
+    try:
+        yield
+    except (RuntimeError, KeyboardInterrupt) as error:
+        connection.interrupt()
+        if "Query interrupted" in str(error):
+            raise KeyboardInterrupt from None
+        raise
 
 
 def scan(files: Iterable[Path]) -> str:

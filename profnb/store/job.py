@@ -100,7 +100,8 @@ class RankJob:
 
         for retries_left in (2, 1, 0):
             try:
-                return work(self, *args)
+                with engine.interruptible(self.connection):
+                    return work(self, *args)
             except (duckdb.Error, sqlite3.Error, OSError) as error:
                 check_unchanged(self.rank)
                 if not (retries_left and self.settings.cache.was_lost(error)):

@@ -9,12 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from profnb.ascend.discover import discover
 from profnb.ascend.source import Problem, Source
 from profnb.errors import ProfnbError, ProfnbWarning
+
+RESTART_GAP_NS = 3600 * 10**9
 
 
 def digest(*values: object) -> str:
@@ -107,7 +110,7 @@ def _rounds(sources: list[Source]) -> list[list[Source]]:
     histories: dict[tuple[Any, ...], list[list[Source]]] = defaultdict(list)
     for source in sorted(sources, key=lambda s: (s.taken * by_name, s.start_ns or 0, s.taken, s.stamp[0][1:], s.path)):
         device = source.device if source.recorded_rank is None or source.shared else None
-        same = histories[source.host_id, source.recorded_rank, device]
+        same = histories[source.recorded_rank, device]
         history = next((h for h in same if _could_repeat(h[-1], source)), None)
         if history is None:
             same.append([source])
@@ -129,6 +132,8 @@ def _rounds(sources: list[Source]) -> list[list[Source]]:
 
 def _could_repeat(earlier: Source, later: Source) -> bool:
     """Whether two sources with the same identity are one rank captured twice, not two ranks."""
+    if earlier.host_id != later.host_id:  # a restart elsewhere, if the gap is beyond any clock's error
+        return earlier.recorded_rank is not None and (later.start_ns or 0) - (earlier.end_ns or inf) > RESTART_GAP_NS
     if earlier.host_id and earlier.recorded_rank is not None and earlier.device == later.device:
         return True
     if earlier.taken and later.taken and earlier.folder == later.folder:

@@ -66,6 +66,12 @@ class Store:
         """The earliest start of any rank's capture; views show times from here."""
         return min((rank.source.start_ns for rank in self.registry if rank.source.start_ns), default=0)
 
+    def need_times(self) -> None:
+        """Refuse a capture whose start times are lost."""
+        for rank in self.registry:
+            if rank.source.no_times:
+                raise ProfnbError(rank.source.no_times)
+
     def check_unchanged(self, ranks: Selection = None) -> None:
         for rank in self.pick_ranks(ranks):
             check_unchanged(self.registry.ranks[rank])
@@ -193,7 +199,8 @@ class Store:
                 with closing(self.settings.connect()) as connection:
                     for name, view in views.items():
                         connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS {view}")
-                    return execute(connection)
+                    with engine.interruptible(connection):
+                        return execute(connection)
             except duckdb.CatalogException as error:
                 reason = str(error).splitlines()[0]
                 hint = f"The tables are {', '.join(TABLES)}; raw_sql reads the vendor's." if "Table" in reason else ""
@@ -201,10 +208,6 @@ class Store:
             except duckdb.Error as error:
                 if not (retries_left and self.settings.cache.was_lost(error)):
                     raise explain(error, self.settings) from error
-            except RuntimeError as error:
-                if "interrupted" in str(error):  # DuckDB's form of Ctrl-C
-                    raise KeyboardInterrupt from None
-                raise
         raise AssertionError("unreachable")
 
 

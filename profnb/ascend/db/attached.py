@@ -55,12 +55,13 @@ class AttachedDb:
         """A relation of what SQLite itself answers. Every cell is text, so integers are exact."""
         return f"sqlite_query({literal(self.alias)}, {literal(query)})"
 
-    def rows(self, table: str, spec: str, *, unique: str = "") -> str:
+    def rows(self, table: str, spec: str, *, unique: str = "", where: str = "") -> str:
         """A subquery of this device's rows. Absent columns are NULL, and an absent table is empty.
 
         `spec` lists columns, by default integers: `a$` is a string id, `a@X` an id in ENUM_X, `a?` an id
         whose sentinels become NULL, `a:real` and `a:text` have that type, and `a|b` is b where a is absent.
         `times` stands for `start_ns` and `dur_ns`. Of rows with equal `unique`, the first is kept.
+        `where` is a condition for SQLite, worth it where it leaves few rows.
         """
         declared = {"rowid": Declared("rowid", "INTEGER", True), **self.columns(table)} if table in self.tables else {}
         used: set[Declared] = set()
@@ -91,17 +92,17 @@ class AttachedDb:
             tail = f"WHERE {cell('deviceId')} = {self.source.device}"
         if unique.lower() in declared and not declared[unique.lower()].is_key:
             tail += f" QUALIFY row_number() OVER (PARTITION BY {cell(unique)} ORDER BY {cell('rowid')}) = 1"
-        return f"(SELECT {', '.join(select)} FROM {self._scan(table, used)} t {' '.join(joins)} {tail})"
+        return f"(SELECT {', '.join(select)} FROM {self._scan(table, used, where)} t {' '.join(joins)} {tail})"
 
-    def _scan(self, table: str, used: set[Declared]) -> str:
+    def _scan(self, table: str, used: set[Declared], where: str) -> str:
         if not used:
             return "(SELECT 1 WHERE false)"
         # The scanner turns NUMERIC into DOUBLE, which rounds times, and untyped columns into BLOB.
         inexact = any(not c.type or (c.type in ("NUMERIC", "REAL") and c.name.endswith("Ns")) for c in used)
-        if not (self.lenient or inexact):
+        if not (self.lenient or inexact or where):
             return f"{self.alias}.{identifier(table)}"
         cells = ", ".join(f"{identifier(c.name)} AS {identifier(c.name)}" for c in sorted(used))
-        return self.as_text(f"SELECT {cells} FROM {identifier(table)}")
+        return self.as_text(f"SELECT {cells} FROM {identifier(table)} WHERE {where or 1}")
 
     def _times(self, start: str, end: str, *, is_mark: bool) -> str:
         earliest = 1 if (self.source.end_ns or self.source.start_ns or 0) > UNIX_CLOCK_NS else 0

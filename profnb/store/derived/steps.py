@@ -34,6 +34,8 @@ def in_step(rows: str, time: str, steps: str = "step") -> str:
 
 def launch(job: RankJob, table: str, key: str, same_work: str) -> str:
     """A replayed graph's one launch says nothing about when each execution was asked for."""
+    if job.rank.source.format == "text" and (recorded := job.reader.select(f"{table}.launch")):
+        return recorded
     launched = f"""(
         SELECT w.rank, {key}, repeated.connection_id NOT NULL AS replayed, if(replayed, NULL, l.start_ns) AS launch_ns,
             coalesce(launch_ns, w.start_ns) AS at_ns
