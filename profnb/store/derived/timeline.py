@@ -1,10 +1,30 @@
-"""Lanes and what is drawn on them."""
+"""Lanes and what is drawn on them. Each table is the files of its families, which the timeline builds one by one."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from profnb.store.job import Builder
+from profnb.store.lanes import flows, tracks
+from profnb.store.lanes.families import families_of
 
-BUILDERS: dict[str, Builder] = {}
+if TYPE_CHECKING:
+    from profnb.store.job import Builder, RankJob
+
+
+def track(job: RankJob) -> list[Path]:
+    return [tracks.track_file(job, family) for family in families_of(job.rank, job.settings)]
+
+
+def slice_(job: RankJob) -> list[Path]:
+    from profnb.store.lanes.stacking import slice_file
+
+    return [slice_file(job, family) for family in families_of(job.rank, job.settings) if family.has_slices]
+
+
+BUILDERS: dict[str, Builder] = {
+    "track": track,
+    "slice": slice_,
+    "counter": lambda job: [tracks.counter_file(job)],
+    "flow": lambda job: [flows.flow_file(job)],
+}

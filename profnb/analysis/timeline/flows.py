@@ -1,0 +1,84 @@
+"""The arrows between slices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.analysis.listing import one_of
+from profnb.analysis.timeline.detail import Facts, slice_detail, slice_row
+from profnb.analysis.timeline.lanes import Kinds, Lanes, listed
+from profnb.model.sqltext import integers
+from profnb.store import Selection, Store, engine
+from profnb.store.lanes.flows import KINDS
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from profnb.store.job import RankJob
+
+COLUMNS = "rank, kind, from_slice_id, to_slice_id, from_ns, to_ns, connection_id"
+ORDER = "ORDER BY from_ns, to_ns, from_slice_id, to_slice_id"
+
+
+def flows(
+    profile: Store,
+    ranks: Selection = None,
+    kinds: Kinds = None,
+    start_ns: int | None = None,
+    end_ns: int | None = None,
+    *,
+    slice_id: int | None = None,
+) -> pd.DataFrame:
+    """The arrows that cross a window, as rows of the `flow` table; with `slice_id`, those of that slice's launch.
+
+    Kinds:
+        async_npu: a framework op to its kernel or communication op.
+        HostToDevice: a CANN launch to the same.
+        async_task_queue: an enqueue to its dequeue.
+        fwdbwd: a forward op to its backward op.
+        MsTx: an MSTX event to its task on the device.
+        HostToTask: a CANN call to a copy, an event or another task that computes nothing.
+    """
+    chosen = list(KINDS) if kinds is None else [one_of(kind, KINDS, "kinds") for kind in listed(kinds)]
+    pick = Lanes.of(profile, None, ranks, None).pick(start_ns, end_ns)
+    params = {"kinds": chosen, "first": pick.start_ns, "last": pick.end_ns}
+    where = """list_contains($kinds::VARCHAR[], kind)
+        AND least(from_ns, to_ns) <= $last AND greatest(from_ns, to_ns) >= $first"""
+    if slice_id is None:
+        return profile.query(f"SELECT {COLUMNS} FROM flow WHERE {where} {ORDER}", params, ranks=ranks)
+    linked = {"linked": flows_of(profile, slice_detail(profile, slice_id))}
+    return engine.to_frame(profile.arrow(f"FROM linked WHERE {where} {ORDER}", params, tables=linked))
+
+
+def flows_of(profile: Store, detail: Facts) -> pa.Table:
+    connections = detail.get("connection_ids", [detail["connection_id"]] if "connection_id" in detail else [])
+    return profile.on_rank(detail["rank"], _with_connections, connections)
+
+
+def _with_connections(job: RankJob, connections: list[int]) -> pa.Table:
+    return job.arrow(f"SELECT {COLUMNS} FROM flow WHERE connection_id IN ({integers(connections)}) {ORDER}")
+
+
+def chain(profile: Store, detail: Facts, limit: int) -> tuple[list[Facts], list[tuple[int, int]], int]:
+    """The slices of a slice's launch by start, the arrows op → launch → task between them, and how many are left out.
+
+    A launch of many tasks shows the first `limit`; a task shows only the way to itself.
+    """
+    own = detail["slice_id"]
+    arrows = flows_of(profile, detail).to_pylist() if detail.keys() & {"connection_id", "connection_ids"} else []
+    if any(own == arrow["to_slice_id"] for arrow in arrows):
+        reached = {arrow["connection_id"] for arrow in arrows if own == arrow["to_slice_id"]}
+        arrows = [a for a in arrows if own == a["to_slice_id"] or a["connection_id"] not in reached]
+    launches = {a["connection_id"]: a["from_slice_id"] for a in arrows if a["kind"].startswith("HostTo")}
+    starts = {a[f"{end}_slice_id"]: a[f"{end}_ns"] for a in arrows for end in ("from", "to")}
+    pairs = dict.fromkeys(
+        (a["from_slice_id"], launches.get(a["connection_id"], a["to_slice_id"]) if via_launch else a["to_slice_id"])
+        for a in arrows
+        for via_launch in [a["kind"] == "async_npu"]
+    )
+    shown = sorted(starts.keys() - {own}, key=lambda id_: (starts[id_], id_))
+    rows = [slice_row(profile, id_, (starts[id_], starts[id_])) for id_ in shown[:limit]]
+    rows = sorted([detail, *rows], key=lambda row: (row["start_ns"], row["slice_id"]))
+    kept = {row["slice_id"] for row in rows}
+    return rows, [pair for pair in pairs if kept.issuperset(pair)], max(0, len(shown) - limit)
