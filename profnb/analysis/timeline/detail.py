@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.timeline.lanes import locate, unknown
 from profnb.store import Store
-from profnb.store.lanes.families import COMM_NUMBER, STEP_NUMBER, Family
+from profnb.store.timeline.families import COMM_NUMBER, STEP_NUMBER, Family
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
@@ -40,7 +40,7 @@ def slice_row(profile: Store, slice_id: int, near: Span | None = None) -> Facts:
 
 
 def _row(job: RankJob, family: Family, slice_id: int, near: Span | None) -> Facts | None:
-    from profnb.store.lanes.index import lanes_of, open_index
+    from profnb.store.timeline.index import lanes_of, open_index
 
     row = open_index(job, family).find(slice_id, near)
     if row is None:

@@ -9,7 +9,7 @@ from profnb.analysis.timeline.detail import Facts, slice_detail, slice_row
 from profnb.analysis.timeline.lanes import Kinds, Lanes, listed
 from profnb.model.sqltext import integers
 from profnb.store import Selection, Store, engine
-from profnb.store.lanes.flows import KINDS
+from profnb.store.timeline.flows import KINDS
 
 if TYPE_CHECKING:
     import pandas as pd

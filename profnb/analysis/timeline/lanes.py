@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from profnb.analysis.listing import one_of, whole
 from profnb.errors import ProfnbError
 from profnb.store import Selection, Store
-from profnb.store.lanes.families import FAMILIES, Family, families_of, split_id
+from profnb.store.timeline.families import FAMILIES, Family, families_of, split_id
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
-    from profnb.store.lanes.picking import Pick
+    from profnb.store.timeline.picking import Pick
 
 T = TypeVar("T")
 #: A track id, several, or rows of `tracks()`.
@@ -39,13 +39,15 @@ class Lanes(NamedTuple):
             names = [kind for kind, family in FAMILIES.items() if tracks is not None or not usual or usual(family)]
         ids = None
         if tracks is not None:
-            ids = tuple(_track_id(profile, t) for t in listed(tracks["track_id"] if "track_id" in dir(tracks) else tracks))
+            ids = tuple(
+                _track_id(profile, t) for t in listed(tracks["track_id"] if "track_id" in dir(tracks) else tracks)
+            )
             chosen = sorted(set(chosen) & {split_id(track)[0] for track in ids})
         profile.need_times()
         return Lanes(profile, chosen, names, ids)
 
     def pick(self, start_ns: int | None, end_ns: int | None, **more: Any) -> Pick:
-        from profnb.store.lanes.picking import Pick
+        from profnb.store.timeline.picking import Pick
 
         times = {name: whole(t, name, 0) for name, t in (("start_ns", start_ns), ("end_ns", end_ns)) if t is not None}
         pick = Pick(self.tracks, **more)._replace(**times)  # type: ignore[arg-type]

@@ -8,14 +8,14 @@ from profnb.analysis.listing import whole
 from profnb.analysis.timeline.lanes import Kinds, Lanes, Tracks, listed
 from profnb.errors import ProfnbError
 from profnb.store import Selection, Store, engine
-from profnb.store.lanes.families import FAMILIES, Family
+from profnb.store.timeline.families import FAMILIES, Family
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
     from profnb.store.job import RankJob
-    from profnb.store.lanes.picking import Pick
+    from profnb.store.timeline.picking import Pick
 
 COLUMNS = ["name", "kind", "derived", "count", "total_ns", "self_ns", "mean_ns", "min_ns", "max_ns"]
 
@@ -51,7 +51,7 @@ def range_stats(
 def range_totals(job: RankJob, family: Family, pick: Pick) -> pa.Table:
     import pyarrow as pa
 
-    from profnb.store.lanes.picking import combined, totals
+    from profnb.store.timeline.picking import combined, totals
 
     rows = combined(totals(job, family, pick), ["name"])
     rows = rows.set_column(0, "name", rows["name"].cast(pa.string()))
@@ -61,7 +61,7 @@ def range_totals(job: RankJob, family: Family, pick: Pick) -> pa.Table:
 def pooled(parts: list[pa.Table]) -> pd.DataFrame:
     import pyarrow as pa
 
-    from profnb.store.lanes.picking import TOTALS, combined
+    from profnb.store.timeline.picking import TOTALS, combined
 
     empty = pa.schema([("name", pa.string()), *((name, pa.int64()) for name in TOTALS), ("kind", pa.string())])
     frame = engine.to_frame(combined(pa.concat_tables(parts or [empty.empty_table()]), ["name", "kind"]))

@@ -10,14 +10,14 @@ from profnb.analysis.timeline.slices import BY_START, by_start
 from profnb.errors import ProfnbError
 from profnb.model.timeline import SLICE
 from profnb.store import Selection, Store, engine
-from profnb.store.lanes.families import FAMILIES, Family
+from profnb.store.timeline.families import FAMILIES, Family
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
     from profnb.store.job import RankJob
-    from profnb.store.lanes.picking import Pick
+    from profnb.store.timeline.picking import Pick
 
 CHUNK_COLUMNS = ["rank", "family", "group", "count", "first_ns", "last_ns"]
 FEW_RANKS = 2
@@ -115,7 +115,7 @@ class Hits:
 def _chunks(job: RankJob, family: Family, pick: Pick) -> Any:
     import numpy as np
 
-    from profnb.store.lanes.picking import combined, totals
+    from profnb.store.timeline.picking import combined, totals
 
     rows = combined(totals(job, family, pick), ["group"])
     same = np.full((len(rows), 2), [job.rank.rank, list(FAMILIES).index(family.kind)])
@@ -123,7 +123,7 @@ def _chunks(job: RankJob, family: Family, pick: Pick) -> Any:
 
 
 def _read(job: RankJob, pick: Pick, wanted: Any) -> pa.Table:
-    from profnb.store.lanes.picking import gathered, picked
+    from profnb.store.timeline.picking import gathered, picked
 
     families = list(FAMILIES.values())
     mine = wanted[wanted[:, 0] == job.rank.rank].tolist()
@@ -131,8 +131,8 @@ def _read(job: RankJob, pick: Pick, wanted: Any) -> pa.Table:
 
 
 def _top(job: RankJob, family: Family, pick: Pick, order: list[tuple[str, str]], count: int) -> pa.Table:
-    from profnb.store.lanes.picking import gathered, picked
-    from profnb.store.lanes.stacking import SEGMENT_ROWS
+    from profnb.store.timeline.picking import gathered, picked
+    from profnb.store.timeline.stacking import SEGMENT_ROWS
 
     kept: list[pa.Table] = []
     for rows in picked(job, family, pick):

@@ -11,16 +11,16 @@ from profnb.errors import ProfnbError
 from profnb.model.sqltext import integers, no_rows
 from profnb.model.timeline import TRACK
 from profnb.store import Selection, Store, engine
-from profnb.store.lanes.families import NUMBER_BITS, Family
-from profnb.store.lanes.tracks import track_file
+from profnb.store.timeline.families import NUMBER_BITS, Family
+from profnb.store.timeline.tracks import track_file
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
     from profnb.store.job import RankJob
-    from profnb.store.lanes.bars import Grid
-    from profnb.store.lanes.picking import Pick
+    from profnb.store.timeline.bars import Grid
+    from profnb.store.timeline.picking import Pick
 
 BY_START = [("start_ns", "ascending"), ("slice_id", "ascending")]
 BAR_COLUMNS = ["rank", "slice_id", "track_id", "name", "depth", "start_ns", "dur_ns", "count", "busy_ns"]
@@ -54,7 +54,7 @@ def slices(
     that many pixels (`attrs["pixel_ns"]`), and of the slices that start in one pixel of one row only the longest is
     kept; `count` and `busy_ns` then are their number and summed duration, in place of `self_ns`.
     """
-    from profnb.store.lanes.bars import Grid
+    from profnb.store.timeline.bars import Grid
 
     lanes = Lanes.of(profile, tracks, ranks, kinds)
     pick = lanes.pick(start_ns, end_ns)
@@ -104,14 +104,14 @@ def counters(
 def by_start(parts: list[pa.Table]) -> pd.DataFrame:
     import pyarrow as pa
 
-    from profnb.store.lanes.stacking import SCHEMA
+    from profnb.store.timeline.stacking import SCHEMA
 
     rows = pa.concat_tables(parts or [SCHEMA.empty_table()])
     return engine.to_frame(rows.sort_by(BY_START))
 
 
 def read_slices(job: RankJob, family: Family, pick: Pick) -> pa.Table:
-    from profnb.store.lanes.picking import gathered, picked
+    from profnb.store.timeline.picking import gathered, picked
 
     return gathered(picked(job, family, pick))
 
@@ -120,8 +120,8 @@ def _read_bars(job: RankJob, family: Family, tracks: tuple[int, ...] | None, gri
     import numpy as np
     import pyarrow as pa
 
-    from profnb.store.lanes.bars import DEPTH_BITS, row_key
-    from profnb.store.lanes.index import open_index
+    from profnb.store.timeline.bars import DEPTH_BITS, row_key
+    from profnb.store.timeline.index import open_index
 
     index, first = open_index(job, family), family.first_id(job.rank.rank)
     numbers = index.rows if tracks is None else [t - first for t in tracks if t >> NUMBER_BITS == first >> NUMBER_BITS]

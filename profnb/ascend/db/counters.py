@@ -68,11 +68,11 @@ def reading(db: AttachedDb) -> str | None:
             keys = "".join(f"{identifier(name)}, " for name, _, _ in SPEC.findall(counter.keys))
             rows = db.rows(table, f"timestampNs {counter.keys} {' '.join(f'{column}:real' for column in units)}")
             samples = ", ".join(
-                f"{{series: concat_ws(' ', {keys}{literal(column)}), unit: {literal(unit)}, value: {identifier(column)}}}"
+                f"{{series: concat_ws(' ', {keys}{literal(column)}), unit: {literal(unit)}, value: t.{column}}}"
                 for column, unit in units.items()
             )
             selects.append(f"""SELECT {literal(counter.family)} AS family, timestampNs AS ts_ns,
-                unnest([{samples}], recursive := true) FROM {rows} WHERE timestampNs > 0""")
+                unnest([{samples}], recursive := true) FROM {rows} t WHERE timestampNs > 0""")
     return " UNION ALL ".join(selects) or None
 
 

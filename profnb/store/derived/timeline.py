@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from profnb.store.lanes import flows, tracks
-from profnb.store.lanes.families import families_of
+from profnb.store.timeline import flows, tracks
+from profnb.store.timeline.families import families_of
 
 if TYPE_CHECKING:
     from profnb.store.job import Builder, RankJob
@@ -17,7 +17,7 @@ def track(job: RankJob) -> list[Path]:
 
 
 def slice_(job: RankJob) -> list[Path]:
-    from profnb.store.lanes.stacking import slice_file
+    from profnb.store.timeline.stacking import slice_file
 
     return [slice_file(job, family) for family in families_of(job.rank, job.settings) if family.has_slices]
 

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from profnb.store.lanes import stacking
-from profnb.store.lanes.bars import DEPTH_BITS, Bars, Grid, row_key
-from profnb.store.lanes.families import NUMBER_BITS, Family
-from profnb.store.lanes.tracks import track_file
+from profnb.store.timeline import stacking
+from profnb.store.timeline.bars import DEPTH_BITS, Bars, Grid, row_key
+from profnb.store.timeline.families import NUMBER_BITS, Family
+from profnb.store.timeline.tracks import track_file
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from profnb.model.sqltext import literal
 from profnb.model.timeline import COUNTER, TRACK
 from profnb.store import engine
-from profnb.store.lanes.families import FAMILIES, Family
+from profnb.store.timeline.families import FAMILIES, Family
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from profnb.store.job import RankJob, Settings
     from profnb.store.registry import Rank
 
-# An id is rank, family and a number, in 17 + 4 + 32 bits: exact in JavaScript, and known without building anything else.
+# An id is rank, family and a number, in 17 + 4 + 32 bits: exact in JavaScript, and independent of other families.
 NUMBER_BITS, FAMILY_BITS = 32, 4
 OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
 OUTSIDE_SPAN = """('PROFILING_ENABLE', 'PROFILING_DISABLE', 'FFTS_PLUS', 'KERNEL_AICORE', 'KERNEL_AIVEC',
@@ -174,7 +174,12 @@ _ALL = [
         "'PyTorch'",
     ),
     Family(
-        "python", "Host", ("host_op",), _host("host_op", "host_op_id", where="kind = 'python'"), THREAD, "'Python Stack'"
+        "python",
+        "Host",
+        ("host_op",),
+        _host("host_op", "host_op_id", where="kind = 'python'"),
+        THREAD,
+        "'Python Stack'",
     ),
     Family(
         "cann",
@@ -208,7 +213,7 @@ _ALL = [
         SAMPLES,
         ("label", "series", "unit"),
         "series",
-        order=r"label, regexp_replace(series, '\d+', ''), try_cast(regexp_extract(series, '\d+') AS BIGINT), series, unit",
+        order=r"label, try_cast(regexp_extract(series, '\d+') AS BIGINT), series, unit",
         searched=False,
     ),
 ]

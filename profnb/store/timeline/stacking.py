@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from profnb.model.schema import RANK, TEXT
 from profnb.model.timeline import SLICE
 from profnb.store import nesting
-from profnb.store.lanes.families import Family
-from profnb.store.lanes.tracks import on_tracks
 from profnb.store.nesting import Ints
+from profnb.store.timeline.families import Family
+from profnb.store.timeline.tracks import on_tracks
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob

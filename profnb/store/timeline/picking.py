@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from profnb.store.lanes.families import Family
-from profnb.store.lanes.index import open_index, touching
-from profnb.store.lanes.stacking import FOREVER, SCHEMA
+from profnb.store.timeline.families import Family
+from profnb.store.timeline.index import open_index, touching
+from profnb.store.timeline.stacking import FOREVER, SCHEMA
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob

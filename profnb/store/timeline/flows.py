@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profnb.model.timeline import FLOW
-from profnb.store.lanes.families import COMM_NUMBER, FAMILIES
+from profnb.store.timeline.families import COMM_NUMBER, FAMILIES
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
