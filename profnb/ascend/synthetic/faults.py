@@ -22,6 +22,8 @@ class Fault:
 
     def __post_init__(self) -> None:
         if hasattr(self, "rank"):
+            if self.ranks not in (None, (self.rank,)):
+                raise ProfnbError(f"{type(self).__name__} takes rank, not ranks. Plant one for each rank.")
             object.__setattr__(self, "ranks", self.rank)
         for name in ("ranks", "steps"):
             chosen = getattr(self, name)

@@ -1,8 +1,9 @@
 """The options of a synthetic job, and the cluster that follows from them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from profnb.errors import ProfnbError
 from .faults import Fault
 
 DETAILS = ("pmu", "memory", "stacks", "subtasks", "counters")
+LARGEST_JOB = 250_000  # in passes of one rank through one layer
 LEAST = {
     **dict.fromkeys(("ranks", "steps", "layers", "tp", "pp", "ep", "microbatches", "devices_per_host"), 1),
     **dict.fromkeys(("seed", "first_step", "start_ns", "steps_per_epoch", "checkpoint_ns", "distinct_names"), 0),
@@ -84,17 +86,26 @@ class Job:
             raise ProfnbError(f"jitter must lie between 0 and 0.5, not {self.jitter!r}.")
         if isinstance(self.detail, bool):
             self.detail = DETAILS if self.detail else ()
-        elif isinstance(self.detail, str):
-            self.detail = (self.detail,)
-        self.details: frozenset[str] = frozenset(self.detail)
+        self.details: frozenset[str] = frozenset(_several(self.detail))
+        self.checkpoint_steps = _several(self.checkpoint_steps)
+        self.microbatches = self.microbatches or (1 if self.pp == 1 else 2 * self.pp)
+        self._require_size()
         _require_among("detail", self.details, DETAILS)
         _require_among("checkpoint_steps", self.checkpoint_steps, self.step_ids)
-        self.faults = tuple(self.faults) if isinstance(self.faults, Collection) else (self.faults,)
+        self.faults = _several(self.faults)
         for fault in self.faults:
             if not isinstance(fault, Fault):
                 raise ProfnbError(f"faults holds {fault!r}, which is no fault. Write, say, faults=[LateRank(1)].")
             _require_among(f"{type(fault).__name__}: ranks", fault.ranks or (), range(self.ranks))
             _require_among(f"{type(fault).__name__}: steps", fault.steps or (), self.step_ids)
+
+    def _require_size(self) -> None:
+        """The simulation keeps every rank's rows in memory, and each row has an overhead of its own."""
+        passes = self.steps * self.pp * (self.microbatches or 1) * (self.layers + 1) + self.distinct_names // 30
+        if passes * (self.ranks + 25) > LARGEST_JOB:
+            raise ProfnbError(
+                "The job is too large to simulate in memory. Lower ranks, steps, layers or distinct_names."
+            )
 
     @property
     def step_ids(self) -> range:
@@ -103,6 +114,11 @@ class Job:
     def random(self, purpose: str) -> np.random.RandomState:
         """A stream of its own for each purpose. RandomState, unlike Generator, is the same in every numpy."""
         return np.random.RandomState([*divmod(self.seed, 2**32), *purpose.encode()])
+
+
+def _several(value: Any) -> tuple:
+    """Lets one value stand for a list of it."""
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
 
 
 def _require_among(name: str, values: Collection, allowed: Sequence) -> None:
@@ -162,6 +178,8 @@ class Cluster:
 
 
 def _clock_offsets(job: Job, hosts: int) -> np.ndarray:
+    if not all(isinstance(skew, Real) and abs(float(skew)) < 1e17 for skew in _several(job.clock_skew_ns)):
+        raise ProfnbError(f"clock_skew_ns must be a number of ns, or one for each host, not {job.clock_skew_ns!r}.")
     if isinstance(job.clock_skew_ns, Collection):
         if len(job.clock_skew_ns) != hosts:
             raise ProfnbError(f"clock_skew_ns has {len(job.clock_skew_ns)} offsets, but the job has {hosts} hosts.")

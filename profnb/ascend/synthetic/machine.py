@@ -105,12 +105,15 @@ class Machine:
         arguments: tuple[str | None, str | None] = (None, None),
         link: int | None = None,
         sequence: int = -1,
+        shown: bool = True,
     ) -> Iterator[None]:
         """A framework op. As in real files, shapes go to inputDtypes and types to inputShapes."""
         start = self.host
         self.spend(4000)
         yield
         self.spend(2500)
+        if not shown:
+            return
         forward_thread = int(self.thread == AUTOGRAD and sequence >= 0)
         cells = (self._connect(link), name, sequence, forward_thread, *arguments, self._call_chain(), API_TYPE["op"])
         self.record("PYTORCH_API", start, self.host, self.thread, *cells)

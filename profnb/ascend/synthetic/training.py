@@ -1,7 +1,7 @@
 """The training loop, and the faults that strike in it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -56,10 +56,11 @@ class Training:
     @contextmanager
     def _profiler_step(self) -> Iterator[None]:
         machine, start = self.machine, self.machine.host
-        with machine.op(f"ProfilerStep#{machine.step}") if self.job.step_time else nullcontext():
-            with machine.marked("iteration", "schedule", shown=not self.job.step_time):
-                yield
-            machine.spend(0 if self.job.step_time else 6500)  # what the op would take
+        with (
+            machine.op(f"ProfilerStep#{machine.step}", shown=self.job.step_time),
+            machine.marked("iteration", "schedule", shown=not self.job.step_time),
+        ):
+            yield
         machine.record("STEP_TIME", machine.step, start, machine.host)
         self.step_bounds.append((start, machine.host))
         machine.spend(8000)
@@ -170,7 +171,7 @@ class Training:
         """All microbatches go forward before any goes back. Returns a tape for each microbatch and stage."""
         job = self.job
         tapes: list[list[list[Node]]] = []
-        for _ in range(job.microbatches or (1 if job.pp == 1 else 2 * job.pp)):
+        for _ in range(job.microbatches or 1):
             tapes.append([])
             for stage, ranks in enumerate(self.stages):
                 with self._on_stage(stage):
