@@ -1,0 +1,167 @@
+"""The arithmetic and memory traffic of matmul, convolution and attention kernels, from their shapes."""
+
+from __future__ import annotations
+
+import functools
+import re
+from math import isqrt, prod
+from typing import NamedTuple
+
+KINDS = {
+    "matmul": r"(quant|weightquant)?(batch|grouped)?matmul(v\d+)?|gemm(v\d+)?",
+    "convolution": r"(depthwise)?conv[23]d(backpropinput|backpropfilter|transpose)?(d|v\d+)?",
+    "attention": r"(flashattention(varlen)?score(grad)?|(prompt|incre)flashattention|fusedinferattentionscore)(v\d+)?",
+}
+MATMUL_AXIS, ATTENTION_AXIS = 256, 128
+MOST_HEADS = 128
+BITS = {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}
+PRECISIONS = {"FLOAT16": "fp16", "BF16": "bf16", "BFLOAT16": "bf16", "FLOAT": "fp32", "FLOAT32": "fp32"}
+
+
+class Tensor(NamedTuple):
+    dims: tuple[int, ...]
+    type: str
+    format: str
+
+    @property
+    def size(self) -> int:
+        return prod(self.dims) if self.dims else 0
+
+    @property
+    def bytes(self) -> int | None:
+        digits = re.search(r"\d+", self.type)
+        bits = int(digits[0]) if digits else BITS.get(self.type)
+        return self.size * bits // 8 if bits else None
+
+    @property
+    def is_blocked(self) -> bool:
+        return "FRACTAL" in self.format or "C0" in self.format
+
+    @property
+    def matrix(self) -> tuple[int, ...]:
+        """Batch dimensions, rows and columns, whatever the format."""
+        if "FRACTAL_NZ" in self.format and len(self.dims) >= 4:
+            *batch, column_blocks, row_blocks, rows, columns = self.dims
+            return (*batch, row_blocks * rows, column_blocks * columns)
+        return self.dims
+
+    @property
+    def positions(self) -> int:
+        """The size of a feature map without its channels."""
+        if "C1" in self.format:
+            return self.size // (self.dims[-4] * self.dims[-1])
+        return self.size // self.dims[-1 if self.format.endswith("HWC") else 1]
+
+
+class Work(NamedTuple):
+    """One execution. What the shapes do not tell is None."""
+
+    kind: str | None = None
+    precision: str | None = None
+    flops: float | None = None
+    moved_bytes: float | None = None
+    padded: bool = False
+    misaligned: str | None = None
+
+
+@functools.lru_cache(maxsize=4096)
+def kind_of(op_type: str | None) -> str | None:
+    return next((kind for kind, pattern in KINDS.items() if re.fullmatch(pattern, op_type or "", re.I)), None)
+
+
+def tensors(shapes: str | None, types: str | None, formats: str | None) -> list[Tensor]:
+    """An argument that is absent, or whose size is not known, has no dimensions."""
+    type_of, format_of = (dict(enumerate((text or "").upper().split(";"))) for text in (types, formats))
+    found = []
+    for i, shape in enumerate((shapes or "").split(";")):
+        is_known = re.fullmatch(r"\s*[1-9]\d{0,17}(\s*,\s*[1-9]\d{0,17}){0,7}\s*", shape)
+        dims = tuple(map(int, shape.split(","))) if is_known else ()
+        found.append(Tensor(dims, type_of.get(i, "").strip().removeprefix("DT_"), format_of.get(i, "").strip()))
+    return found
+
+
+def work(op_type: str | None, inputs: list[Tensor], outputs: list[Tensor]) -> Work:
+    kind = kind_of(op_type)
+    operands = [tensor for tensor in inputs if len(tensor.dims) > 1]
+    if not (op_type and kind and operands):
+        return Work(kind)
+    try:
+        flops, misaligned = COUNTERS[kind](op_type.lower(), inputs, outputs)
+    except (IndexError, ValueError):  # fewer tensors or dimensions than this operator has
+        flops, misaligned = None, None
+    sizes = [tensor.bytes for tensor in inputs + outputs if tensor.dims]
+    moved = float(sum(filter(None, sizes))) if flops and None not in sizes else None
+    precision = PRECISIONS.get(operands[0].type, operands[0].type.lower()) or None
+    if (kind, precision) == ("convolution", "fp32"):
+        precision = "hf32"
+    padded = bool(flops) and any(tensor.is_blocked for tensor in operands)
+    return Work(kind, precision, float(flops) if flops else None, moved, padded, misaligned)
+
+
+def _matmul(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tuple[int | None, str | None]:
+    left, right, out = inputs[0].matrix, inputs[1].matrix, outputs[0].matrix
+    odd = sorted({axis for axis in (left[-1], right[-1]) if axis % MATMUL_AXIS})
+    misaligned = f"inner axis {' and '.join(map(str, odd))} is no multiple of {MATMUL_AXIS}" if odd else None
+    if "grouped" in op_type and len(out) == 3 and len(left) == len(right) == 2:  # the groups split the summed axis
+        weights = out[1] * out[2]
+        return 2 * isqrt(prod(left) * prod(right) // weights) * weights, misaligned
+    if "grouped" in op_type and len(right) != 3:  # lists of tensors
+        return None, None
+    # Either operand may be transposed: the summed axis is the one that the output lacks.
+    for operand, kept in ((left, out[-2]), (right, out[-1])):
+        rows, columns = operand[-2:]
+        distance, summed = min((abs(rows - kept), columns), (abs(columns - kept), rows))
+        if distance == 0 or (distance < 32 and any(t.is_blocked for t in (*inputs[:2], outputs[0]))):
+            return 2 * prod(out) * summed, misaligned
+    return None, misaligned
+
+
+def _convolution(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tuple[int | None, str | None]:
+    """Each weight meets each position of the convolution's output once."""
+    first, second = [tensor for tensor in inputs if len(tensor.dims) > 1][:2]
+    if "backpropinput" in op_type:
+        weights, features = first, second
+    elif "backpropfilter" in op_type:
+        weights, features = outputs[0], second
+    else:
+        weights, features = second, first if "transpose" in op_type else outputs[0]
+    return 2 * weights.size * features.positions, None
+
+
+def _attention(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tuple[int | None, str | None]:
+    query, key, value = inputs[:3]
+    softmax = next((t.dims for t in outputs + inputs[3:] if len(t.dims) > 2 and t.dims[-1] == 8), ())
+    axis = _sequence_axis(query.dims, key.dims, softmax)
+    lengths = {} if axis is None else {"sequence length": query.dims[axis]}
+    if len(query.dims) == 4 or len(softmax) == 3:
+        lengths["head size"] = query.dims[-1]
+    elif softmax:
+        lengths["head size"] = query.dims[-1] // softmax[1]
+    if "flashattentionscore" not in op_type and (axis is None or query.dims[axis] != key.dims[axis]):
+        return None, None  # decoding: how much of the key cache is filled is not in the shapes
+    odd = [
+        f"{what} {length} is no multiple of {ATTENTION_AXIS}"
+        for what, length in lengths.items()
+        if length % ATTENTION_AXIS
+    ]
+    if axis is None:
+        return None, "; ".join(odd) or None
+    scores = 2 * query.size * key.dims[axis]
+    weighted = scores * value.dims[-1] // key.dims[-1]
+    return 3 * scores + 2 * weighted if "grad" in op_type else scores + weighted, "; ".join(odd) or None
+
+
+def _sequence_axis(query: tuple[int, ...], key: tuple[int, ...], softmax: tuple[int, ...]) -> int | None:
+    """None for packed sequences, whose lengths are not recorded, and for a layout that cannot be told."""
+    if len(softmax) == 4:
+        batch, heads, length, _ = softmax
+        layouts = {(batch, length, heads): 1, (batch, heads, length): 2, (length, batch): 0, (batch, length): 1}
+        return layouts.get(query[:-1])
+    if len(query) != 4 or len(key) != 4 or query[0] != key[0]:
+        return None
+    if query[1] == query[2] and key[1] == key[2]:
+        return 2
+    return None if max(key[1:3]) <= MOST_HEADS else 1 if key[1] > key[2] else 2
+
+
+COUNTERS = {"matmul": _matmul, "convolution": _convolution, "attention": _attention}
