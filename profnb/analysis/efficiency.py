@@ -59,7 +59,7 @@ def kernel_efficiency(
             Their counters are left out.
         kind, precision: `matmul`, `convolution` or `attention`, and the type of the first operand.
         flops, moved_bytes: of one execution; each tensor counts once.
-        padded: a blocked format rounds dimensions up, and `flops` includes that padding.
+        padded: `flops` may include the padding of a blocked format, as no conversion shows the plain shape.
         misaligned: which axis does not suit the cube.
         tflops, intensity: TFLOP/s achieved, and FLOPs per byte.
         peak_share, roof_share: `tflops` over the peak, and over what the peaks allow at this intensity.
@@ -102,6 +102,15 @@ def _sums(job: RankJob, steps: list[int] | None, each: bool, pmu: bool, group: M
     )
 
 
+def _conversions(job: RankJob) -> list[tuple[Any, ...]]:
+    return job.rows(f"""SELECT DISTINCT {", ".join(SHAPES)} FROM kernel
+        WHERE op_type = 'TransData' AND (contains(input_formats, 'FRACTAL') OR contains(output_formats, 'FRACTAL'))""")
+
+
+def _read(job: RankJob, *options: Any) -> tuple[pa.Table, list[tuple[Any, ...]]]:
+    return _sums(job, *options), _conversions(job)
+
+
 @remembered
 def _measured(
     store: Store, ranks: list[int], steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None
@@ -109,20 +118,22 @@ def _measured(
     import pandas as pd
     import pyarrow as pa
 
-    rows = pa.concat_tables(store.map_ranks(_sums, steps, each, pmu, group, ranks=ranks, label="Reading counters"))
+    found = store.map_ranks(_read, steps, each, pmu, group, ranks=ranks, label="Reading kernels")
+    conversions = {shapes for _, rows in found for shapes in rows}
+    plain = flops.unblocked((flops.tensors(*shapes[:3])[0], flops.tensors(*shapes[3:])[0]) for shapes in conversions)
     key = ", ".join(KEYS["kernel" if each else "shape"])
     frame = store.query(
         f"""SELECT {key}, {"" if each else "min(name) AS name,"} sum(count)::BIGINT AS count,
             sum(total_ns)::BIGINT AS total_ns, {", ".join(f"sum({c}) AS {c}" for c in [*RATIOS, "measured_ns"])},
             sum(impossible)::BIGINT AS impossible
         FROM sums GROUP BY {key} ORDER BY {key}""",
-        tables={"sums": rows},
+        tables={"sums": pa.concat_tables(sums for sums, _ in found)},
     )
     types = frame["op_type"].dropna().unique()
     counted = frame.loc[frame["op_type"].isin([name for name in types if flops.kind_of(name)]), ["op_type", *SHAPES]]
     distinct = counted.drop_duplicates().astype(object)
     works = [
-        flops.work(op_type, flops.tensors(*shapes[:3]), flops.tensors(*shapes[3:]))
+        flops.work(op_type, flops.tensors(*shapes[:3]), flops.tensors(*shapes[3:]), plain)
         for op_type, *shapes in distinct.where(distinct.notna(), None).itertuples(index=False)
     ]
     signature = counted.groupby(list(counted), dropna=False, sort=False).ngroup().reindex(frame.index, fill_value=-1)

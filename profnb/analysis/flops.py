@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable, Mapping
 from math import isqrt, prod
 from typing import NamedTuple
 
@@ -80,13 +81,25 @@ def tensors(shapes: str | None, types: str | None, formats: str | None) -> list[
     return found
 
 
-def work(op_type: str | None, inputs: list[Tensor], outputs: list[Tensor]) -> Work:
+def unblocked(conversions: Iterable[tuple[Tensor, Tensor]]) -> dict[Tensor, Tensor]:
+    """The plain form of blocked tensors, where the format conversions of a run show just one."""
+    forms: dict[Tensor, dict[int, Tensor]] = {}
+    for pair in conversions:
+        plain, blocked = sorted(pair, key=lambda tensor: tensor.is_blocked)
+        if blocked.is_blocked and not plain.is_blocked and plain.dims:
+            forms.setdefault(blocked, {})[plain.size] = plain
+    return {blocked: plain for blocked, sizes in forms.items() if len(sizes) == 1 for plain in sizes.values()}
+
+
+def work(op_type: str | None, inputs: list[Tensor], outputs: list[Tensor], plain: Mapping[Tensor, Tensor]) -> Work:
+    """`plain` is from `unblocked`. It takes the padding out of the FLOPs, but not out of the bytes."""
     kind = kind_of(op_type)
     operands = [tensor for tensor in inputs if len(tensor.dims) > 1]
     if not (op_type and kind and operands):
         return Work(kind)
+    plain_inputs, plain_outputs = ([plain.get(tensor, tensor) for tensor in side] for side in (inputs, outputs))
     try:
-        flops, misaligned = COUNTERS[kind](op_type.lower(), inputs, outputs)
+        flops, misaligned = COUNTERS[kind](op_type.lower(), plain_inputs, plain_outputs)
     except (IndexError, ValueError):  # fewer tensors or dimensions than this operator has
         flops, misaligned = None, None
     sizes = [tensor.bytes for tensor in inputs + outputs if tensor.dims]
@@ -94,7 +107,7 @@ def work(op_type: str | None, inputs: list[Tensor], outputs: list[Tensor]) -> Wo
     precision = PRECISIONS.get(operands[0].type, operands[0].type.lower()) or None
     if (kind, precision) == ("convolution", "fp32"):
         precision = "hf32"
-    padded = bool(flops) and any(tensor.is_blocked for tensor in operands)
+    padded = bool(flops) and any("FRACTAL" in tensor.format for tensor in plain_inputs + plain_outputs)
     return Work(kind, precision, float(flops) if flops else None, moved, padded, misaligned)
 
 

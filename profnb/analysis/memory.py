@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.analysis.listing import one_of, ordered, whole
 from profnb.analysis.operators import compare_frames
 from profnb.analysis.scope import Scope
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 CURVES = ["allocated_bytes", "reserved_bytes", "active_bytes"]
 ORIGINS = ["op", "source", "module", "phase"]
-EARLIER, UNATTRIBUTED = "(allocated before the capture)", "(unattributed)"
+EARLIER = "(allocated before the capture)"
 #: The component that covers all tensors.
 TOTAL = """(SELECT component FROM memory WHERE allocated_bytes NOT NULL GROUP BY component
     ORDER BY component = 'PTA+GE' DESC, max(allocated_bytes) DESC, component LIMIT 1)"""
@@ -66,10 +67,10 @@ def memory_curves(
             SELECT rank, component, samples, low, span, ts_ns, {values},
                 struct_pack(ts_ns, {values}) AS sample
             FROM {rows} JOIN spans USING (component))
-        SELECT rank, component, samples, unnest(sample) FROM (
+        FROM (SELECT rank, component, samples, unnest(sample) FROM (
             SELECT rank, component, samples, sample FROM points WHERE {keep}
             UNION ALL SELECT rank, component, samples, unnest(list_distinct([{", ".join(extremes)}]))
-            FROM points WHERE NOT {keep} GROUP BY rank, component, samples, floor((ts_ns - low) / span * {buckets}))
+            FROM points WHERE NOT {keep} GROUP BY rank, component, samples, floor((ts_ns - low) / span * {buckets})))
         ORDER BY component, ts_ns, allocated_bytes"""
     frame = _each_rank(profile, query, ranks)
     samples = int(frame.drop_duplicates(["rank", "component"])["samples"].sum())

@@ -60,8 +60,9 @@ def _pivot(job: RankJob) -> str:
         f"{cell} NOT BETWEEN 0 AND {MOST_RATIO if name in ratios else MOST_CORE_TIME}" for name, cell in cells.items()
     ]
     slots = ", ".join(f"({literal(name)}, {i})" for i, name in enumerate(used))
+    believed = (f"if(impossible, NULL, {ratio(pipe)}) AS {pipe}_ratio" for pipe in PIPES)
     return f"""
-        SELECT task_id, {", ".join(f"if(impossible, NULL, {ratio(pipe)}) AS {pipe}_ratio" for pipe in PIPES)}, impossible
+        SELECT task_id, {", ".join(believed)}, impossible
         FROM (
             SELECT c.*, coalesce({" OR ".join(faults)}, false) AS impossible
             FROM (
