@@ -160,7 +160,7 @@ def _judged(frame: pd.DataFrame, saturated: float) -> pd.DataFrame:
     frame[RATIOS] = frame[RATIOS].div(frame["measured_ns"].where(frame["measured_ns"] > 0), axis=0)
     ratios = frame[RATIOS].fillna(0).to_numpy(dtype=float)
     names, highest = np.array(list(PIPES), dtype=object), ratios.max(axis=1)
-    busiest = np.where(highest > 0, names[ratios.argmax(axis=1)], None)
+    busiest = np.where(highest > 0, names[ratios.argmax(axis=1)], np.array(None))
     arithmetic = ratios[:, :2]
     # Loads run ahead of the arithmetic, so they look busy in a kernel that the arithmetic bounds.
     cases = [arithmetic.max(axis=1) >= saturated, highest >= saturated, (highest > 0) & frame["mte2_ratio"].notna()]
@@ -168,7 +168,7 @@ def _judged(frame: pd.DataFrame, saturated: float) -> pd.DataFrame:
     return frame.assign(
         mean_ns=frame["total_ns"] / frame["count"],
         share=frame["total_ns"] / (frame["total_ns"].sum() or 1),
-        bound=np.select(cases, [names[arithmetic.argmax(axis=1)], busiest, UNSATURATED], None),
+        bound=np.select(cases, [names[arithmetic.argmax(axis=1)], busiest, UNSATURATED], np.array(None)),
         busiest=busiest,
         busiest_ratio=np.where(highest > 0, highest, np.nan),
         tflops=frame["flops"] * frame.get("counted", frame["count"]) / counted_ns / 1e3,
