@@ -23,6 +23,7 @@ MAX_CHARACTERS = 90_000
 GRAINS = (0.5, 1, 2, 4, 8, 16)
 LEGEND_ROWS = 3
 MAX_NOTES = 200
+MAX_POINTS = 200_000
 
 
 def svg(figure: Any, width: int = WIDTH) -> str:
@@ -54,7 +55,9 @@ class Drawing:
         traces = [
             {"type": "scatter", **trace} for trace in figure.get("data", ()) if trace.get("visible", True) is True
         ]
-        self.can_draw = all(trace["type"] in (*DRAWERS, *tiles.KINDS) for trace in traces)
+        points = sum(len(values(trace, "x")) for trace in traces)
+        self.can_draw = points <= MAX_POINTS and all(trace["type"] in (*DRAWERS, *tiles.KINDS) for trace in traces)
+        traces *= self.can_draw
         self.trees = [trace for trace in traces if trace["type"] in tiles.KINDS]
         pairs = defaultdict(list)
         placed: dict[str, list[Any]] = defaultdict(list)
@@ -139,7 +142,9 @@ class Drawing:
             yield from self._y_axis(up, across)
             frame = {"x": across.start, "y": up.end, "width": across.end - across.start, "height": up.start - up.end}
             yield element("clipPath", element("rect", **frame), id=f"c{i}")
-            yield element("g", "".join(paint(m, across, up, grain) for m in panel.marks), clip_path=f"url(#c{i})")
+            is_stack = all(marks.trace.get("stackgroup") for marks in panel.marks)  # whose lower areas go in front
+            drawn = [paint(marks, across, up, grain) for marks in panel.marks[:: -1 if is_stack else 1]]
+            yield element("g", "".join(drawn), clip_path=f"url(#c{i})")
         for trace in self.trees:
             area = self.left, self.top, self.right - self.left, self.bottom - self.top
             yield from tiles.tiles(trace, area, self.palette, grain)

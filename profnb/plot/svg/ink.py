@@ -38,7 +38,7 @@ def escape(text: object) -> str:
     return html.escape(NOT_IN_XML.sub("\ufffd", str(text)))
 
 
-def element(name: str, content: str = "", **attributes: Any) -> str:
+def element(name: str, content: str = "", /, **attributes: Any) -> str:
     written = "".join(
         f' {key.replace("_", "-")}="{short(value) if isinstance(value, float) else escape(value)}"'
         for key, value in attributes.items()

@@ -187,7 +187,6 @@ class Panel:
             strokes = [(position, low), (position, q1), gap, (position, q3), (position, high), gap]
             strokes += [(position - half, median), (position + half, median), gap]
             marks.line += [(b, a) if marks.horizontal else (a, b) for a, b in strokes]
-        trace.setdefault("opacity", 0.6)
 
     def scatter(self, marks: Marks) -> None:
         trace, marks.horizontal = marks.trace, False

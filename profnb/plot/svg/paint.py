@@ -51,7 +51,8 @@ def _boxes(marks: Marks, x: Axis, y: Axis, grain: float) -> Iterator[str]:
             (left, right), (top, bottom) = (run, across) if marks.horizontal else (across, run)
             paths[colour].append(f"M{left} {top}H{right}V{bottom}H{left}")
     if drawn := "".join(element("path", d="".join(parts), fill=colour) for colour, parts in paths.items()):
-        yield element("g", drawn, transform=f"scale({grain})", shape_rendering="crispEdges")
+        opacity = 0.4 if marks.trace["type"] == "box" else None  # so that the median shows
+        yield element("g", drawn, transform=f"scale({grain})", shape_rendering="crispEdges", fill_opacity=opacity)
 
 
 def _thinned(points: list[Point], x: Axis, y: Axis, grain: float) -> Iterator[str]:
