@@ -71,8 +71,8 @@ def device_time(
     """
     import pyarrow as pa
 
-    keys = list(dict.fromkeys(by)) if isinstance(by, (list, tuple)) and by else [by]
-    keys = [one_of(key, KEYS + PATHS, "by") for key in keys]
+    given = by if isinstance(by, (list, tuple)) and by else [by]
+    keys = list(dict.fromkeys(one_of(key, KEYS + PATHS, "by") for key in given))
     scope, limit = Scope.of(profile, ranks, steps), top_count(top)
     rows = scope.rows("attribution") + ("" if comm else " AND kind = 'kernel'")
     parts = profile.map_ranks(_totals, keys, rows, ranks=scope.ranks, label="Attributing")

@@ -61,13 +61,13 @@ TABLES = [
     ),
     Table(
         "idle",
-        "a time in which no kernel and no communication op runs",
+        "a time in which no kernel and no communication op runs, cut where a step starts or ends",
         [
             START,
             DURATION,
-            Column("step", INT, "The step in which it ends"),
+            Column("step", INT, "The step that it lies in"),
             Column("position", TEXT, "`before` a step's first work, `between` work, or `after` all work"),
-            Column("cause", TEXT, "The cause with the largest part"),
+            Column("split_from_ns", INT, "The start of the whole gap, if this is only a piece of it"),
             *(Column(column, INT, f"The part put down to: {cause}") for cause, column in CAUSES.items()),
         ],
     ),

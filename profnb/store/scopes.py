@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
 THREAD = "(hash(pid, tid) >> 1)::BIGINT"
+SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"
 WINDOW_ROWS = 1_000_000
 MAX_DEPTH = 1000
 _MIX = np.uint64(0x9E3779B97F4A7C15)

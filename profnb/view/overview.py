@@ -3,22 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pandas as pd
+import traitlets
 
 from profnb.analysis import overview
+from profnb.analysis.findings import findings
+from profnb.analysis.idle import source_bytes
+from profnb.analysis.steps import step_breakdown
+from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
+from profnb.plot import steps as plot
 from profnb.store.selection import spell
-from profnb.view.blocks import Heading, Note, Row, Tile
+from profnb.view.blocks import Button, Controls, Heading, Note, Row, Tile
 from profnb.view.cells import Col
-from profnb.view.page import Block
+from profnb.view.findings import cards
+from profnb.view.page import Block, Html, Page, tag
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
 
 MAX_PROBLEMS = 5
+TOP_FINDINGS = 3
+#: Unasked, the overview analyses only the first ranks that fit in these limits: seconds of work.
+UNASKED_BYTES, UNASKED_RANKS = 1_000_000_000, 32
+
+
+@dataclass
+class Split:
+    """The mean step as one bar."""
+
+    parts: pd.Series
+
+    def html(self, page: Page) -> Html:
+        parts = self.parts[self.parts > 0]
+        colours = {name: f"background:{plot.COLOURS[name]}" for name in parts.index}
+        bar = (tag("i", style=f"{colours[name]};flex:{ns / parts.sum():.5f}", title=name) for name, ns in parts.items())
+        key = (
+            tag("span", tag("i", style=colours[name]), f"{name} ", tag("b", duration(ns)), f" {ns / parts.sum():.0%} ")
+            for name, ns in parts.items()
+        )
+        return tag("div", tag("div", *bar, class_="pn-split"), tag("div", *key, class_="pn-split-key"))
 
 
 class OverviewView(ProfileView):
+    """Ranks, steps, the time split, the top findings, and what the capture lacks."""
+
+    whole = traitlets.Bool(False, help="Analyse every rank, however long that takes")
+
     @property
     def frame(self) -> pd.DataFrame:
         """The ranks, with file names in place of paths."""
@@ -29,13 +61,27 @@ class OverviewView(ProfileView):
         profile, ranks = self.profile, self.memo("ranks", None, lambda: self.frame)
         kinds = [*ranks["chip"].dropna().unique(), *ranks["level"].dropna().unique()]
         yield Heading(profile.name, " · ".join(kinds))
-        steps = self.later("steps", lambda: profile.sql("SELECT step, dur_ns FROM step"))
+        chosen = profile.pick_ranks(self.ranks)
+        some = chosen if self.whole else self._affordable(chosen)
+        stepped = some or chosen[:1]
+        steps = self.later(f"steps {stepped}", lambda: profile.query("SELECT step, dur_ns FROM step", ranks=stepped))
         hosts = ranks["host_id"].nunique()
         yield Row(
             Tile("Ranks", f"{len(ranks):,}", f"on {counted(hosts, 'host')}" if hosts else spell(ranks["rank"], 3)),
             *_step_tiles(steps),
         )
         yield from self._problems()
+        if len(some) < len(chosen):
+            scope = f"only rank{'s' * (len(some) > 1)} {spell(some, 3)} of {len(chosen):,}" if some else "nothing"
+            yield Note(
+                f"This capture is large, so the overview analyses {scope} unasked. run.findings() covers all ranks."
+            )
+            yield Controls(Button(f"Analyse all {counted(len(chosen), 'rank')}", lambda: setattr(self, "whole", True)))
+        if some and steps is not None:
+            try:
+                yield from self._diagnosis(some)
+            except ProfnbError as error:
+                yield Note(profile.without_location(str(error)), "warning")
         captures = overview.captures(profile)
         if len(captures) > 1:
             yield Heading(
@@ -50,6 +96,35 @@ class OverviewView(ProfileView):
         if len(missing := overview.missing(profile)):
             yield Heading("Not in this capture")
             yield Table("missing", missing, ["what", "ranks", Col("option", "Recorded with", wrap=True)], footer=False)
+
+    def _affordable(self, ranks: list[int]) -> list[int]:
+        first = ranks[:UNASKED_RANKS]
+        return [rank for i, rank in enumerate(first) if source_bytes(self.profile, first[: i + 1]) <= UNASKED_BYTES]
+
+    def _diagnosis(self, ranks: list[int]) -> Iterator[Block | None]:
+        """Each part starts when the one before it is on screen."""
+        profile, steps = self.profile, self.steps or None
+        if not any(rank.source.no_times for rank in profile.registry):
+            times = self.later(f"split {ranks} {steps}", lambda: step_breakdown(profile, ranks, steps))
+            if times is None:
+                yield Heading("Where a step's time goes", "Reading…")
+                return
+            if len(times):
+                yield Heading("Where a step's time goes", f"The mean step takes {duration(times['step_ns'].mean())}.")
+                yield Split(plot.parts(times).mean())
+
+        def examine() -> tuple[pd.DataFrame, pd.DataFrame]:
+            return findings(profile, ranks, steps), overview.problems(profile, scan=False)
+
+        if (examined := self.later(f"findings {ranks} {steps}", examine)) is None:
+            yield Heading("Top findings", "Looking…")
+            return
+        found, problems = examined
+        more = f"{TOP_FINDINGS} of {len(found)}: run.view.findings() has them all." * (len(found) > TOP_FINDINGS)
+        yield Heading("Top findings", more if len(found) else "No rule fired.")
+        yield from cards(self, found.head(TOP_FINDINGS))
+        if unusable := int(problems["rows"].sum()):
+            yield Note(f"Left out: {counted(unusable, 'row')} without usable times. See run.problems().", "warning")
 
     def _problems(self) -> Iterator[Note]:
         texts = [self.profile.without_location(problem.reason) for problem in self.profile.registry.problems]

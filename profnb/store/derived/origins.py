@@ -12,12 +12,11 @@ from profnb.model.diagnosis import ORIGIN, PATH_SEPARATOR
 from profnb.store import engine
 from profnb.store.derived import frames
 from profnb.store.nesting import Ints
-from profnb.store.scopes import THREAD, Enclosing, Spans, enclosing
+from profnb.store.scopes import SPAN, THREAD, Enclosing, Spans, enclosing
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
-SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"
 IS_OP = "kind = 'op' AND NOT starts_with(coalesce(name, ''), 'ProfilerStep#')"
 # Markers that describe a collective or an operator's FLOPs are data, not regions.
 IS_REGION = "dur_ns > 0 AND name NOT LIKE '{%' AND coalesce(domain, '') NOT IN ('communication', 'mfu_flops')"

@@ -1,0 +1,125 @@
+"""Rules about how collectives move their data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from profnb.analysis.findings.blame import EXPOSED
+from profnb.analysis.findings.rule import Case, Finding, Place, rule, worst
+from profnb.model.units import counted, duration, size
+from profnb.store import RankJob
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+#: The part of a transfer that better sizes are taken to save. Nothing in a capture measures it.
+GAIN = 0.2
+CONTENDED_GBPS = 14.4
+RETRANSMISSION_NS = 4_000_000_000
+#: Conditions on a row of `ops` in `_rank_transfers`.
+FAULTS = {
+    "small": "bytes < if(is_rdma, 1e6, 16e6)",
+    "misaligned": "misaligned > 0",
+    # Small packets are slow anyway, and so is a bad link when no matmul runs.
+    "contended": f"beside_matmul AND is_large AND gbps < least({CONTENDED_GBPS}, 0.8 * undisturbed_gbps)",
+}
+
+
+def _transfers(case: Case) -> pd.DataFrame:
+    import pyarrow as pa
+
+    found = case.profile.map_ranks(_rank_transfers, case.scope.rows("comm_op"), ranks=case.scope.ranks)
+    return pa.concat_tables(found).to_pandas()
+
+
+def _rank_transfers(job: RankJob, comm_ops: str) -> pa.Table:
+    """For each fault: the ops that have it, their transfer time, and the longest of them."""
+    faults = ", ".join(f"if({condition}, '{fault}', NULL)" for fault, condition in FAULTS.items())
+    return job.arrow(f"""
+        WITH moved AS (
+            SELECT op_id, sum(bytes) AS bytes, bool_or(transport = 'RDMA') AS is_rdma, sum(bytes) / sum(dur_ns) AS gbps,
+                avg(bytes) >= 1e6 AND NOT is_rdma AS is_large,
+                sum(dur_ns) / greatest(1, count(DISTINCT (src_rank, dst_rank))) AS ns,
+                coalesce(max(bytes) FILTER (transport = 'SDMA' AND bytes > 512 AND bytes % 512 > 0), 0) AS misaligned
+            FROM comm_task WHERE transport IN ('SDMA', 'RDMA') AND link IS DISTINCT FROM 'ON_CHIP' AND bytes > 4
+                AND dur_ns > 0 AND NOT regexp_matches(coalesce(task_type, ''), 'notify', 'i')
+            GROUP BY op_id),
+        ops AS (
+            SELECT o.*, coalesce(m.end_ns > o.start_ns, false) AS beside_matmul, count(*) OVER () AS all_ops,
+                median(gbps) FILTER (is_large AND NOT beside_matmul) OVER () AS undisturbed_gbps
+            FROM (FROM (SELECT rank, op_id, name, start_ns, dur_ns {comm_ops}) JOIN moved USING (op_id)) o
+            ASOF LEFT JOIN (SELECT start_ns, start_ns + dur_ns AS end_ns FROM kernel WHERE op_type ILIKE '%matmul%') m
+            ON o.start_ns + o.dur_ns > m.start_ns)
+        SELECT rank, fault, count(*) AS count, any_value(all_ops) AS all_ops, sum(least(ns, dur_ns)) AS transfer_ns,
+            unnest(arg_max({{'name': coalesce(name, '?'), 'start_ns': start_ns, 'dur_ns': dur_ns,
+                'bytes': bytes::BIGINT, 'misaligned': misaligned, 'gbps': gbps}}, (ns, -start_ns)))
+        FROM (SELECT *, unnest([{faults}]) AS fault FROM ops) WHERE fault NOT NULL GROUP BY rank, fault""")
+
+
+def _faulty(case: Case, fault: str, title: str, example: str, advice: str, least: float = 0) -> Iterator[Finding]:
+    rows = case.shared(_transfers)
+    if len(rows := rows[(rows["fault"] == fault) & (rows["count"] > least * rows["all_ops"])]):
+        exposed = (case.mean_step["exposed_comm_ns"] / case.mean_step["comm_ns"]).fillna(0)
+        times = case.per_step(rows, "transfer_ns")
+        costs = (times * exposed * GAIN)[rows["rank"]]
+        op = rows[rows["rank"] == worst(costs)].to_dict("records")[0]
+        yield Finding(
+            title,
+            costs,
+            f"{op['count']:,} of {counted(op['all_ops'], 'op')} on rank {op['rank']}, transferring for"
+            f" {duration(times[op['rank']])} a step. {example.format(**op, size=size(op['bytes']))}"
+            f" The cost assumes a gain of {GAIN:.0%} of what is exposed.",
+            advice,
+            ("op_calls", {"by": "comm", "ranks": op["rank"], "top": 1000}),
+            Place(op["rank"], op["start_ns"], op["start_ns"] + op["dur_ns"]),
+            "estimate",
+            EXPOSED,
+        )
+
+
+@rule("small packets", "comm_task")
+def small_packets(case: Case) -> Iterator[Finding]:
+    advice = "Send more at once: larger gradient buckets or batches, gradient accumulation, or less sharding."
+    return _faulty(case, "small", "Many collectives move little data", "{name} moves {size}.", advice, least=0.2)
+
+
+@rule("alignment", "comm_task")
+def alignment(case: Case) -> Iterator[Finding]:
+    title, example = "Transfers are not multiples of 512 bytes", "{name} sends pieces of {misaligned:,} bytes."
+    return _faulty(
+        case, "misaligned", title, example, "Pad buffers so that each rank's share is a multiple of 512 bytes."
+    )
+
+
+@rule("bandwidth contention", "comm_task")
+def contention(case: Case) -> Iterator[Finding]:
+    advice = "They compete for memory bandwidth. Time the step without this overlap: it may not pay."
+    return _faulty(case, "contended", "Transfers slow down beside matmuls", "{name} reaches {gbps:.1f} GB/s.", advice)
+
+
+@rule("retransmission", "comm_task")
+def retransmission(case: Case) -> Iterator[Finding]:
+    ranks, ops = case.scope.ranks, case.scope.rows("comm_op")
+    slow = f"SELECT rank, op_id, name, start_ns, dur_ns {ops} QUALIFY min(dur_ns) OVER (PARTITION BY group_name, name)"
+    if not len(rows := case.profile.query(f"{slow} >= {RETRANSMISSION_NS}", ranks=ranks)):
+        return
+    rows = case.profile.arrow(
+        """SELECT * FROM slow SEMI JOIN (SELECT rank, op_id, sum(bytes) AS bytes FROM comm_task
+            WHERE transport = 'RDMA' GROUP BY ALL) t ON t.rank = slow.rank AND t.op_id = slow.op_id
+            AND coalesce(t.bytes, 0) < slow.dur_ns ORDER BY dur_ns DESC, rank, op_id""",  # under 1 GB/s
+        ranks=rows["rank"].unique().tolist(),
+        tables={"slow": rows},
+    ).to_pandas()
+    if len(rows):
+        costs, op = case.per_step(rows.assign(lost=RETRANSMISSION_NS), "lost"), rows.to_dict("records")[0]
+        yield Finding(
+            "RDMA packets seem to be lost and sent again",
+            costs,
+            f"{counted(rows['name'].nunique(), 'op')} took over 4 s, the default RDMA timeout, on every rank:"
+            f" {op['name']} took {duration(op['dur_ns'])}. Timeouts are {case.of_step(costs)}.",
+            "Check the switches' and network cards' drop counters, PFC, and HCCL_RDMA_TC and HCCL_RDMA_SL.",
+            ("op_calls", {"by": "comm", "top": 1000}),
+            Place(op["rank"], op["start_ns"], op["start_ns"] + op["dur_ns"]),
+        )

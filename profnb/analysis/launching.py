@@ -1,0 +1,146 @@
+"""The host's side of device work: time in host ops, and the queue between launch and start."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.analysis.listing import matching, one_of, top_count, whole
+from profnb.analysis.scope import Scope
+from profnb.store import RankJob, Selection, Store, remembered
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+KINDS = ("op", "python", "queue")
+MAX_BINS = 100_000
+
+
+def host_ops(
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    top: int | None = None,
+    *,
+    kind: str = "op",
+    search: str = "",
+    per_rank: bool = False,
+) -> pd.DataFrame:
+    """Host time by name, most self time first. `kind` is `op`, `python` (calls) or `queue` (task-queue entries).
+
+    Columns:
+        name, count: the op and its calls. `ProfilerStep#n` are one row, whose self time is that outside all ops.
+        total_ns, mean_ns, max_ns: its duration, with the ops that it calls.
+        self_ns, share: without those, and that as a part of all self time.
+    """
+    found = _host_ops(profile, ranks, steps, one_of(kind, KINDS, "kind"), bool(per_rank))
+    return matching(found, search, ["name"]).iloc[: top_count(top)].reset_index(drop=True)
+
+
+@remembered
+def _host_ops(profile: Store, ranks: Selection, steps: Selection, kind: str, per_rank: bool) -> pd.DataFrame:
+    import pyarrow as pa
+
+    scope = Scope.of(profile, ranks, steps)
+    parts = profile.map_ranks(_self_times, kind, scope.steps, ranks=scope.ranks, label="Nesting host ops")
+    keys = "rank, " * per_rank + "name"
+    return profile.query(
+        f"""SELECT {keys}, count, total_ns, self_ns, coalesce(self_ns / nullif(sum(self_ns) OVER (), 0), 0) AS share,
+            total_ns / count AS mean_ns, max_ns
+        FROM (SELECT {keys}, sum(count)::BIGINT AS count, sum(total_ns)::BIGINT AS total_ns,
+            sum(self_ns)::BIGINT AS self_ns, max(max_ns) AS max_ns FROM parts GROUP BY ALL)
+        WHERE count > 0 ORDER BY self_ns DESC, {keys}""",
+        tables={"parts": pa.concat_tables(parts)},
+    )
+
+
+def _self_times(job: RankJob, kind: str, steps: list[int] | None) -> pa.Table:
+    import numpy as np
+    import pyarrow as pa
+
+    from profnb.model.sqltext import integers
+    from profnb.store.intervals import Intervals
+    from profnb.store.nesting import nest
+    from profnb.store.scopes import SPAN, Spans, windows
+
+    ranges = f"""SELECT if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name, {SPAN}
+        FROM host_op WHERE kind = '{kind}'"""
+    chosen = steps and Intervals.of(job.arrow(f"SELECT start_ns, dur_ns FROM step WHERE step IN ({integers(steps)})"))
+    parts = []
+    for window in windows(job, f"scopes.all.{kind}", ranges):
+        thread, start, end = Spans.of(window.rows)
+        is_new = np.arange(len(start)) >= window.carried
+        counts = chosen.covered(start, start + 1) > 0 if chosen else np.ones(len(start), bool)
+        # A child is taken off its parent in the window in which the child starts.
+        parent, own = nest(start, end, thread).parent, (end - start) * is_new
+        children = np.flatnonzero(is_new & (parent >= 0))
+        np.subtract.at(own, parent[children], (end - start)[children])
+        rows = pa.table({"name": window.rows["name"], "is_new": is_new, "ns": end - start, "own": own})
+        job.connection.register("timed", rows.filter(counts))
+        parts.append(
+            job.arrow(f"""SELECT {job.rank.rank}::BIGINT AS rank, name, count_if(is_new)::BIGINT AS count,
+                sum(if(is_new, ns, 0))::BIGINT AS total_ns, sum(own)::BIGINT AS self_ns, max(ns) AS max_ns
+            FROM timed GROUP BY name""")
+        )
+    return pa.concat_tables(parts)
+
+
+@remembered
+def launch_queue(profile: Store, ranks: Selection = None, steps: Selection = None, bins: int = 400) -> pd.DataFrame:
+    """Launch delay and queue depth over time, in `bins` equal intervals of each rank.
+
+    The queue holds the kernels and communication ops that are launched and have not started. While it is
+    empty, the device depends on the host's pace. Work without a launch, as in a replayed graph, is left out.
+
+    Columns:
+        rank, start_ns, dur_ns: the interval.
+        launches, mean_delay_ns, max_delay_ns: the work launched in it, and the time from its launch to its start.
+        mean_depth, max_depth: the length of the queue.
+    """
+    import pyarrow as pa
+
+    from profnb.store.engine import to_frame
+
+    profile.need_times()
+    scope, count = Scope.of(profile, ranks, steps), whole(bins, "bins", 1, MAX_BINS)
+    rows = " UNION ALL ".join(
+        f"SELECT launch_ns, greatest(start_ns, launch_ns) {scope.rows(table)} AND launch_ns NOT NULL"
+        for table in ("kernel", "comm_op")
+    )
+    return to_frame(pa.concat_tables(profile.map_ranks(_queue, rows, count, ranks=scope.ranks, label="Queueing")))
+
+
+def _queue(job: RankJob, rows: str, bins: int) -> pa.Table:
+    import numpy as np
+    import pyarrow as pa
+
+    launched, started = (column.to_numpy() for column in job.arrow(f"FROM ({rows}) ORDER BY 1").columns)
+    first, span = (int(launched[0]), int(started.max() - launched[0]) + 1) if len(launched) else (0, 0)
+    width = max(1, -(-span // bins))
+    edges = first + width * np.arange(-(-span // width) + 1)
+    delay, home, size = started - launched, (launched - first) // width, len(edges) - 1
+    started = np.sort(started)
+
+    def depth(times: np.ndarray) -> np.ndarray:
+        return np.searchsorted(launched, times, "right") - np.searchsorted(started, times, "right")
+
+    def elapsed(events: np.ndarray) -> np.ndarray:
+        """For each interval, the summed time from each event to the interval's end, as far as it lies in it."""
+        own, offset = np.divmod(events - first, width)
+        return np.bincount(own, width - offset, size) + np.searchsorted(events, edges[:-1]) * float(width)
+
+    launches, deepest, longest = np.bincount(home, minlength=size), depth(edges[:-1]), np.zeros(size, np.int64)
+    np.maximum.at(deepest, home, depth(launched))
+    np.maximum.at(longest, home, delay)
+    return pa.table(
+        {
+            "rank": np.full(size, job.rank.rank),
+            "start_ns": edges[:-1],
+            "dur_ns": np.full(size, width),
+            "launches": launches,
+            "mean_delay_ns": pa.array(np.bincount(home, delay, size) / np.maximum(launches, 1), mask=launches == 0),
+            "max_delay_ns": pa.array(longest, mask=launches == 0),
+            "mean_depth": (elapsed(launched) - elapsed(started)) / width,
+            "max_depth": deepest,
+        }
+    )
