@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from profnb.ascend import layout
+from profnb.ascend.db.files import MAGIC
 from profnb.ascend.db.header import read_sources
 from profnb.ascend.source import Problem, Source
+from profnb.ascend.text import files
+from profnb.ascend.text import header as text
 from profnb.errors import ProfnbError
 
-RANK_DB = re.compile(r"(ascend_\w+_profiler|msprof_|msmonitor_).*\.db")
+DB_SUFFIXES = (".db", ".sqlite")
+MAX_UNNAMED = 5000  # files that are tried by their content
 DERIVED_DBS = {"analysis.db", "cluster_analysis.db", "mindstudio_insight_data.db"}
 SKIPPED_FOLDERS = re.compile(r"sqlite|cluster_analysis_output|FRAMEWORK|__MACOSX|\..+")
 HOW_TO_PARSE = (
@@ -32,45 +38,99 @@ def discover(path: Path) -> Found:
     """The sources at or under a path, and the ranks there that cannot be read."""
     if not path.exists():
         raise ProfnbError(f"{path} does not exist. Give a profile's file, rank folder or run folder.")
-    found = _search(path) if path.is_dir() else Found(_named_file(path))
+    found = _search(path) if path.is_dir() else _named_file(path)
     if not found.sources and not found.problems:
         raise ProfnbError(
             f"{path} holds no Ascend profile. Give the folder that the profiler wrote: it has *_ascend_pt, "
-            "*_ascend_ms or PROF_* folders, or .db files from them."
+            "*_ascend_ms or PROF_* folders, or .db, kernel_details.csv, op_summary_*.csv or trace files from them."
         )
     return found
 
 
-def _named_file(path: Path) -> list[Source]:
+def _named_file(path: Path) -> Found:
     if not path.is_file():
         raise ProfnbError(f"{path} is not a regular file. Give a profile's file, rank folder or run folder.")
-    sources = read_sources(path)
-    if not sources:
+    found = Found()
+    with files.opened(path, limit=None) as file:
+        is_database = file.read(len(MAGIC)) == MAGIC or path.suffix.lower() in DB_SUFFIXES
+    found.sources = read_sources(path) if is_database else text.sources_of(path, found.problems)
+    if is_database and not found.sources:
         raise ProfnbError(
             f"{path} is not a rank database: it has no tasks or API calls. "
             "Open its folder, or the ascend_*_profiler*.db or msprof_*.db in it."
         )
-    return sources
+    return found
 
 
 def _search(root: Path) -> Found:
     found = Found()
-    rank_folders: dict[Path, list[str]] = {}
+    rank_folders: set[Path] = set()
+    texts: dict[Path, list[Path]] = defaultdict(list)
     for folder, subfolders, names in _walk(root, found):
         if layout.RANK_FOLDER.fullmatch(folder.name) or layout.OUTPUT_FOLDERS[0] in subfolders:
-            rank_folders[folder] = subfolders
-        for name in sorted(names):
-            if name.lower().endswith((".db", ".sqlite")) and name not in DERIVED_DBS and not name.startswith("."):
+            rank_folders.add(folder)
+        for name in sorted(name for name in names if not name.startswith(".")):
+            if name.lower().endswith(DB_SUFFIXES) and name not in DERIVED_DBS:
                 _add_database(folder / name, found)
-    # msprof's own export inside a framework's folder repeats the framework's.
-    exported = {s.folder for s in found.sources if s.path.parent.name == layout.OUTPUT_FOLDERS[0]}
-    found.sources = [s for s in found.sources if not (s.folder in exported and s.path.parent.name.startswith("PROF_"))]
+            elif text.SUFFIX.search(name) and (folder / name).is_file():
+                texts[folder.parent if folder.name in layout.OLD_OUTPUT_FOLDERS else folder].append(folder / name)
+    # Looking into text costs more, and nothing beats a framework's database that has kernels.
+    settled = {_place(s) for s in found.sources if "kernel" in s.tables and _is_frameworks(s)}
+    for paths in texts.values():
+        if _place_of(paths[0]) not in settled:
+            found.sources += text.sources_in(paths, found.problems)
+    if not found.sources and not found.problems and not rank_folders:
+        found.sources = _by_content([path for paths in texts.values() for path in paths], found.problems)
+    found.sources = _most_complete(found.sources)
     paths = [source.path for source in found.sources] + [problem.path for problem in found.problems]
     explained = {parent for path in paths for parent in path.parents}
-    for folder in rank_folders:
+    for folder in sorted(rank_folders):
         if folder not in explained and folder.parent not in rank_folders:
             found.problems.append(Problem(folder, _why_empty(folder)))
     return found
+
+
+def _by_content(paths: list[Path], problems: list[Problem]) -> list[Source]:
+    """Renamed lists of kernels and traces. Other files of these types are no fault."""
+    sources = []
+    for path in paths[:MAX_UNNAMED]:
+        noticed: list[Problem] = []
+        with suppress(ProfnbError):
+            if its := text.sources_of(path, noticed):
+                sources += its
+                problems += noticed
+    return sources
+
+
+def _place_of(file: Path) -> Path:
+    """The folder within which two forms are the same capture."""
+    folder = layout.rank_folder(file)
+    return file.parent if folder == file else folder
+
+
+def _place(source: Source) -> Path:
+    return source.path.parent if source.folder == source.path else source.folder
+
+
+def _is_frameworks(source: Source) -> bool:
+    return source.path.parent.name == layout.OUTPUT_FOLDERS[0]
+
+
+def _most_complete(sources: list[Source]) -> list[Source]:
+    """Of the forms in which a capture was exported (database or text, the framework's or msprof's), keep one."""
+
+    def form(source: Source) -> tuple[str, bool]:
+        return source.format, _is_frameworks(source)
+
+    def worth(source: Source) -> tuple[bool, ...]:
+        holds = (table in source.tables for table in ("kernel", "step", "host_op"))
+        return *holds, source.format == "db", _is_frameworks(source)
+
+    def competes(source: Source) -> bool:
+        return "kineto" not in source.roles
+
+    best = {_place(source): form(source) for source in sorted(filter(competes, sources), key=worth)}
+    return [source for source in sources if not competes(source) or best[_place(source)] == form(source)]
 
 
 def _walk(root: Path, found: Found) -> Iterator[tuple[Path, list[str], list[str]]]:
@@ -101,4 +161,6 @@ def _add_database(path: Path, found: Found) -> None:
 def _why_empty(folder: Path) -> str:
     if (folder / layout.OUTPUT_FOLDERS[0] / "analysis.db").exists():
         return f"{folder} holds only analysis.db, a summary. Copy the rank's ascend_*_profiler*.db beside it."
+    if any(any((folder / name).glob("*")) for name in layout.OUTPUT_FOLDERS):
+        return f"{folder} holds no database, list of kernels or trace. Copy the rest of the export into it."
     return f"{folder} is a raw capture that was never parsed. {HOW_TO_PARSE}"

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from profnb.ascend.source import Source
+
 OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
+OLD_OUTPUT_FOLDERS = ("summary", "timeline")  # msprof's, in each device's folder
+DEVICE_FOLDER = re.compile(r"device_(\d{1,4})")
 RANK_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_.*")
 RANK_IN_NAME = re.compile(r"(?:ascend_\w+_profiler|msmonitor_\d+_\d+|profiler_info)_(\d+)\.(?:db|json)")
 
 
+def _export_root(file: Path) -> Path:
+    if file.parent.name in OLD_OUTPUT_FOLDERS and DEVICE_FOLDER.fullmatch(file.parent.parent.name):
+        return file.parents[2]
+    return file.parent.parent if file.parent.name in OUTPUT_FOLDERS else file.parent
+
+
 def rank_folder(file: Path) -> Path:
     """The outermost folder that holds this rank's capture alone; for a loose file, the file."""
-    folder = file.parent.parent if file.parent.name in OUTPUT_FOLDERS else file.parent
+    folder = _export_root(file)
     if folder.name.startswith("PROF_") and is_framework_folder(folder.parent):
         return folder.parent
     if folder != file.parent or RANK_FOLDER.fullmatch(folder.name):
@@ -47,8 +58,7 @@ def info_file(folder: Path) -> Path | None:
 
 def device_info(file: Path, device: int | None) -> dict[str, Any]:
     """msprof's `info.json.<device>`."""
-    folder = file.parent.parent if file.parent.name in OUTPUT_FOLDERS else file.parent
-    return read_json(folder / f"device_{device}" / f"info.json.{device}")
+    return read_json(_export_root(file) / f"device_{device}" / f"info.json.{device}")
 
 
 def whole_number(value: object) -> int | None:
@@ -56,13 +66,62 @@ def whole_number(value: object) -> int | None:
     return int(str(value)) if re.fullmatch(r"[0-9]{1,9}", str(value)) else None
 
 
-def rank_from_layout(file: Path, folder: Path, device: int | None) -> int | None:
-    info = info_file(folder)
-    named = [RANK_IN_NAME.fullmatch(path.name) for path in (file, info) if path]
-    hints = [*(m[1] for m in named if m), read_json(info).get("rank_id"), device_info(file, device).get("rank_id")]
-    return next((rank for rank in map(whole_number, hints) if rank is not None), None)
+def identified(source: Source, rank: int | None) -> Source:
+    """The source with the rank that its file records or else its surroundings tell, and with msprof's host id."""
+    beside = device_info(source.path, source.device)
+    hints = [rank]
+    if not source.shared:
+        info = info_file(source.folder)
+        named = [RANK_IN_NAME.fullmatch(path.name) for path in (source.path, info) if path]
+        hints += [*(match[1] for match in named if match), read_json(info).get("rank_id")]  # type: ignore[list-item]
+    found = next((n for n in map(whole_number, [*hints, beside.get("rank_id")]) if n is not None), None)
+    host_id = source.host_id or beside.get("hostUid")
+    return replace(source, recorded_rank=found, host_id=str(host_id) if host_id else None)
+
+
+def host_in_name(folder: Path) -> str | None:
+    match = re.fullmatch(r"(.+)_\d+_20\d{12,15}_ascend_(?:pt|ms)", folder.name)
+    return match[1] if match else None
+
+
+def _section(content: dict[str, Any], *keys: str) -> dict[str, Any]:
+    for key in keys:
+        content = inner if isinstance(inner := content.get(key), dict) else {}
+    return content
+
+
+def profiler_options(folder: Path) -> dict[str, Any]:
+    """The options that the profiler ran with, by their names without a leading underscore."""
+    info = read_json(info_file(folder))
+    sections = (info, _section(info, "config", "common_config"), _section(info, "config", "experimental_config"))
+    return {name.lstrip("_"): value for section in sections for name, value in section.items()}
 
 
 def profiler_level(folder: Path) -> str | None:
-    match = re.search(r'"_?profiler_level": "(\w+)"', json.dumps(read_json(info_file(folder))))
-    return match[1] if match else None
+    level = profiler_options(folder).get("profiler_level")
+    return level if isinstance(level, str) else None
+
+
+def session(folder: Path) -> tuple[int, int] | None:
+    """When the profiler started and stopped. It notes its start on the monotonic clock only."""
+    info = read_json(info_file(folder))
+    noted = _section(info, "start_info") | _section(info, "end_info")
+    times = [noted.get(name) for name in ("collectionTimeEnd", "MonotonicTimeEnd", "start_monotonic")]
+    if len(exact := [time for time in times if isinstance(time, int) and 0 < time < 2**63]) < 3:
+        return None
+    return exact[0] - exact[1] + exact[2], exact[0]
+
+
+def communicator_hash(name: str) -> int:
+    """HCCL's number for a communicator. Its last three digits are in the names of its ops."""
+    high = low = 0
+    for character in name:
+        high, low = (high * 29 + ord(character)) % 2**32, (low * 131 + ord(character)) % 2**32
+    return high << 32 | low
+
+
+def communicators(folder: Path) -> dict[str, str]:
+    """The communicators in `profiler_metadata.json`, by the three digits that tell them apart."""
+    names = list(_section(read_json(folder / "profiler_metadata.json"), "parallel_group_info"))
+    tags = [f"{communicator_hash(name) % 1000:03}" for name in names]
+    return {tag: name for tag, name in zip(tags, names, strict=True) if tags.count(tag) == 1}

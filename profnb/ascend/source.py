@@ -47,6 +47,7 @@ class Source:
     end_ns: int | None = None
     taken: str = ""  # the time in the folder's or file's name, in digits
     no_times: str = ""  # why the start times are unknown, if they are
+    roles: tuple[str, ...] = ()  # for text, what each of `files` is
 
 
 class Problem(NamedTuple):

@@ -55,26 +55,19 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
     devices = _devices(read, [device for _, device in mapped], list(chips))
     sources = []
     for device in devices:
-        rank = _mapped_rank(mapped, device, len(devices))
-        if rank is None and len(devices) == 1:
-            rank = layout.rank_from_layout(file.path, file.folder, device)
-        elif rank is None:
-            rank = layout.whole_number(layout.device_info(file.path, device).get("rank_id"))
-        uid = host_id or layout.device_info(file.path, device).get("hostUid")
         facts = {
             "tables": tables,
             "device": device,
             "shared": len(devices) > 1,
-            "recorded_rank": rank,
             "host": str(host) if host else None,
-            "host_id": str(uid) if uid else None,
+            "host_id": str(host_id) if host_id else None,
             "chip": chips.get(device),
             "level": layout.profiler_level(file.folder),
             "start_ns": start,
             "end_ns": end,
             "taken": layout.time_in_name(file.folder, file.path),
         }
-        sources.append(Source(**{**vars(file), **facts}))
+        sources.append(layout.identified(Source(**{**vars(file), **facts}), _mapped_rank(mapped, device, len(devices))))
     return sources
 
 

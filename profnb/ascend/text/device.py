@@ -1,0 +1,134 @@
+"""Device tables from a list of kernels, a trace, or both. What both hold is counted once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from profnb.ascend import layout, names
+from profnb.ascend.text import kineto, lanes, numbers, side_files
+from profnb.ascend.text.export import Export
+from profnb.model.sqltext import literal
+
+SAME_START_NS = 1000  # the two files round differently
+IN_BOTH = ("name", "op_type", "core", "stream", "start_ns", "stream_task_id", "context_id", "model_id")
+
+
+def _merged(export: Export, name: str, is_listed: str, traced: Callable[[Export], str], is_work: str) -> str:
+    """Listed rows beside their events, and the other events. `line` is NULL on those, `event_id` on rows without one.
+
+    An event without a row counts as work only if every row has its event, so that none can count twice.
+    """
+    listed = f"(SELECT line, op_type IS NULL OR core IS NULL AS inferred, dur_ns, {', '.join(IN_BOTH)}"
+    if not export.trace_files:
+        return f"""(SELECT *, line AS id, true AS is_work, NULL::BIGINT AS connection_id, NULL AS task_type,
+            NULL::VARCHAR AS group_name FROM {listed} FROM {export.listed} WHERE {is_listed}))"""
+
+    def merge() -> str:
+        events = f"({traced(export)} UNION ALL BY NAME SELECT NULL AS name, {_blanks()} WHERE false)"
+        if not export.sheets:
+            return f"""SELECT *, event_id AS id, NULL::BIGINT AS line, true AS inferred, {is_work} AS is_work
+                FROM {events} ORDER BY start_ns"""
+        if export.list_has_times:
+            pairs = f"""SELECT line, event_id
+                FROM (FROM r WHERE start_ns NOT NULL) r JOIN (SELECT event_id, name, stream, start_ns,
+                    unnest([start_ns // {SAME_START_NS} + d FOR d IN [-1, 0, 1]]) AS near FROM e) e
+                    ON r.name = e.name AND r.start_ns // {SAME_START_NS} = e.near
+                QUALIFY row_number() OVER (PARTITION BY line ORDER BY {_distance("event_id")}) = 1"""
+            pairs = f"SELECT min(line) AS line, event_id FROM ({pairs}) GROUP BY event_id"
+        else:
+            nth = "name, row_number() OVER (PARTITION BY name ORDER BY {}) AS nth"
+            pairs = f"""SELECT line, event_id FROM (SELECT line, {nth.format("line")} FROM r)
+                JOIN (SELECT event_id, {nth.format("start_ns, event_id")} FROM e) USING (name, nth)"""
+        both = ", ".join(f"coalesce(r.{column}, e.{column}) AS {column}" for column in IN_BOTH)
+        return f"""
+            WITH e AS MATERIALIZED {events},
+                r AS MATERIALIZED {listed} FROM {export.listed} WHERE {is_listed}), pairs AS MATERIALIZED ({pairs})
+            SELECT e.* EXCLUDE (event_id, dur_ns, {", ".join(IN_BOTH)}), {both}, r.line,
+                CASE WHEN coalesce(r.start_ns, e.start_ns) NOT NULL THEN coalesce(r.dur_ns, e.dur_ns) END AS dur_ns,
+                coalesce(r.inferred, true) AS inferred,
+                coalesce(e.event_id, (SELECT count(*) FROM {export.events}) + r.line) AS id,
+                r.line NOT NULL OR {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs) AS is_work
+            FROM r LEFT JOIN pairs USING (line) FULL JOIN e USING (event_id)
+            ORDER BY coalesce(r.start_ns, e.start_ns), id"""
+
+    return export.staged(f"{name}-{export.source.device}", merge)
+
+
+def _blanks() -> str:
+    numbered = ("stream", "stream_task_id", "context_id", "model_id")
+    return ", ".join(["NULL::VARCHAR AS core", *(f"NULL::BIGINT AS {column}" for column in numbered)])
+
+
+def _distance(tie: str) -> str:
+    return f"r.stream IS DISTINCT FROM e.stream, abs(r.start_ns - e.start_ns), {tie}"
+
+
+def _tasks(export: Export) -> str:
+    traced = kineto.tasks if export.paths("kineto") else lanes.tasks
+    # The executions of a graph's task have the same numbers.
+    replayable = "(1::BIGINT << 48) + (hash(model_id, stream, stream_task_id, context_id) >> 17)::BIGINT"
+    return f"""(SELECT *, id AS task_id, if(model_id + stream_task_id IS NULL, id, {replayable}) AS global_task_id
+        FROM {_merged(export, "tasks", "NOT is_comm", traced, "is_kernel")})"""
+
+
+def kernel(export: Export) -> str:
+    shapes = f"LEFT JOIN (SELECT line, input_shapes FROM {export.listed}) USING (line)" if export.sheets else ""
+    return f"""SELECT * REPLACE (coalesce(op_type, {names.op_type_from("name")}) AS op_type)
+        FROM {_tasks(export)} {shapes} WHERE is_work ORDER BY start_ns, task_id"""
+
+
+def task(export: Export) -> str:
+    return f"SELECT * REPLACE (coalesce(task_type, core) AS task_type) FROM {_tasks(export)}"
+
+
+def _listed_kernels(export: Export) -> str:
+    return f"(SELECT task_id, line FROM {_tasks(export)}) JOIN {export.listed} USING (line)"
+
+
+def kernel_detail(export: Export) -> str | None:
+    if export.paths("kineto"):
+        return kineto.kernel_detail(export)
+    return f"FROM {_listed_kernels(export)}" if export.sheets else None
+
+
+def pmu(export: Export) -> str:
+    return f"""SELECT task_id, metric[5:] AS metric, value
+        FROM (UNPIVOT (SELECT task_id, COLUMNS('^pmu_.*') FROM {_listed_kernels(export)})
+            ON COLUMNS('^pmu_.*') INTO NAME metric VALUE value)
+        QUALIFY bool_or(value <> 0) OVER (PARTITION BY task_id) ORDER BY task_id, metric"""
+
+
+def comm_op(export: Export) -> str:
+    """Without a communicator's name, its hash or the three digits of it in the op's name stand for it."""
+    traced = kineto.comm_ops if export.paths("kineto") else lanes.comm_ops
+    known = {tag: h for path in export.paths("communication.json") for tag, h in side_files.group_hashes(path).items()}
+    known |= layout.communicators(export.source.folder)
+    named = " ".join(f"WHEN {literal(tag)} THEN {literal(group)}" for tag, group in known.items())
+    tag = r"nullif(regexp_extract(name, '__(\d+)_\d+', 1), '')"
+    return f"""
+        SELECT * REPLACE (
+            coalesce(op_type, {names.comm_type_from("name")}) AS op_type,
+            coalesce(group_name, CASE lpad({tag}, 3, '0') WHEN '' THEN NULL {named} ELSE {tag} END) AS group_name),
+            id AS op_id
+        FROM {_merged(export, "comm_ops", "is_comm", traced, "true")} WHERE is_work"""
+
+
+def listed_steps(export: Export) -> str:
+    """Steps as the device saw them, begun earlier by the time of preparing where that is known."""
+    preparing = "(SELECT 0 AS step, 0 AS lead_ns WHERE false)"
+    if export.paths(side_files.STEPS) and export.list_has_times:
+        mine = f"WHERE device = '{export.source.device}'" if export.source.shared else ""
+        preparing = f"""(SELECT {numbers.integer("step")} AS step, min({numbers.duration_ns("preparing")}) AS lead_ns
+            FROM {export.side_file(side_files.STEPS)} {mine} GROUP BY 1)"""
+    return f"""
+        SELECT step, first_ns - coalesce(lead_ns, 0) AS start_ns, coalesce(span_ns + coalesce(lead_ns, 0), sum_ns) AS dur_ns
+        FROM (SELECT step, min(start_ns) AS first_ns, max(start_ns + dur_ns) - first_ns AS span_ns,
+            sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns FROM {export.listed} WHERE step + dur_ns NOT NULL GROUP BY step)
+        LEFT JOIN {preparing} USING (step)"""
+
+
+def listed_launch(export: Export, key: str) -> str | None:
+    """Without a trace, the list's own step numbers place its rows."""
+    if export.trace_files or not any("step" in sheet.places for sheet in export.sheets):
+        return None
+    return f"SELECT line AS {key}, step, false AS replayed FROM {export.listed}"

@@ -1,0 +1,126 @@
+"""The files of one text export, each copied to Parquet when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from profnb.ascend.source import Source, Workspace
+from profnb.ascend.text import chrome, files, kernel_list, side_files
+from profnb.ascend.text.glance import DEVICE_BITS, Glance
+from profnb.errors import ProfnbError
+from profnb.model.sqltext import integers, literal
+
+UNIX_CLOCK_NS = 10**17
+
+
+class Export:
+    def __init__(self, source: Source, workspace: Workspace) -> None:
+        self.source = source
+        self.workspace = workspace
+        self.trace_files = self.paths("trace") + self.paths("kineto")
+
+    def paths(self, role: str) -> list[Path]:
+        return [path for path, its in zip(self.source.files, self.source.roles, strict=True) if its == role]
+
+    def fetch(self, query: str) -> list[tuple]:
+        return self.workspace.connection.execute(query).fetchall()
+
+    def staged(self, name: str, query: Callable[[], str]) -> str:
+        """A relation of a query's rows, which is run once for these files."""
+
+        def write(draft: Path) -> None:
+            self.workspace.connection.execute(f"COPY ({query()}) TO {literal(draft)} (FORMAT parquet, CODEC zstd)")
+
+        return f"read_parquet({files.exact_path(self.workspace.scratch(f'{name}.parquet', write))})"
+
+    def _staged_csv(self, name: str, path: Path, query: Callable[[], str]) -> str:
+        import duckdb
+
+        try:
+            return self.staged(name, query)
+        except (duckdb.InvalidInputException, duckdb.IOException) as error:
+            lines = [line for line in str(error).splitlines() if line and not line.startswith("Original Line")]
+            if isinstance(error, duckdb.IOException) and "gzip" not in lines[0].lower():
+                raise
+            raise ProfnbError(
+                f"{path} cannot be read as CSV ({' '.join(line[:120] for line in lines[:2])}). "
+                "Save it as 'CSV UTF-8', with lines under 2 MB, or copy it again."
+            ) from error
+
+    def side_file(self, role: str) -> str:
+        (path,) = self.paths(role)
+        return self._staged_csv(role, path, lambda: side_files.rows(path, role))
+
+    @cached_property
+    def sheets(self) -> list[kernel_list.Sheet]:
+        return [kernel_list.open_sheet(path) for path in self.paths("kernels")]
+
+    @cached_property
+    def list_has_times(self) -> bool:
+        return not any(map(kernel_list.why_no_times, self.sheets))
+
+    @cached_property
+    def listed(self) -> str:
+        """This device's rows of the list of kernels; `line` counts on through its slices."""
+        parts, before = [], 0
+        for number, sheet in enumerate(self.sheets):
+            part = self._staged_csv(
+                f"kernels{number}", sheet.path, lambda s=sheet: kernel_list.rows(s, self.list_has_times)  # type: ignore[misc]
+            )
+            count, devices = self.fetch(f"SELECT count(*), count(DISTINCT device) FROM {part}")[0]
+            if devices > max(1, len(kernel_list.devices(sheet))):
+                raise ProfnbError(f"{sheet.path} has a few rows of a further device. Save each device's rows apart.")
+            parts.append(f"SELECT * REPLACE (line + {before} AS line) FROM {part}")
+            before += count
+        mine = f"WHERE device = {self.source.device}" if self.source.shared else ""
+        return f"(FROM ({' UNION ALL BY NAME '.join(parts)}) {mine})"
+
+    @cached_property
+    def events(self) -> str:
+        """The trace's events, with `event_id`, `start_ns` and `dur_ns`."""
+        import pyarrow.parquet as pq
+
+        cut = [path for path in self.trace_files if Glance(path).is_cut]
+        path = self.workspace.scratch(
+            "events.parquet", lambda draft: chrome.stage(self.trace_files, cut, self.workspace, draft)
+        )
+        base = int(pq.read_metadata(path).metadata[b"base_ns"])
+        earliest = int((self.source.start_ns or 0) > UNIX_CLOCK_NS)
+        return f"""(
+            SELECT * EXCLUDE (ts, dur, file_row_number), file_row_number + 1 AS event_id, TRY(ts + {base}) AS start_ns,
+                CASE WHEN ts >= {earliest} AND start_ns < 9 * 10 ** 18 THEN if(ph = 'X', dur, 0) END AS dur_ns
+            FROM read_parquet({files.exact_path(path)}, file_row_number = true))"""
+
+    @cached_property
+    def labels(self) -> str:
+        """The names of processes and threads: `name` says which, `label` is the text."""
+        return self.staged(
+            "labels",
+            lambda: f"""SELECT name, pid, tid, min(args ->> ['name', 'labels'])::VARCHAR[] AS texts,
+                coalesce(texts[1], texts[2]) AS label FROM {self.events} WHERE ph = 'M' GROUP BY name, pid, tid""",
+        )
+
+    @cached_property
+    def processes(self) -> list[tuple[int, str, str]]:
+        """Each lane's pid, name and label."""
+        return self.fetch(f"""SELECT pid, coalesce(min(label) FILTER (name = 'process_name'), ''),
+            coalesce(min(label) FILTER (name = 'process_labels'), '') FROM {self.labels} WHERE pid NOT NULL GROUP BY 1""")
+
+    def lanes(self, *names: str, any_device: bool = False) -> str:
+        """A condition on `pid`: this device's lanes of these names."""
+        pids = [pid for pid, name, _ in self.processes if name in names]
+        if self.source.shared and not any_device:
+            pids = [pid for pid in pids if pid & DEVICE_BITS == self.source.device]
+        return f"pid IN ({integers(pids)})"
+
+    def slices(self, condition: str, args: dict[str, str] | None = None, column: str = "args") -> str:
+        """The complete events that meet a condition, with some arguments as text columns (column: key)."""
+        return self.with_args(f"ph = 'X' AND ({condition})", args or {}, column)
+
+    def with_args(self, condition: str, args: dict[str, str], column: str = "args") -> str:
+        keys = ", ".join(literal(f'$."{key}"') for key in args.values())
+        cells = "".join(f", picked[{place}] AS {name}" for place, name in enumerate(args, 1))
+        picked = f", json_extract_string({column}, [{keys}]) AS picked" if args else ""
+        return f"(SELECT * {cells} FROM (SELECT * {picked} FROM {self.events} WHERE {condition}))"

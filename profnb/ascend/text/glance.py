@@ -1,0 +1,106 @@
+"""What a look into a Chrome trace tells about it, without parsing it."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from profnb.ascend import layout
+from profnb.ascend.text import chrome, files
+
+KINETO = re.compile(rb'"(?:schemaVersion|deviceProperties|[Ee]xternal id|cuda_runtime|distributedInfo)"')
+HARDWARE = b'"Ascend Hardware"'
+DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
+#: Each model table, and text of which one piece is in any trace that fills it.
+SIGNS = {
+    "task": (HARDWARE,),
+    "kernel": (b'"AI_', b'"MIX_', b'"KERNEL_', b'"DSA_SQE"'),
+    "comm_op": (b'"HCCL"', b' Communication"'),
+    "comm_task": (b'"Plane ',),
+    "api_call": (b'"CANN"', b'"AscendCL'),
+    "host_op": (b'"cpu_op"', b'"python_function"', b'"Python"', b'"MindSpore"'),
+    "host_link": (b'"async_npu"', b'"async_task_queue"', b'"fwdbwd"'),
+    "stack_frame": (b'"Call stack"',),
+    "step": (b'"ProfilerStep#',),
+    "mstx": (b'"event_type"',),
+    "host_event": (b'"Python GC"',),
+    "reading": (b'"C"',),
+}
+KINETO_SIGNS = {
+    "task": (b'"kernel"', b'"Kernel"', b'"gpu_mem'),
+    "kernel": (b'"kernel"', b'"Kernel"'),
+    "comm_op": (b"ncclKernel", b"ncclDevKernel", b"rccl"),
+    "memcpy": (b'"gpu_memcpy"', b'"Memcpy"'),
+    "api_call": (b'"cuda_runtime"', b'"cuda_driver"', b'"Runtime"'),
+    "host_op": (b'"cpu_op"', b'"Operator"', b'"user_annotation"', b'"python_function"'),
+    "host_link": (b'xternal id"',),
+    "stack_frame": (b'"Call stack"',),
+    "step": (b'"ProfilerStep#',),
+    "memory": (b'"[memory]"',),
+    "allocation": (b'"[memory]"',),
+}
+
+
+class Glance:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.look = files.look(path)
+        self.start = chrome.events_start(path, self.look.windows[0])
+        self.head = self.look.windows[0][: self.start + files.WINDOW_BYTES]
+        self.tail = self.look.windows[-1][self.start if self.look.is_whole else 0 :][-files.WINDOW_BYTES :]
+
+    def holds(self, sign: bytes) -> bool:
+        return any(sign in window for window in self.look.windows)
+
+    @cached_property
+    def is_kineto(self) -> bool:
+        return bool(KINETO.search(self.head)) and not self.holds(HARDWARE)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the file is seen to end before its events do."""
+        closed = rb"(\A|\})\s*,?\s*\]\s*"
+        if b"traceEvents" in self.head[: self.start]:
+            return self.look.has_end and not re.search(closed + rb"[,}]", self.tail)
+        return self.look.has_end and not re.search(closed + rb"\Z", self.tail[-1000:])
+
+    def tables(self) -> set[str]:
+        """Those that it may fill. What a large trace lacks shows only when it is read."""
+        signs = KINETO_SIGNS if self.is_kineto else SIGNS
+        found = {table for table, texts in signs.items() if not self.look.is_whole or any(map(self.holds, texts))}
+        return found | ({"launch"} if "api_call" in found else set())
+
+    def devices(self) -> set[int]:
+        if self.is_kineto:
+            seen = [int(n) for window in self.look.windows for n in re.findall(rb'"device": ?(\d{1,4})\b', window)]
+            return {max(set(seen), key=seen.count)} if seen else set()
+        pids = set()
+        for window in self.look.windows:
+            for named in re.finditer(HARDWARE, window):
+                around = window[max(0, named.start() - 200) : named.end() + 200]
+                event = re.search(rb"\{[^{}]*\{[^{}]*" + HARDWARE + rb"[^{}]*\}[^{}]*", around)
+                if event and (pid := re.search(rb'"pid": ?(\d{4,12})\b', event[0])):
+                    pids.add(int(pid[1]))
+        return {pid & DEVICE_BITS for pid in pids}
+
+    def fact(self, pattern: bytes) -> str | None:
+        match = re.search(pattern, self.head) or re.search(pattern, self.tail)
+        return match[1].decode(errors="replace") if match else None
+
+    @property
+    def rank(self) -> int | None:
+        return layout.whole_number(self.fact(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)'))
+
+    @property
+    def chip(self) -> str | None:
+        return self.fact(rb'"deviceProperties"\s*:\s*\[\s*\{[^{}]*?"name"\s*:\s*"([^"]{1,80})"')
+
+    def times_ns(self) -> list[int]:
+        """Some of its times, to the microsecond: those near the ends of each window."""
+        base = chrome.base_ns([self.head, self.tail])
+        parts = [self.head, self.tail, *self.look.windows[1:]]
+        micros = [int(time) for part in parts for time in re.findall(rb'"ts": ?"?(\d{1,16})(?:\.\d*)?[",\s}]', part)]
+        times = [base + time * 1000 for time in micros if time and base + time * 1000 < 2**63]
+        is_anchored = base or self.look.has_end or min(micros, default=0) > 10**15
+        return times if is_anchored else []

@@ -1,0 +1,168 @@
+"""Which text files make up a capture, and who and what it holds, from a look into each."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from profnb.ascend import layout
+from profnb.ascend.source import Problem, Source, stamp
+from profnb.ascend.text import files, kernel_list, side_files
+from profnb.ascend.text.glance import Glance
+from profnb.ascend.text.sheet import Sheet
+from profnb.errors import ProfnbError
+
+T = TypeVar("T")
+#: For each role, its files. The slices of one export are a series.
+Members = dict[str, list[Path]]
+
+SUFFIX = re.compile(r"\.(csv|tsv|txt|json)(\.gz)?$", re.IGNORECASE)
+SLICE = re.compile(r"_slice_(\d+)")
+ROLES = {
+    "kernels": re.compile(r"(?:kernel_details|op_summary)(.*)\.[ct]sv(?:\.gz)?"),
+    "trace": re.compile(r"(?:trace_view|msprof(?!_tx))(.*)\.json(?:\.gz)?"),
+    "kineto": re.compile(r"(.*)\.pt\.trace\.json(?:\.gz)?"),
+}
+GROUPS_FILE = "communication.json"
+#: The tables that a large trace fills only if one of these options is on.
+SWITCHES = {
+    "mstx": ("msprof_tx", "mstx"),
+    "host_event": ("gc_detect_threshold",),
+    "stack_frame": ("with_stack", "with_modules"),
+}
+
+
+def _series(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    """Files by their name without a slice number. A gzipped copy beside its original is passed over."""
+    paths = set(paths)
+    found = defaultdict(list)
+    for path in sorted(paths, key=lambda path: (int(part[1]) if (part := SLICE.search(path.name)) else 0, path)):
+        if not (path.suffix == ".gz" and path.with_suffix("") in paths):
+            found[SLICE.sub("", path.name).removesuffix(".gz")].append(path)
+    return found
+
+
+def _captures(present: list[Path]) -> list[Members]:
+    """Pair each list of kernels with the trace of the same export."""
+    folder = present[0].parent
+    named: dict[str, dict[str, list[Path]]] = {role: {} for role in ROLES}
+    for series, paths in sorted(_series(present).items()):
+        for role in ("kineto", "kernels", "trace"):
+            if match := ROLES[role].fullmatch(series.lower()):
+                named[role].setdefault(match[1], paths)
+                break
+    kineto = [{"trace": paths} for paths in named.pop("kineto").values()]
+    tags = sorted({tag for series in named.values() for tag in series})
+    is_export = folder.name in layout.OUTPUT_FOLDERS or all(re.fullmatch(r"(_20\d{12,15})?", tag) for tag in tags)
+    if is_export or max(map(len, named.values())) <= 1:
+        # Exporting again adds files with a later time. The profiler's own name beats a copy's.
+        captures = [{role: s.get("") or s[max(s)] for role, s in named.items() if s}]
+    else:
+        captures = [{role: series[tag] for role, series in named.items() if tag in series} for tag in tags]
+    if len(captures) == 1 and (captures[0] or folder.name in layout.OUTPUT_FOLDERS):
+        captures[0] |= {p.name.lower(): [p] for p in present if p.name.lower() in (*side_files.LAYOUTS, GROUPS_FILE)}
+    return [members for members in captures + kineto if members]
+
+
+def sources_in(present: list[Path], problems: list[Problem]) -> list[Source]:
+    """The captures among a folder's files, known by their names."""
+    return [source for members in _captures(present) for source in _describe(members, problems)]
+
+
+def sources_of(path: Path, problems: list[Problem]) -> list[Source]:
+    """One file, known by its content, with its other slices."""
+    siblings = path.parent.iterdir() if SLICE.search(path.name) else []
+    paths = next((paths for paths in _series(siblings).values() if path in paths), [path])
+    is_json = ".json" in path.name.lower() or re.match(rb"\W{0,9}[\[{]", files.look(path).windows[0])
+    role = path.name.lower() if path.name.lower() in side_files.MEMORY_FILES else "trace" if is_json else "kernels"
+    return _describe({role: paths}, problems)
+
+
+def _usable(paths: list[Path], read: Callable[[Path], T], problems: list[Problem]) -> dict[Path, T]:
+    found = {}
+    for path in paths:
+        try:
+            found[path] = read(path)
+        except ProfnbError as error:
+            problems.append(Problem(path, str(error)))
+    return found
+
+
+def _describe(members: Members, problems: list[Problem]) -> list[Source]:
+    stamps = {path: stamp([path])[0] for paths in members.values() for path in paths}
+    sheets = _usable(members.get("kernels", []), kernel_list.open_sheet, problems)
+    traces = _usable(members.get("trace", []), Glance, problems)
+    is_kineto = any(trace.is_kineto for trace in traces.values())
+    roles = dict.fromkeys(traces, "kineto" if is_kineto else "trace") | dict.fromkeys(sheets, "kernels")
+    for role, columns in side_files.LAYOUTS.items():
+        found = _usable(members.get(role, []), lambda path, c=columns: Sheet.open(path, c), problems)  # type: ignore[misc]
+        roles |= dict.fromkeys(found, role)
+    roles |= dict.fromkeys(members.get(GROUPS_FILE, []), GROUPS_FILE)
+    for path, trace in traces.items():
+        if trace.is_cut:
+            reason = f"{path} is cut off, so only the events before the cut are read. Copy or export it again."
+            problems.append(Problem(path, reason))
+    if not roles:
+        return []
+    path = next(iter(roles))
+    folder = layout.rank_folder(path)
+    tables = _tables(list(sheets.values()), list(traces.values()), roles, folder)
+    if not tables:
+        if traces or sheets:
+            problems.append(Problem(path, f"{path} holds no kernels and no host calls. Export the profile again."))
+        return []
+    no_times = next(filter(None, map(kernel_list.why_no_times, sheets.values())), "")
+    times = [time for trace in traces.values() for time in trace.times_ns()]
+    if not no_times:
+        times += [int(start * 1000) for sheet in sheets.values() for start in kernel_list.starts_seen(sheet) if start]
+    start, end = _span(times, folder)
+    first = next(iter(traces.values()), None)
+    source = Source(
+        path,
+        "text",
+        tuple(roles),
+        tuple(stamps[file] for file in roles),
+        folder,
+        frozenset(tables),
+        host=layout.host_in_name(folder),
+        chip=first.chip if first else None,
+        level=layout.profiler_level(folder),
+        start_ns=start,
+        end_ns=end,
+        taken=layout.time_in_name(folder, path),
+        no_times="" if traces and "task" in tables else no_times,
+        roles=tuple(roles.values()),
+    )
+    devices = _devices(list(sheets.values()), list(traces.values()))
+    rank = first.rank if first else None
+    return [layout.identified(replace(source, device=d, shared=len(devices) > 1), rank) for d in devices]
+
+
+def _tables(sheets: list[Sheet], traces: list[Glance], roles: dict[Path, str], folder: Path) -> set[str]:
+    tables: set[str] = set()
+    for trace in traces:
+        tables |= trace.tables()
+    if options := layout.profiler_options(folder):
+        unsure = not all(trace.look.is_whole for trace in traces)
+        tables -= {table for table, names in SWITCHES.items() if unsure and not any(map(options.get, names))}
+    for sheet in sheets:
+        tables |= kernel_list.tables(sheet)
+    return tables | {table for role in roles.values() for table in side_files.MEMORY_FILES.get(role, ())}
+
+
+def _devices(sheets: list[Sheet], traces: list[Glance]) -> list[int | None]:
+    listed = {device for sheet in sheets for device in kernel_list.devices(sheet)}
+    return [*sorted(listed or {device for trace in traces for device in trace.devices()})] or [None]
+
+
+def _span(times: list[int], folder: Path) -> tuple[int | None, int | None]:
+    """The session's start and end if the profiler noted them; else those of the times seen."""
+    times = [time for time in times if time < 2**63]
+    session = layout.session(folder)
+    if session and times and session[0] <= min(times) <= session[1]:
+        return session
+    return min(times, default=None), max(times, default=None)

@@ -1,0 +1,140 @@
+"""`kernel_details.csv` and `op_summary_*.csv`: a row for each kernel and communication op."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from pathlib import Path
+
+from profnb.ascend.text import numbers
+from profnb.ascend.text.sheet import GROUPED, PADDING, Layout, Sheet, key_of
+from profnb.model.sqltext import literal
+
+TEXTS = {
+    "input_types": ("Input Data Types",),
+    "input_formats": ("Input Formats",),
+    "output_types": ("Output Data Types",),
+    "output_formats": ("Output Formats",),
+    "op_state": ("OP State",),
+}
+IDS = {
+    "step": ("Step Id", "Step"),
+    "device": ("Device_id",),
+    "model_id": ("Model ID",),
+    "stream_task_id": ("Task ID",),
+    "stream": ("Stream ID",),
+    "context_id": ("Context ID",),
+    "block_num": ("Block Num", "Block Dim"),
+    "mix_block_num": ("Mix Block Num", "Mix Block Dim"),
+}
+LAYOUT = Layout(
+    "a list of kernels",
+    {
+        "name": ("Name", "Op Name"),
+        "type": ("Type", "OP Type"),
+        "core": ("Accelerator Core", "Task Type"),
+        "start": ("Start Time(us)", "Task Start Time(us)"),
+        "start_ns": ("Task Start Time",),  # msprof before 2023
+        "duration": ("Duration(us)", "Task Duration(us)"),
+        "wait": ("Wait Time(us)", "Task Wait Time(us)"),
+        "input_shapes": ("Input Shapes",),
+        "output_shapes": ("Output Shapes",),
+        **TEXTS,
+        **IDS,
+    },
+    required=("name", "duration"),
+)
+COMMUNICATION = "HCCL|COMMUNICATION"
+METRIC = re.compile(r"(ai[cv]|aicore|mac|vec|scalar|mte\d|fixpipe|icache|cube|vector|ub|l[012][abc]?|main_mem)_.+")
+OTHER_METRICS = ("total_cycles", "memory_bound")
+TOTAL_TIMES = {"aicore_time": "aic_total_time", "aiv_time": "aiv_total_time"}
+
+
+def metrics(sheet: Sheet) -> dict[str, tuple[int, float]]:
+    """The hardware metrics by the SQLite export's names: their column, and the factor to the model's unit."""
+    found = {}
+    for place, key in enumerate(map(key_of, sheet.header)):
+        if METRIC.fullmatch(key) or key in OTHER_METRICS:
+            name = re.sub("_us$|_gb_s$", "", key)
+            factor = 1000 if key.endswith("_us") else 0.01 if key == "cube_utilization" else 1
+            found[TOTAL_TIMES.get(name, name)] = (place, factor)
+    return found
+
+
+def starts_seen(sheet: Sheet) -> list[Decimal]:
+    """The first rows' start times, in microseconds and with the digits that the file has."""
+    found = []
+    for cell in sheet.seen("start") or sheet.seen("start_ns"):
+        cell = re.sub(f"[{PADDING}']", "", cell)
+        for mark, grouped in GROUPED.items():
+            if len(cell) > 8 and re.fullmatch(grouped, cell):
+                cell = cell.replace("," if mark == "." else ".", "")
+        if re.fullmatch(r"[0-9]{1,19}([.,][0-9]{0,30})?([eE]\+?[0-9]{1,2})?", cell):
+            found.append(Decimal(cell.replace(",", ".")).scaleb(0 if "start" in sheet.places else -3))
+    return found
+
+
+def why_no_times(sheet: Sheet) -> str:
+    starts, cells = starts_seen(sheet), sheet.seen("start") or sheet.seen("start_ns")
+    remedy = "Open the file that the profiler wrote, or its folder."
+    if "start" not in sheet.places and "start_ns" not in sheet.places:
+        return f"{sheet.path.name} has no column 'Start Time(us)'. {remedy}"
+    if any(cells) and not starts:
+        return f"The start times in {sheet.path.name} are not numbers ({max(cells)[:40]!r}). {remedy}"
+    exponents = [int(start.as_tuple().exponent) for start in starts]
+    # A spreadsheet shows six digits of such a number, and keeps fifteen.
+    shortened = bool(starts) and min(exponents) > 0
+    rounded = len(starts) >= 12 and min(exponents) == 0 and all(s >= 10**15 and not int(s) % 10 for s in starts)
+    if shortened or rounded:
+        return f"A spreadsheet rounded the start times in {sheet.path.name} (to {max(cells)[:40]}). {remedy}"
+    return ""
+
+
+def rows(sheet: Sheet, has_times: bool) -> str:
+    """The file with the model's column names. Metrics are `pmu_NAME`."""
+    start = numbers.time_ns("start") if "start" in sheet.places else numbers.integer("start")
+    ids = [f"{numbers.optional_id(sheet.number(name))} AS {name}" for name in IDS]
+    texts = [f"{sheet.text(name)} AS {name}" for name in TEXTS]
+    shapes = [f"""nullif(trim({sheet.text(c)}, '"'), 'N/A') AS {c}""" for c in ("input_shapes", "output_shapes")]
+    pmu = [f"{sheet.number(place)} AS pmu_{name}" for name, (place, _) in metrics(sheet).items()]
+    scaled = "".join(
+        f", round({numbers.real(f'pmu_{name}')} * {factor}, 9) AS pmu_{name}"
+        for name, (_, factor) in metrics(sheet).items()
+    )
+    return f"""
+        SELECT * EXCLUDE (start, duration, wait, ragged) REPLACE (nullif(block_num, 0) AS block_num {scaled}),
+            {start if has_times else "NULL::BIGINT"} AS start_ns, {numbers.duration_ns("wait")} AS wait_ns,
+            CASE WHEN NOT ragged AND ({not has_times} OR start_ns >= {earliest(sheet)})
+                THEN {numbers.duration_ns("duration")} END AS dur_ns,
+            coalesce(regexp_full_match(core, {literal(COMMUNICATION)}), starts_with(name, 'hcom_'), false) AS is_comm
+        FROM (
+            SELECT line, ragged, coalesce({sheet.text("name")}, {sheet.text("type")}) AS name,
+                {sheet.text("type")} AS op_type, upper({sheet.text("core")}) AS core,
+                {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
+                {sheet.number("duration")} AS duration, {sheet.number("wait")} AS wait,
+                {", ".join([*ids, *texts, *shapes, *pmu])}
+            FROM {sheet.scan("name", "duration")})"""
+
+
+def earliest(sheet: Sheet) -> int:
+    """Zero is a time only on a clock that starts with the capture."""
+    return int(any(start > 10**14 for start in starts_seen(sheet)))
+
+
+def open_sheet(path: Path) -> Sheet:
+    return Sheet.open(path, LAYOUT)
+
+
+def tables(sheet: Sheet) -> set[str]:
+    """The model tables that it may fill."""
+    if sheet.look.is_whole and not sheet.first_rows:
+        return set()
+    has_comm = not sheet.look.is_whole or re.search(f"{COMMUNICATION}|hcom_".encode(), sheet.look.windows[0])
+    optional = {"comm_op": has_comm, "step": "step" in sheet.places, "pmu": metrics(sheet)}
+    return {"kernel", "task", *(table for table, is_there in optional.items() if is_there)}
+
+
+def devices(sheet: Sheet) -> set[int]:
+    """Those of the rows that were looked at; the full read checks that there are no others."""
+    cells = set(sheet.seen("device", everywhere=True)) if "device" in sheet.places else ()
+    return {int(match[1]) for cell in cells if (match := re.fullmatch(r"([0-9]{1,4})([.,]0+)?", cell))}

@@ -1,0 +1,33 @@
+"""SQL that turns the text of a number into an exact integer."""
+
+NOT_APPLICABLE = 4294967295
+
+
+def duration_ns(micros: str) -> str:
+    """NULL unless the text is a number of microseconds from 0 to 27 hours."""
+    value = f"TRY_CAST({micros} AS DECIMAL(14, 3))"
+    return f"(CASE WHEN {value} >= 0 THEN TRY({value} * 1000)::BIGINT END)"
+
+
+def time_ns(micros: str) -> str:
+    """Unix microseconds have 19 digits. DuckDB casts so wide a decimal slowly, so only rare spellings take that way."""
+    fraction = duration_ns(f"'0.' || split_part({micros}, '.', 2) || '0'")
+    return rf"""(CASE
+        WHEN regexp_full_match({micros}, '\d+\.\d\d\d') THEN TRY_CAST(replace({micros}, '.', '') AS BIGINT)
+        WHEN regexp_full_match({micros}, '\d+(\.\d*)?')
+            THEN TRY(split_part({micros}, '.', 1)::BIGINT * 1000 + {fraction})
+        WHEN regexp_full_match({micros}, '\d+(\.\d*)?[eE][-+]?\d\d?')
+            THEN TRY(({micros}::DECIMAL(22, 3) * 1000)::BIGINT) END)"""
+
+
+def integer(text: str) -> str:
+    return f"TRY_CAST({text} AS BIGINT)"
+
+
+def optional_id(text: str) -> str:
+    """An id whose sentinels are NULL."""
+    return f"(CASE WHEN {integer(text)} >= 0 THEN nullif({integer(text)}, {NOT_APPLICABLE}) END)"
+
+
+def real(text: str) -> str:
+    return f"(CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) THEN TRY_CAST({text} AS DOUBLE) END)"

@@ -1,0 +1,173 @@
+"""A CSV file as the profiler wrote it or as a spreadsheet saved it: finding its table, and reading its cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from profnb.ascend.text import files
+from profnb.errors import ProfnbError
+from profnb.model.sqltext import literal
+
+MAX_LINE_BYTES = 2 * 10**6
+MAX_COLUMNS = 2000
+HEADER_WITHIN = 50  # lines
+SAMPLE_ROWS = 200
+SEPARATORS = ",;\t|"
+PADDING = " \t\r\n\u00a0\u202f"
+TOTALS = "(?i)(grand |sub)?totals?:?|sum|合计|总计|汇总"
+#: By decimal mark: a number whose thousands are grouped with the other mark.
+GROUPED = {".": r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", ",": r"-?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"}
+
+
+def key_of(title: str) -> str:
+    """`Start Time(us)`, `start_time_us` and `START TIME （µs）` are one column."""
+    return "_".join(re.findall("[a-z0-9]+", unicodedata.normalize("NFKC", title).lower().replace("μ", "u")))
+
+
+class Layout(NamedTuple):
+    """The columns of one kind of file: for each, the titles that it has had."""
+
+    what: str
+    titles: dict[str, tuple[str, ...]]
+    required: tuple[str, ...]
+
+    def find(self, header: list[str]) -> dict[str, int]:
+        keys = [key_of(title).replace("_", "") for title in header]
+        places = {
+            name: [keys.index(key) for title in titles if (key := key_of(title).replace("_", "")) in keys]
+            for name, titles in self.titles.items()
+        }
+        return {name: found[0] for name, found in places.items() if found}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    look: files.Look
+    separator: str
+    header_line: int  # from 1
+    header: list[str]
+    places: dict[str, int]  # of the layout's columns
+
+    @staticmethod
+    def open(path: Path, layout: Layout) -> Sheet:
+        look = files.look(path)
+        best: dict[str, int] = {}
+        for number, line in enumerate(itertools.islice(_lines(look.windows[0]), HEADER_WITHIN), 1):
+            separator = max(SEPARATORS, key=line.count)
+            if line.count(separator) >= MAX_COLUMNS:
+                raise ProfnbError(f"{path} has over {MAX_COLUMNS:,} columns in line {number}. Give the exported file.")
+            header = next(_rows([line], separator), [])
+            places = layout.find(header)
+            if all(name in places for name in layout.required):
+                return Sheet(path, look, separator, number, header, places)
+            best = max(best, places, key=len)
+        if b"\0" in look.windows[0][:200]:
+            raise ProfnbError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.")
+        absent = " and ".join(repr(layout.titles[name][0]) for name in layout.required if name not in best)
+        raise ProfnbError(
+            f"{path} is not {layout.what}: its first {HEADER_WITHIN} lines have no header with {absent}. "
+            "Give the file that the profiler wrote, or its folder."
+        )
+
+    def _seen(self, window: int) -> Iterator[list[str]]:
+        lines = itertools.islice(_lines(self.look.windows[window]), 1 if window else self.header_line, None)
+        return (row for row in _rows(lines, self.separator) if len(row) > max(self.places.values()))
+
+    @cached_property
+    def first_rows(self) -> list[list[str]]:
+        return list(itertools.islice(self._seen(0), SAMPLE_ROWS))
+
+    def seen(self, name: str, *, everywhere: bool = False) -> list[str]:
+        """A column's values in the first rows, or in all that was looked at."""
+        if name not in self.places:
+            return []
+        rows = itertools.chain(*map(self._seen, range(len(self.look.windows)))) if everywhere else self.first_rows
+        return [row[self.places[name]].strip(PADDING) for row in rows]
+
+    @cached_property
+    def decimal_mark(self) -> str:
+        """`53,741` alone could be either. The file's other numbers tell, those with units first."""
+        measured = [i for i, title in enumerate(self.header) if re.search("_(us|[km]b)$|ratio|rate", key_of(title))]
+        cells = (re.sub(f"[{PADDING}]", "", row[i]) for row in self._seen(0) for i in measured if i < len(row))
+        marks: dict[str, str] = {}
+        unclear = ""
+        for cell in itertools.islice(cells, 20 * SAMPLE_ROWS):
+            # Start times are kept as text by spreadsheets, so they say nothing about the rest.
+            if len(cell) < 16 and (match := re.fullmatch(r"-?[\d.,]*([.,])\d+", cell)):
+                other = "," if match[1] == "." else "."
+                if not re.fullmatch(GROUPED[other], cell):
+                    marks.setdefault(match[1], cell)
+                elif match[1] == ",":
+                    unclear = unclear or cell
+        if len(marks) == 2 or (unclear and not marks and self.separator != ";"):
+            shown = " and ".join(map(repr, marks.values())) or repr(unclear)
+            raise ProfnbError(
+                f"{self.path} has numbers like {shown}, so it is unclear whether a comma marks decimals or thousands. "
+                "Save it with decimal points and without thousands separators."
+            )
+        return next(iter(marks), "," if unclear else ".")
+
+    def text(self, column: str | int) -> str:
+        """SQL for a cell of `scan`, by the layout's name or by position."""
+        place = self.places.get(column) if isinstance(column, str) else column
+        if place is None:
+            return "NULL::VARCHAR"
+        return f"nullif(nullif(trim(c{place}, {literal(PADDING)}), ''), 'N/A')"
+
+    def number(self, column: str | int) -> str:
+        """SQL for a cell with a decimal point and no grouping, still as text."""
+        place = self.places.get(column) if isinstance(column, str) else column
+        if place is None:
+            return "NULL::VARCHAR"
+        mark = self.decimal_mark
+        group = "," if mark == "." else "."
+        bare = f"""regexp_replace(c{place}, {literal(f"[{PADDING}']")}, '', 'g')"""
+        plain = r"\d+(\.\d+)?" if mark == "." else r"\d+"
+        return f"""(CASE WHEN regexp_full_match(c{place}, '{plain}') THEN c{place}
+            WHEN regexp_full_match({bare}, '{GROUPED[mark]}') THEN replace(replace({bare}, '{group}', ''), ',', '.')
+            ELSE replace({bare}, ',', '.') END)"""
+
+    def scan(self, label: str, measure: str) -> str:
+        """The data rows, with `line` for their order and `ragged` where cells are missing or too many.
+
+        A data row has a `label` or a number in `measure`. Empty rows, units, totals and repeated headers have not.
+        """
+        width = len(self.header)
+        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width + 1))
+        # Where a line was cut short, the cell that ends it may be too.
+        closing = min(self.places[measure] + 1, width - 1)
+        numeric = f"TRY_CAST({self.number(measure)} AS DOUBLE) NOT NULL"
+        filled = " + ".join(f"({self.text(place)} NOT NULL)::INT" for place in sorted(self.places.values()))
+        is_total = " OR ".join(f"regexp_full_match({self.text(c)}, '{TOTALS}')" for c in (0, label))
+        named = f"{self.text('type')} NOT NULL" if "type" in self.places else "false"
+        title = literal(self.header[self.places[label]].strip(PADDING))
+        return f"""(
+            SELECT *, row_number() OVER () AS line, c{closing} IS NULL OR trim(coalesce(c{width}, '')) <> '' AS ragged
+            FROM read_csv({files.exact_path(self.path)}, columns = {{{columns}}}, auto_detect = false, header = false,
+                skip = {self.header_line}, delim = {literal(self.separator)}, quote = '"', escape = '"',
+                nullstr = E'\\x01', null_padding = true, strict_mode = false, parallel = false,
+                max_line_size = {MAX_LINE_BYTES}, compression = '{"gzip" if files.is_gzip(self.path) else "none"}')
+            WHERE CASE WHEN {numeric} THEN NOT coalesce({is_total}, false) OR {named}
+                ELSE {filled} > 1 AND {self.text(label)} <> {title} END)"""
+
+
+def _lines(raw: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(raw), encoding="utf-8-sig", errors="replace")
+
+
+def _rows(lines: Iterator[str] | list[str], separator: str) -> Iterator[list[str]]:
+    """As far as they can be split: the full read reports what is wrong."""
+    try:
+        yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    except csv.Error:
+        return
