@@ -47,7 +47,8 @@ def _merged(export: Export, name: str, is_listed: str, traced: Callable[[Export]
                 CASE WHEN coalesce(r.start_ns, e.start_ns) NOT NULL THEN coalesce(r.dur_ns, e.dur_ns) END AS dur_ns,
                 coalesce(r.inferred, true) AS inferred,
                 coalesce(e.event_id, (SELECT count(*) FROM {export.events}) + r.line) AS id,
-                r.line NOT NULL OR {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs) AS is_work
+                r.line NOT NULL
+                    OR {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs) AS is_work
             FROM r LEFT JOIN pairs USING (line) FULL JOIN e USING (event_id)
             ORDER BY coalesce(r.start_ns, e.start_ns), id"""
 
@@ -121,9 +122,11 @@ def listed_steps(export: Export) -> str:
         preparing = f"""(SELECT {numbers.integer("step")} AS step, min({numbers.duration_ns("preparing")}) AS lead_ns
             FROM {export.side_file(side_files.STEPS)} {mine} GROUP BY 1)"""
     return f"""
-        SELECT step, first_ns - coalesce(lead_ns, 0) AS start_ns, coalesce(span_ns + coalesce(lead_ns, 0), sum_ns) AS dur_ns
+        SELECT step, first_ns - coalesce(lead_ns, 0) AS start_ns,
+            coalesce(span_ns + coalesce(lead_ns, 0), sum_ns) AS dur_ns
         FROM (SELECT step, min(start_ns) AS first_ns, max(start_ns + dur_ns) - first_ns AS span_ns,
-            sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns FROM {export.listed} WHERE step + dur_ns NOT NULL GROUP BY step)
+            sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns
+            FROM {export.listed} WHERE step + dur_ns NOT NULL GROUP BY step)
         LEFT JOIN {preparing} USING (step)"""
 
 

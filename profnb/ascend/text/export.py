@@ -67,7 +67,9 @@ class Export:
         parts, before = [], 0
         for number, sheet in enumerate(self.sheets):
             part = self._staged_csv(
-                f"kernels{number}", sheet.path, lambda s=sheet: kernel_list.rows(s, self.list_has_times)  # type: ignore[misc]
+                f"kernels{number}",
+                sheet.path,
+                lambda s=sheet: kernel_list.rows(s, self.list_has_times),  # type: ignore[misc]
             )
             count, devices = self.fetch(f"SELECT count(*), count(DISTINCT device) FROM {part}")[0]
             if devices > max(1, len(kernel_list.devices(sheet))):
@@ -98,15 +100,18 @@ class Export:
         """The names of processes and threads: `name` says which, `label` is the text."""
         return self.staged(
             "labels",
-            lambda: f"""SELECT name, pid, tid, min(args ->> ['name', 'labels'])::VARCHAR[] AS texts,
-                coalesce(texts[1], texts[2]) AS label FROM {self.events} WHERE ph = 'M' GROUP BY name, pid, tid""",
+            lambda: (
+                f"""SELECT name, pid, tid, min(args ->> ['name', 'labels'])::VARCHAR[] AS texts,
+                coalesce(texts[1], texts[2]) AS label FROM {self.events} WHERE ph = 'M' GROUP BY name, pid, tid"""
+            ),
         )
 
     @cached_property
     def processes(self) -> list[tuple[int, str, str]]:
         """Each lane's pid, name and label."""
         return self.fetch(f"""SELECT pid, coalesce(min(label) FILTER (name = 'process_name'), ''),
-            coalesce(min(label) FILTER (name = 'process_labels'), '') FROM {self.labels} WHERE pid NOT NULL GROUP BY 1""")
+            coalesce(min(label) FILTER (name = 'process_labels'), '')
+            FROM {self.labels} WHERE pid NOT NULL GROUP BY 1""")
 
     def lanes(self, *names: str, any_device: bool = False) -> str:
         """A condition on `pid`: this device's lanes of these names."""

@@ -69,7 +69,7 @@ class Glance:
         """Those that it may fill. What a large trace lacks shows only when it is read."""
         signs = KINETO_SIGNS if self.is_kineto else SIGNS
         found = {table for table, texts in signs.items() if not self.look.is_whole or any(map(self.holds, texts))}
-        return found | ({"launch"} if "api_call" in found else set())
+        return found | ({"launch"} if found & {"api_call", "host_link"} else set())
 
     def devices(self) -> set[int]:
         if self.is_kineto:

@@ -112,7 +112,12 @@ def api_call(export: Export) -> str:
 
 
 def launch(export: Export) -> str:
-    return "SELECT connection_id, min(start_ns) AS start_ns FROM api_call WHERE connection_id NOT NULL GROUP BY 1"
+    """A Level0 trace has no CANN lane. There the op that launched the work stands for the call."""
+    calls = "api_call"
+    if not export.paths("kineto") and not any(name in CANN for _, name, _ in export.processes):
+        calls = "host_link JOIN host_op USING (host_op_id)"
+    return f"""SELECT connection_id, min(start_ns) AS start_ns FROM {calls}
+        WHERE connection_id < {QUEUE_LINKS} GROUP BY 1"""
 
 
 def mstx(export: Export) -> str:

@@ -119,7 +119,7 @@ def memory(export: Export) -> str:
 
 
 def allocation(export: Export) -> str:
-    """An address is freed by its next event. It is named after the op that began last on its thread, if still running."""
+    """An address is freed by its next event. Its name is that of its thread's latest op, if that still runs."""
     return f"""
         SELECT event_id AS allocation_id, if(m.start_ns <= o.start_ns + o.dur_ns, o.name, NULL) AS name,
             abs(bytes) AS bytes, allocated_ns, released_ns
@@ -128,4 +128,5 @@ def allocation(export: Export) -> str:
                 if(bytes < 0, start_ns, if(lead(bytes) OVER w < 0, lead(start_ns) OVER w, NULL)) AS released_ns
             FROM {_memory_events(export)} WINDOW w AS (PARTITION BY address ORDER BY start_ns, event_id)
             QUALIFY bytes > 0 OR bytes < 0 AND lag(bytes) OVER w IS NULL) m
-        ASOF LEFT JOIN (FROM host_op WHERE kind = 'op') o ON m.pid = o.pid AND m.tid = o.tid AND m.start_ns >= o.start_ns"""
+        ASOF LEFT JOIN (FROM host_op WHERE kind = 'op') o
+            ON m.pid = o.pid AND m.tid = o.tid AND m.start_ns >= o.start_ns"""

@@ -41,7 +41,7 @@ def tasks(export: Export) -> str:
 def _threads(export: Export) -> str:
     """Communication threads. A group's planes follow its own thread."""
     return rf"""(
-        SELECT pid, tid, label, {integer(r"regexp_extract(label, '^Plane (-?\d+)', 1)")} AS plane,
+        SELECT pid, tid, label, TRY_CAST(regexp_extract(label, '^Plane (-?\d+)', 1) AS BIGINT) AS plane,
             max(tid) FILTER (plane IS NULL) OVER (PARTITION BY pid ORDER BY tid) AS group_tid
         FROM {export.labels} WHERE name = 'thread_name' AND {export.lanes(*COMMUNICATION)})"""
 
@@ -60,7 +60,8 @@ def comm_ops(export: Export) -> str:
         SELECT event_id, name, pid, tid, start_ns, dur_ns, {optional_id("connection")} AS connection_id,
             {names.comm_type_from("name")} AS op_type, nullif(data_type, 'N/A') AS data_type,
             nullif(algorithm, 'N/A') AS algorithm, {optional_id("elements")} AS count,
-            {optional_id("ranks")} AS group_size, TRY_CAST(relayed AS BOOL) AS relay, TRY_CAST(retried AS BOOL) AS retry,
+            {optional_id("ranks")} AS group_size, TRY_CAST(relayed AS BOOL) AS relay,
+            TRY_CAST(retried AS BOOL) AS retry,
             nullif(regexp_extract(label, '^Group (.*\D.*|\d{{6,}}) Communication$', 1), '') AS group_name
         FROM {export.slices(export.lanes(*COMMUNICATION), args)} LEFT JOIN {_threads(export)} USING (pid, tid)
         WHERE plane IS NULL"""
