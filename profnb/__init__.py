@@ -1,6 +1,7 @@
 """Explore Huawei Ascend NPU profiles in JupyterLab."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from profnb.errors import ProfnbError, ProfnbWarning
@@ -18,6 +19,7 @@ _LAZY = {
     "mstx2commop": "profnb.ascend.mstx2commop:mstx2commop",
     "report": "profnb.share:report",
     "export": "profnb.share:export",
+    "save_table": "profnb.share:save_table",
     "load_ipython_extension": "profnb.share.magic:load_ipython_extension",
 }
 
@@ -34,3 +36,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*__all__, *_LAZY})
+
+
+if "IPython" in sys.modules:
+    importlib.import_module("profnb.share.magic").load_if_running()

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import html
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
 
 from profnb.model.units import unit_for
+
+if "ipykernel" in sys.modules:
+    from profnb.plot import renderer
+
+    renderer.install()
 
 BLUE, ORANGE, GREEN, RED, PURPLE, TEAL = "#4c86e8", "#e8973a", "#3fa672", "#e05c5c", "#9a72d9", "#35aebd"
 GREY, INK, GRID = "#9aa3af", "#7b8494", "rgba(128,136,150,0.2)"
@@ -17,7 +23,14 @@ WORSE, BETTER, BASELINE = RED, GREEN, GREY
 SEQUENTIAL = [[0, "#dbe8fc"], [0.5, BLUE], [1, "#4b2a99"]]
 DIVERGING = [[0, GREEN], [0.5, "#e4e7ec"], [1, RED]]
 
-_AXIS = {"gridcolor": GRID, "zerolinecolor": GREY, "linecolor": GRID, "automargin": True, "ticklabelstandoff": 3, "title": {"standoff": 8, "font": {"size": 12}}}
+_AXIS = {
+    "gridcolor": GRID,
+    "zerolinecolor": GREY,
+    "linecolor": GRID,
+    "automargin": True,
+    "ticklabelstandoff": 3,
+    "title": {"standoff": 8, "font": {"size": 12}},
+}
 TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},

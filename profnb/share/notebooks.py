@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
@@ -26,6 +27,7 @@ OPENED = re.compile(r"""profnb\.open\(\s*r?(["'])(.+?)\1""")
 PATH = re.compile(r"""(?<=["'>])(?:~?/|[A-Za-z]:\\)[^"'<>\n]+|(?<![\w.:/<~])/[^\s"'<>]+""")
 RANK_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_\d+_\w+")
 ENVIRONMENT = re.compile("ENV_VARIABLES|META_DATA")
+MAX_SOCKET_FOLDER = 90
 TEXTS = ("text/plain", "text/html", "text/markdown")
 
 
@@ -90,7 +92,9 @@ def run(notebook: nbformat.NotebookNode, path: Path) -> None:
     client = NotebookClient(notebook, store_widget_state=False, record_timing=False, coalesce_streams=True)
     client.km = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     started = [0]
-    with progress(f"Running {path.name}", len(notebook.cells), "cells") as update:
+    with TemporaryDirectory() as sockets, progress(f"Running {path.name}", len(notebook.cells), "cells") as update:
+        if os.name == "posix" and len(sockets) < MAX_SOCKET_FOLDER:  # no port is opened
+            client.km.transport, client.km.ip = "ipc", os.path.join(sockets, "k")
 
         def on_start(cell: object, cell_index: int) -> None:
             started.append(cell_index + 1)

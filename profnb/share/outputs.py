@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import pandas as pd
+import mistune
 import plotly.graph_objects as go
 from bs4 import BeautifulSoup, Tag
-from nbconvert.filters import strip_ansi
-from nbconvert.filters.markdown_mistune import markdown2html_mistune
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
+from pygments import highlight  # type: ignore[import-untyped]
+from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
+from pygments.lexers import PythonLexer  # type: ignore[import-untyped]
 
 from profnb.plot import theme
 from profnb.share.document import Part
@@ -33,6 +31,7 @@ ACTIVE = ["script", "link", "meta", "base", "iframe", "frame", "object", "embed"
 LOADING = ("src", "srcset", "poster", "background", "ping", "href", "xlink:href")
 REMOTE_STYLE = re.compile(r"""@import[^;]*;?|url\(\s*(?!["']?(?:data:|#))[^)]*\)""", re.IGNORECASE)
 NEW_PLOT = re.compile(r"""Plotly\.newPlot\(\s*["'][\w-]+["'],\s*(?=\[)""")
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 CHART_HEIGHT = 400
 
 
@@ -50,7 +49,7 @@ def markdown(source: str, folder: Path, attachments: dict[str, Any] | None = Non
     for name, forms in (attachments or {}).items():
         for kind, content in forms.items():
             source = source.replace(f"attachment:{name}", f"data:{kind};base64,{''.join(content.split())}")
-    return inert(markdown2html_mistune(source), folder)
+    return inert(str(mistune.html(source)), folder)
 
 
 def inert(markup: str, folder: Path) -> Html:
@@ -108,7 +107,7 @@ def _figure_in(markup: str) -> dict[str, Any] | None:
 
 def _text(text: str, kind: str = "") -> Iterator[Html]:
     if text.strip():
-        yield tag("div", tag("pre", strip_ansi(text)), class_=f"cell {kind}")
+        yield tag("div", tag("pre", COLOUR_CODE.sub("", text)), class_=f"cell {kind}")
 
 
 def output(item: dict[str, Any], folder: Path) -> Iterator[Part]:
@@ -140,4 +139,4 @@ def hosts_in(markup: str) -> Iterator[str]:
         header, *rows = ([cell.get_text() for cell in row.find_all(["th", "td"])] for row in table.find_all("tr"))
         for row in rows:
             cells = (cell for name, cell in zip(header, row, strict=False) if name in ("host", "host_id"))
-            yield from (cell for cell in cells if cell not in ("...", "None", "NaN", str(pd.NA)))
+            yield from (cell for cell in cells if cell not in ("...", "None", "NaN", "<NA>"))

@@ -97,10 +97,10 @@ class Scrubber:
         self._is_anonymous = True
         whole = "\n".join(html.unescape(text) for text in set(strings(content)) if not PACKED_NUMBERS.fullmatch(text))
         named = HOST_IN_FOLDER.findall(whole) if "_ascend_" in whole else []
-        names = {*hosts, *named, socket.gethostname()} - {"", "localhost"}
-        for number, name in enumerate(sorted(names, key=lambda name: (name.isdigit(), len(name), name)), 1):
+        names = sorted({*hosts, *named}, key=lambda name: (name.isdigit(), len(name), name))
+        for number, name in enumerate([*names, socket.gethostname()], 1):
             for spelling in {name, name if _is_address(name) else name.partition(".")[0]}:
-                if len(spelling) > 1:
+                if len(spelling) > 1 and spelling != "localhost":
                     self.replace(spelling, f"host-{number}")
         for number, address in enumerate(sorted(filter(_is_address, set(ADDRESS.findall(whole)))), 1):
             self.replace(address, f"address-{number}")

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import anywidget
 import pandas as pd
 import traitlets
 
@@ -34,7 +33,7 @@ class Reply(NamedTuple):
     buffers: list[Any]
 
 
-class View(anywidget.AnyWidget):
+class View(notebook.Widget):
     """State in traits, and `blocks()` to say what that state looks like. Any change of a trait redraws.
 
     A subclass sets its own attributes, then calls `super().__init__(**traits)`, which draws it.
@@ -83,17 +82,15 @@ class View(anywidget.AnyWidget):
         return write_csv(self.frame, path)
 
     def save_html(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Write the view as one interactive file that needs no kernel and no network."""
+        """Write the view as one interactive file that needs no kernel and no network. Options: anonymize, title."""
         import importlib
 
         return importlib.import_module("profnb.share").save_view(self, path, **options)  # a layer above this one
 
     def _shown_tables(self, blocks: Iterable[Block | None] | None = None) -> Iterator[tuple[View, Table]]:
-        for block in self.shown if blocks is None else blocks:
+        for block in _flattened(self.shown if blocks is None else blocks):
             if isinstance(block, Table):
                 yield self, block
-            elif isinstance(block, Group):
-                yield from self._shown_tables(block.blocks)
             elif isinstance(block, Embed):
                 yield from block.view._shown_tables()
 
@@ -132,7 +129,7 @@ class View(anywidget.AnyWidget):
             if wait(pending, timeout).not_done:
                 return
             self._redraw()
-        for block in self.shown:
+        for block in _flattened(self.shown):
             if isinstance(block, Embed):
                 block.view.settle(timeout)
 
@@ -227,6 +224,11 @@ class View(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         return f"<profnb {type(self).__name__}>"
+
+
+def _flattened(blocks: Iterable[Block | None]) -> Iterator[Block | None]:
+    for block in blocks:
+        yield from _flattened(block.blocks) if isinstance(block, Group) else [block]
 
 
 def describe(error: BaseException) -> str:

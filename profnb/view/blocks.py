@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from profnb.view.page import Block, Html, Page, join, tag
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
     from profnb.view.base import View
 
 Tone = Literal["", "warning", "error", "worse", "better"]
+INVITATION = re.compile(r"(?:^|(?<=\.) )Click [^.]*\.?")
+
+
+def _possible(text: str, page: Page) -> str:
+    """Without a kernel, sentences that begin with "Click" are left out."""
+    return text if page.live else INVITATION.sub("", text).strip()
 
 
 @dataclass
@@ -25,7 +32,7 @@ class Heading:
     detail: str = ""
 
     def html(self, page: Page) -> Html:
-        return tag("div", tag("b", self.text), " ", tag("span", self.detail), class_="pn-heading")
+        return tag("div", tag("b", self.text), " ", tag("span", _possible(self.detail, page)), class_="pn-heading")
 
 
 @dataclass
@@ -34,7 +41,9 @@ class Note:
     tone: Tone = ""
 
     def html(self, page: Page) -> Html:
-        return tag("div", self.text, class_=f"pn-note {self.tone}", role="alert" if self.tone == "error" else None)
+        text = self.text if self.tone else _possible(self.text, page)
+        role = "alert" if self.tone == "error" else None
+        return tag("div", text, class_=f"pn-note {self.tone}", role=role) if text else Html()
 
 
 @dataclass
@@ -79,6 +88,14 @@ class Row(Group):
 
     style = "pn-row"
 
+    def html(self, page: Page) -> Html:
+        whole = page.width
+        page.width = whole // 2 if sum(block is not None for block in self.blocks) > 1 else whole
+        try:
+            return super().html(page)
+        finally:
+            page.width = whole
+
 
 class Card(Group):
     style = "pn-card"
@@ -97,12 +114,12 @@ class Chart:
         return json.loads(self.figure.to_json(validate=False))
 
     @cached_property
-    def _picture(self) -> Html:
-        return picture(self.figure)
+    def _picture(self) -> Callable[[int], Html]:
+        return cache(partial(picture, self.figure))
 
     def html(self, page: Page) -> Html:
         if page.mode == "static":
-            return tag("div", self._picture, class_="pn-chart")
+            return tag("div", self._picture(page.width), class_="pn-chart")
         style = f"height:{self._data['layout'].get('height', 320)}px"
         return page.mount(self.key, "chart.js", self._data, self.on_click, class_="pn-chart", style=style)
 

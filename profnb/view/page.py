@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 #: `live` has a kernel behind it, `export` has scripts but no kernel, and `static` has neither.
 Mode = Literal["live", "export", "static"]
+FILE_BUDGET = 4_000_000
+PICTURE_WIDTH = 1000
 
 
 class Html(str):
@@ -38,9 +40,14 @@ class Block(Protocol):
 
 
 class Page:
-    def __init__(self, view: View, mode: Mode) -> None:
+    """Without a kernel, a block embeds at most `budget` bytes, and a picture is `width` pixels wide."""
+
+    def __init__(self, view: View, mode: Mode, budget: int = FILE_BUDGET) -> None:
         self.view = view
         self.mode = mode
+        self.budget = budget
+        self.width = PICTURE_WIDTH
+        self.views = [view]  # all that were drawn
         self.actions: dict[str, tuple[View, Callable[..., Any]]] = {}
         self.mounts: dict[str, dict[str, Any]] = {}
 
@@ -54,6 +61,7 @@ class Page:
     @contextmanager
     def inside(self, view: View) -> Iterator[None]:
         outer, self.view = self.view, view
+        self.views.append(view)
         try:
             yield
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from typing import TYPE_CHECKING
 
-from profnb.plot.svg import WIDTH, svg
+from profnb.plot.svg import svg
 from profnb.plot.svg.ink import words
 from profnb.view.page import Html, tag
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SVG_URI = "data:image/svg+xml;base64,"
 
 
-def picture(figure: go.Figure, width: int = WIDTH) -> Html:
+def picture(figure: go.Figure, width: int) -> Html:
     """An image, since sanitizers remove inline SVG."""
     source = SVG_URI + base64.b64encode(svg(figure, width).encode()).decode()
     return tag("img", src=source, alt=f"Chart: {words(figure.layout.title.text)}", style="max-width:100%")

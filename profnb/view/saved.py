@@ -7,15 +7,13 @@ import html
 import json
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from profnb.errors import ProfnbError
 from profnb.store import Store
 from profnb.view import assets
-from profnb.view.page import Html, Mode, Page, tag
+from profnb.view.page import FILE_BUDGET, Html, Mode, Page, tag
 
 if TYPE_CHECKING:
     from profnb.view.base import View
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 #: The output type, unknown to Jupyter, in which a notebook holds a view for `profnb export`.
 MIME = "application/vnd.profnb.view+json"
 VERSION = 1
-FILE_BUDGET = 4_000_000
 NOTEBOOK_BUDGETS = (600_000, 300_000, 150_000, 40_000, 6_000)
 OUTPUT_BYTES, STATIC_BYTES = 480_000, 280_000
 MAX_UNPACKED_BYTES = 200_000_000
@@ -53,21 +50,6 @@ class Saved:
             raise ProfnbError("a saved view in it is damaged") from None
 
 
-class Recording(Page):
-    """A page that notes the views drawn on it."""
-
-    def __init__(self, view: View, mode: Mode, budget: int) -> None:
-        super().__init__(view, mode)
-        self.budget = budget
-        self.views = [view]
-
-    @contextmanager
-    def inside(self, view: View) -> Iterator[None]:
-        self.views.append(view)
-        with super().inside(view):
-            yield
-
-
 def profiles_of(*views: View) -> list[Store]:
     held = (getattr(view, name, None) for view in views for name in ("profile", "baseline"))
     return list({id(store): store for store in held if isinstance(store, Store)}.values())
@@ -80,7 +62,7 @@ def hosts_of(profiles: list[Store]) -> list[str]:
 
 def save(view: View, mode: Mode = "export", budget: int = FILE_BUDGET) -> Saved:
     """The view as it stands. Of a capture's location only the folder's name is kept."""
-    page = Recording(view, mode, budget)
+    page = Page(view, mode, budget)
     with view._lock:
         markup, mounts = str(page.render(view.shown)), json.dumps(page.mounts)
     profiles = profiles_of(*page.views)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 EXPORT_ROWS = 500
 STATIC_ROWS = 100
+ROW_BYTES = 1200
 DOWNLOAD_ROWS = 500_000
 CELL_CHARACTERS = 400
 BADGES = {"status"}
@@ -75,10 +76,8 @@ class Table:
     def html(self, page: Page) -> Html:
         view = page.view
         state, rows = view.table_state(self.key), self.on_screen(view)
-        if page.mode == "export" and rows.attrs["pages"] > 1:
-            rows = self.fetch(state, 1, EXPORT_ROWS)
-        elif page.mode == "static":
-            rows = rows.head(STATIC_ROWS)
+        if not page.live:
+            rows = self._to_save(page, state, rows)
         if rows.empty:
             return tag("div", self.empty, class_="pn-empty")
         columns = [Col(c) if isinstance(c, str) else c for c in self.columns or map(str, rows)]
@@ -96,6 +95,14 @@ class Table:
         table = tag("table", tag("thead", head), tag("tbody", *body))
         footer = self._footer(page, rows, state) if self.footer or rows.attrs["pages"] > 1 else None
         return tag("div", tag("div", table, class_="pn-scroll"), footer, class_="pn-table", data_table=self.key)
+
+    def _to_save(self, page: Page, state: TableState, rows: pd.DataFrame) -> pd.DataFrame:
+        """The page on screen and, in an export, as many rows around it as there is room for."""
+        room = min(max(page.budget // ROW_BYTES, 1), STATIC_ROWS if page.mode == "static" else EXPORT_ROWS)
+        if page.mode == "export" and rows.attrs["pages"] > 1 and room > self.page_size:
+            size = room - room % self.page_size if rows.attrs["total"] > room else room
+            return self.fetch(state, rows.attrs["offset"] // size + 1, size)
+        return rows.head(room)
 
     def _header(self, page: Page, column: Col, state: TableState, is_number: bool) -> Html:
         view = page.view
