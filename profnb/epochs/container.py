@@ -241,6 +241,8 @@ class DatasetContainer:
                 return None
             files += [DataFile(root, name, file.name, file.size, at) for at, file in enumerate(listing.files)]
             done_ns.append(listing.done.mtime_ns)
+        if not files and any(listing and listing.others for listing in listings):
+            warn(f"{self._title(epoch)} is empty: no file starts with the prefix {source.prefix!r}.")
         return files, done_ns
 
     def _admit(self, epoch: int, files: list[DataFile], done_ns: list[int | None]) -> None:

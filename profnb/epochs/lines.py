@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
-NEWLINE = ord("\n")
+from profnb.errors import ProfnbError
+
+NEWLINE, RETURN = b"\n\r"
+BLOCK_BYTES = 4 << 20
+LONGEST_LINE = 64 << 20
+_SCAN_BYTES = 1 << 20  # what the CPU's cache holds
 
 
-def split(content: bytes) -> pa.Array:
-    """The lines of `content`, which ends in a newline."""
-    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == NEWLINE)
-    return wrap(content, np.concatenate(([0], ends + 1), dtype=np.int64))
+def read(stream: Any) -> Iterator[pa.Array]:
+    """A binary stream's lines, a block at a time. A byte-order mark is dropped, and CRLF counts as a newline."""
+    rest, ended = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), False
+    while not ended:
+        block = np.frombuffer(pa.allocate_buffer(len(rest) * 2 + BLOCK_BYTES + 1), np.uint8)
+        size = len(rest)
+        block.data[:size] = rest
+        while size < len(block) - 1 and not ended:
+            count = stream.readinto(block.data[size:-1])
+            size, ended = size + count, not count
+        if ended and size and block[size - 1] != NEWLINE:
+            block[size], size = NEWLINE, size + 1
+        lines = split(block[:size].copy() if size < len(block) // 2 else block[:size])
+        starts = offsets(lines)
+        rest = block[starts[-1] : size].tobytes()
+        if len(rest) > LONGEST_LINE:
+            raise ProfnbError(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
+        if RETURN in block[np.maximum(starts[1:] - 2, 0)].tobytes():
+            lines = split(bytes(joined(lines)).replace(b"\r\n", b"\n"))
+        if len(lines):
+            yield lines
+
+
+def split(content: bytes | np.ndarray) -> pa.Array:
+    """The whole lines of `content`, without a copy."""
+    codes = np.frombuffer(content, np.uint8)
+    pieces = range(0, len(codes), _SCAN_BYTES)
+    starts = [np.flatnonzero(codes[at : at + _SCAN_BYTES] == NEWLINE) + (at + 1) for at in pieces]
+    return wrap(content, np.concatenate([[0], *starts], dtype=np.int64))
 
 
 def wrap(content: bytes | np.ndarray, starts: np.ndarray) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -27,7 +28,10 @@ class Parser:
         raise NotImplementedError
 
     def hold(self, lines: pa.Array) -> tuple[Block, list[int]]:
-        """The records of some lines, in the form that waits in memory, and the positions of the skipped lines."""
+        """The records of some lines, in the form that waits in memory, and the positions of the skipped lines.
+
+        It may overwrite the lines that it keeps.
+        """
         held, skipped = [], []
         for position, line in enumerate(line_arrays.decoded(lines)):
             try:
@@ -79,7 +83,7 @@ class LineDataParser(Parser):
         if not valid.all():
             lines, spaces = lines.filter(valid), spaces[valid]
         # With a newline in place of the first space, one str.split yields ids and data by turns.
-        content = np.array(line_arrays.joined(lines)).view(np.uint8)
+        content = np.require(np.frombuffer(line_arrays.joined(lines), np.uint8), requirements="W")
         starts = line_arrays.offsets(lines)
         starts = starts - starts[0]
         content[starts[:-1] + spaces] = line_arrays.NEWLINE
@@ -89,4 +93,11 @@ class LineDataParser(Parser):
         if isinstance(block, list):
             return block
         fields = iter(line_arrays.decoded(block))
-        return map(tuple.__new__, repeat(DataItem), zip(fields, fields, strict=False))
+        collecting = gc.isenabled()
+        try:
+            if collecting:  # named tuples are tracked, and collecting after every 700 would treble the time
+                gc.disable()
+            return list(map(tuple.__new__, repeat(DataItem), zip(fields, fields, strict=False)))
+        finally:
+            if collecting:
+                gc.enable()

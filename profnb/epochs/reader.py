@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import threading
@@ -25,9 +24,6 @@ from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler, fingerprint, re
 from profnb.epochs.source import DataFile, Source
 from profnb.epochs.threads import Cancelled, in_parallel
 from profnb.errors import ProfnbError
-
-BLOCK_BYTES = 1 << 20
-LONGEST_LINE = 64 << 20
 
 
 class _Parsed(NamedTuple):
@@ -54,11 +50,11 @@ def read_lines(source: Source, file: DataFile, limit: int) -> Generator[pa.Array
         stream: Any = gzip.GzipFile(fileobj=raw) if zipped else raw
         if source.converter:
             content = bytearray()
-            while block := stream.read(BLOCK_BYTES):
+            while block := stream.read(line_arrays.BLOCK_BYTES):
                 content += block
                 _check_size(len(content), limit)
             stream = io.BytesIO(_converted(source.converter(bytes(content))))
-        yield from _blocks(stream)
+        yield from line_arrays.read(stream)
         if not zipped and raw.tell() < file.size:  # gzip has a check of its own
             raise ProfnbError(f"it had {file.size} bytes when its slice was done, and now has {raw.tell()}")
 
@@ -67,22 +63,6 @@ def _converted(result: object) -> bytes:
     if not isinstance(result, str | bytes | bytearray):
         raise ProfnbError(f"the converter must return bytes or text, not {type(result).__name__}")
     return result.encode("utf-8", "surrogateescape") if isinstance(result, str) else bytes(result)
-
-
-def _blocks(stream: Any) -> Iterator[pa.Array]:
-    rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
-    while True:
-        more = stream.read(max(BLOCK_BYTES, len(rest)))
-        block = rest + more if more or not rest or rest.endswith(b"\n") else rest + b"\n"
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n")
-        rest = block[block.rfind(b"\n") + 1 :]
-        if len(rest) > LONGEST_LINE:
-            raise ProfnbError(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
-        if len(rest) < len(block):
-            yield line_arrays.split(block)
-        if not more:
-            return
 
 
 def _check_size(size: int, limit: int) -> None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from profnb.epochs.parsers import Block, Parser
 from profnb.epochs.settings import whole
 
-_PIECE = 512  # records decoded at a time: few enough to stay in the CPU's cache
+_PIECE_BYTES = 1 << 19  # decoded at a time: little enough to stay in the CPU's cache
 
 
 class Records(Sequence):
@@ -32,8 +32,7 @@ class Records(Sequence):
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Any]:
-        pieces = (block[at : at + _PIECE] for block in self._blocks for at in range(0, len(block), _PIECE))
-        return chain.from_iterable(map(self._parser.release, pieces))
+        return chain.from_iterable(self._parser.release(piece) for block in self._blocks for piece in _pieces(block))
 
     def __getitem__(self, index: Any) -> Any:
         position = range(len(self))[index]
@@ -53,6 +52,11 @@ class Records(Sequence):
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(list(self), dtype=object)
+
+
+def _pieces(block: Block) -> Iterator[Block]:
+    step = len(block) if isinstance(block, list) else max(len(block) * _PIECE_BYTES // block.nbytes, 1)
+    return (block[at : at + step] for at in range(0, len(block), step))
 
 
 def permuted(blocks: list[Block], rng: np.random.Generator) -> list[Block]:

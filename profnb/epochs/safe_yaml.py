@@ -15,6 +15,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # with aliases spelt out
 
 REPEATED = object()  # the value of a key that a mapping gives twice, differently
+_WRONG_COLON = re.compile("(?m)^ *[\\w-]+(:\u00a0|:\u3000|：)".encode())
 _PLAIN = "tag:yaml.org,2002:"
 _SCALAR_TAGS = ("str", "int", "float", "bool", "timestamp")
 _TAGS = {None, "!", *(_PLAIN + tag for tag in (*_SCALAR_TAGS, "null", "map", "seq"))}
@@ -33,7 +34,7 @@ _Loader.yaml_implicit_resolvers = {
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 for _tag in _SCALAR_TAGS:
-    _Loader.add_constructor(_PLAIN + _tag, _Loader.construct_scalar)
+    _Loader.add_constructor(_PLAIN + _tag, lambda _, node: node.value if isinstance(node, yaml.ScalarNode) else None)
 
 
 def load(content: bytes) -> Any:
@@ -43,18 +44,23 @@ def load(content: bytes) -> Any:
         _check_shape(content)
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
-        problem = _explain(error)
+        problem = _explain(error, content)
     except (yaml.YAMLError, ValueError):
         problem = "it is not UTF-8 or UTF-16 text. Save it as UTF-8"
     raise ProfnbError(problem)  # outside the handler: YAML's own error quotes the line, which may hold a password
 
 
-def _explain(error: yaml.MarkedYAMLError) -> str:
+def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
     problem = error.problem or error.context or ""
     if "'%'" in problem:
         problem = "a value that starts with % needs quotes, as in data_path_formater: '%Y%m%d/%H%M'"
     elif r"'\t'" in problem:
         problem = "YAML allows no tab here; use spaces"
+    elif "'`'" in problem:
+        problem = "remove the Markdown fence (```) around the config"
+    elif odd := _WRONG_COLON.search(content):
+        line = content.count(b"\n", 0, odd.start()) + 1
+        return f"line {line}: a full-width colon or a no-break space follows the key; type ': ' instead"
     else:
         problem = "not valid YAML: " + re.sub(r"""(['"])(?!<).{2,}\1""", "...", problem)
     mark = error.problem_mark or error.context_mark

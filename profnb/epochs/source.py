@@ -31,6 +31,7 @@ class Listing(NamedTuple):
 
     done: Entry | None
     files: list[Entry]
+    others: int  # files without the prefix
 
 
 class DataFile(NamedTuple):
@@ -121,13 +122,15 @@ class Source:
         entries = root.entries(directory)
         if entries is None:
             return None
-        done, files = None, []
+        done, files, others = None, [], 0
         for entry in entries:
             if entry.name == self.done_file:
                 done = entry
             elif entry.is_file and entry.name.startswith(self.prefix):
                 files.append(entry)
-        return Listing(done, files)
+            elif entry.is_file:
+                others += 1
+        return Listing(done, files, others)
 
 
 def _folders(roots: Any, options: Mapping[str, Any] | None) -> list[Folder]:

@@ -107,6 +107,8 @@ WRONG = {
     "dataset is missing": CONFIG.partition("dataset")[0],
     "must be a mapping": "",
     "no tab": changed("  epoch_class", "\tepoch_class"),
+    "line 2: .*no-break space": changed("epoch_class: ", "epoch_class:\u00a0"),
+    "Markdown fence": f"```yaml\n{CONFIG}```",
     "nests deeper": "a: " + "[" * 5000,
     "expands": "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)),
     "larger than": "#" * (5 << 20),

@@ -14,7 +14,7 @@ from profnb.epochs import (
     EpochError,
     LineDataParser,
     archive,
-    reader,
+    lines,
 )
 from tests.epochs.feed import B, dataset, ids_of, read, write_slice
 
@@ -44,6 +44,8 @@ def test_two_files_are_unready_until_the_done_file_appears(tmp_path):
 
 
 def test_prefix(tmp_path):
+    with pytest.warns(ProfnbWarning, match="no file starts with the prefix 'A'"):
+        assert len(read(tmp_path, TWO_FILES, {"prefix": "A"})) == 0
     assert list(read(tmp_path, TWO_FILES, {"prefix": "a"})) == [("abc", "123456"), ("def", "234567")]
 
 
@@ -78,7 +80,7 @@ def test_gzip_is_decompressed_before_the_converter(tmp_path):
 def test_lines_equal_a_plain_loop_wherever_blocks_end(tmp_path_factory, parts, bom, block_bytes):
     root = tmp_path_factory.mktemp("lines")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "BLOCK_BYTES", block_bytes)
+        patch.setattr(lines, "BLOCK_BYTES", block_bytes)
         records = read(root, {"f": bom + b"".join(parts)})
     with open(root / "20190813/0000/f", encoding="utf-8-sig", errors="surrogateescape") as file:
         split = [tuple(line.removesuffix("\n").split(" ", 1)) for line in file]
@@ -99,9 +101,9 @@ def test_own_parsers(tmp_path):
 
 
 def test_input_past_the_limits_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "LONGEST_LINE", 1 << 20)
+    monkeypatch.setattr(lines, "LONGEST_LINE", 1 << 20)
     with pytest.raises(EpochError, match="a line is longer"):
-        read(tmp_path, {"f.gz": gzip.compress(bytes(5 << 20))})
+        read(tmp_path, {"f.gz": gzip.compress(bytes(9 << 20))})
     for source in ({}, {"converter": bytes}):
         with pytest.raises(EpochError, match="max_epoch_bytes"):
             read(tmp_path, {"f.gz": gzip.compress(b"a b\n" * 10**6)}, source, max_epoch_bytes=10**6)
