@@ -155,7 +155,8 @@ def compare_frames(now: pd.DataFrame, before: pd.DataFrame, key: list[str], valu
     import pandas as pd
 
     now, before = (side.reset_index(drop=True) for side in (now, before))
-    pairs = now[key].reset_index(names="now").merge(before[key].reset_index(names="before"), how="outer", on=key)
+    how = "outer" if len(before) else "left"  # pandas cannot outer-join two empty frames on Arrow strings
+    pairs = now[key].reset_index(names="now").merge(before[key].reset_index(names="before"), how=how, on=key)
     pairs = pairs.sort_values(key, ignore_index=True)
     sides = [(side, pairs[at].fillna(-1).astype("int64")) for side, at in ((now, "now"), (before, "before"))]
 
