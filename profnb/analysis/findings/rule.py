@@ -42,10 +42,11 @@ class Finding:
     basis: Literal["measured", "estimate"] = "measured"
     part_of: str | None = None  # the rule whose time includes this one's
     rule: str = ""
+    waited: float = 0.0  # what the cost grows by, as ranks take turns to hold each other up
 
     @property
     def cost(self) -> float:
-        return float(self.costs.max()) if len(self.costs) else 0.0
+        return float(self.costs.max()) + self.waited if len(self.costs) else 0.0
 
 
 class Rule(NamedTuple):
