@@ -130,6 +130,7 @@ def build() -> Parser:
     _selection(command)
     command.add_argument("--start-ns", type=int, metavar="NS", help="start of the window, in Unix nanoseconds")
     command.add_argument("--end-ns", type=int, metavar="NS", help="end of the window")
+    command.add_argument("--align", action="store_true", help="correct for the hosts' different clocks")
     _file(command, "OUT.json", "NAME-trace.json; an ending of .gz compresses it")
 
     command = add("mstx2commop", "Rebuild COMMUNICATION_OP from MSTX markers, for other tools")

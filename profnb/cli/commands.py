@@ -99,7 +99,7 @@ def export(args: Namespace) -> None:
 
 
 def trace(args: Namespace) -> None:
-    _wrote(share.trace(_open(args), args.output, **_given(args, "ranks steps start_ns end_ns anonymize")))
+    _wrote(share.trace(_open(args), args.output, **_given(args, "ranks steps start_ns end_ns align anonymize")))
 
 
 def cache(args: Namespace) -> None:

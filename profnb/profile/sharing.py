@@ -1,16 +1,8 @@
 """Reports and exports, on a profile."""
 
-from profnb.profile.binding import Namespace
+from profnb.profile.binding import Lazy
 from profnb.store import Store
 
 
 class Analyses(Store):
-    pass
-
-
-class Plots(Namespace):
-    pass
-
-
-class Views(Namespace):
-    pass
+    trace = Lazy("profnb.share:trace")

@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from profnb.store import Store
+from profnb.view.saved import hosts_of
+
 PART = r"""[^/\\\s"'<>…:;,()|]+"""
 HOME = re.compile(rf"(?:(?<![\w.~])(?:/{PART})*?/(?:home\d*|Users)/|\b[A-Za-z]:\\+Users\\+)({PART})")
 ROOT_HOME = r"(?<![\w.~/])/root(?![\w.-])"
@@ -87,6 +90,16 @@ class Scrubber:
         self._pattern: re.Pattern[str] | None = None
         self._done: dict[str, str] = {}
         self._is_anonymous = False
+
+    @staticmethod
+    def of(profiles: list[Store], content: Any = None) -> Scrubber:
+        """Shortens the profiles' locations and, given the `content` to learn from, anonymizes."""
+        scrubber = Scrubber()
+        for path in (path for profile in profiles for path in profile.registry.paths):
+            scrubber.replace(str(path), path.name)
+        if content is not None:
+            scrubber.anonymize(hosts_of(profiles), content)
+        return scrubber
 
     def replace(self, text: str, stand_in: str) -> None:
         self._stand_ins.setdefault(text.lower(), stand_in)
