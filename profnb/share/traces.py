@@ -35,7 +35,6 @@ class Anchor(NamedTuple):
 
     place: str
     start_ns: int
-    dur_ns: int
 
 
 def trace(
@@ -126,11 +125,13 @@ def _survey(
     """The earliest time that will be written and, if asked, the names."""
     is_whole = all(spans == [(0, FOREVER)] for spans in windows.values())
     count = int(lanes.loc[lanes["kind"] != "counter", "count"].sum()) * is_whole
-    starts, names = [], set()
+    starts: list[int] = []
+    names: set[str] = set()
     for rank, spans in windows.items():
         if spans and count <= MAX_SLICES:
             query = f"""SELECT count(*), min(start_ns), {"list(DISTINCT name)" if with_names else "NULL"},
-                (SELECT min(ts_ns) FROM counter WHERE {_within(spans, "ts_ns", "0")}) FROM slice WHERE {_within(spans)}"""
+                (SELECT min(ts_ns) FROM counter WHERE {_within(spans, "ts_ns", "0")})
+                FROM slice WHERE {_within(spans)}"""
             found, start, named, sampled = (column[0].as_py() for column in profile.arrow(query, ranks=rank).columns)
             count += found * (not is_whole)
             starts += [time + offsets[rank] for time in (start, sampled) if time is not None]
@@ -193,7 +194,8 @@ class Writer:
             FROM slice s LEFT JOIN kernel ON slice_id = task_id + {FAMILIES["stream"].first_id(rank)}
             WHERE {_within(windows, "s.start_ns", "s.dur_ns")} ORDER BY track_id, s.start_ns, s.dur_ns DESC, depth"""
         for track, slices in itertools.groupby(self._stream(rank, query), lambda row: row[0]):
-            lane, places = described[track], []
+            lane = described[track]
+            places: list[str] = []
             rows: list[list[int]] = []
             for _, id_, name, start, duration, *facts in slices:
                 if (row := row_for(rows, start, start + duration)) == len(places):
@@ -204,7 +206,7 @@ class Writer:
                 more = f',"args":{{{args}}}' if args else ""
                 yield f'{{"ph":"X","name":{self.quote(name)},"cat":"{lane.kind}",{at},"dur":{_micros(duration)}{more}}}'
                 if id_ in linked:
-                    linked[id_] = Anchor(places[row], start - origin, duration)
+                    linked[id_] = Anchor(places[row], start - origin)
         for kind, source, end in arrows:
             yield from _arrow(kind, next(self._flow_ids), linked[source], linked[end])
         query = f"SELECT track_id, ts_ns, value FROM counter WHERE {_within(windows, 'ts_ns', '0')} ORDER BY 1, 2"
@@ -220,13 +222,8 @@ class Writer:
 
 
 def _arrow(kind: str, id_: int, source: Anchor, end: Anchor) -> Iterator[str]:
-    """Perfetto drops an arrow that points back in time, as one does where the device's clock runs early.
-
-    Its tip moves forward within its slice or, if that has ended by then, the arrow is turned round.
-    """
-    if end.start_ns < source.start_ns:
-        is_running = source.start_ns < end.start_ns + end.dur_ns
-        source, end = (source, end._replace(start_ns=source.start_ns)) if is_running else (end, source)
+    """Where the device's clock runs early an arrow points back in time. Perfetto would drop it, so it is turned."""
+    source, end = (end, source) if end.start_ns < source.start_ns else (source, end)
     flow = f'"name":"{kind}","cat":"{kind}","id":{id_}'
     yield f'{{"ph":"s",{flow},{source.place},"ts":{_micros(source.start_ns)}}}'
     yield f'{{"ph":"f","bp":"e",{flow},{end.place},"ts":{_micros(end.start_ns)}}}'

@@ -68,7 +68,9 @@ export class Screen {
     const { action, value } = target.dataset;
     if (target.matches("input, select")) {
       if (event.type === "input") target.edited = true;
-      if (event.type !== (target.type === "search" ? "input" : "change")) return;
+      // JupyterLab takes Enter's default action, so a text box gets no change event from it.
+      const isEntered = event.key === "Enter" && target.type === "text" && !event.isComposing;
+      if (!isEntered && event.type !== (target.type === "search" ? "input" : "change")) return;
       const apply = async () => {
         const sent = target.type === "checkbox" ? target.checked : target.value;
         await this.act(action, sent);
