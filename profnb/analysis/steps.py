@@ -40,6 +40,7 @@ def step_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
         backlog_ns: the part of `preparing_ns` before the device had finished earlier steps.
         start_ns: the step's start.
     """
+    profile.need_times()
     query = f"""SELECT * EXCLUDE (start_ns), start_ns FROM step_time
         WHERE {among("step", chosen_steps(profile, steps))} ORDER BY rank, step"""
     return profile.query(query, ranks=ranks)

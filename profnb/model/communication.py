@@ -1,8 +1,32 @@
 """Communication groups and per-step totals."""
 
-from profnb.model.schema import INT, START, Column, Table
+from profnb.model.device import GROUP, LAUNCH
+from profnb.model.schema import INT, START, TEXT, Column, Table
 
 TABLES = [
+    Table(
+        "comm_group",
+        "a communicator that the rank belongs to; a row without a name gives the size of the job",
+        [
+            GROUP,
+            Column("dimension", TEXT, "The kind of parallelism, such as `tp` or `dp`"),
+            Column("members", f"{INT}[]", "Global ranks, in the group's own order, where recorded"),
+            Column("position", INT, "This rank's number within the group"),
+            Column("least_size", INT, "The number of members, or the most that its transfers show"),
+        ],
+        recorded_by="parallel_group_info in the profiler's metadata",
+    ),
+    Table(
+        "comm_arrival",
+        "what a rank had done when one of its communication ops began",
+        [
+            Column("op_id", INT, "The `comm_op`"),
+            Column("step", INT, "The step that launched it; 0 on a rank without steps"),
+            LAUNCH[1],
+            Column("compute_before_ns", INT, "Time in which a kernel ran, since the capture began"),
+            Column("exposed_before_ns", INT, "Time in which only communication ran, since the capture began"),
+        ],
+    ),
     Table(
         "step_time",
         "where the time of a step went; a rank without steps has one, numbered 0",

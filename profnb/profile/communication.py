@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from profnb.analysis import clocks, groups, late_ops, stragglers, waiting
 from profnb.analysis.steps import step_breakdown
 from profnb.profile.binding import Namespace
 from profnb.store import Selection, Store
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
 
 class Analyses(Store):
     step_breakdown = step_breakdown
+    wait_breakdown = waiting.wait_breakdown
+    stragglers = stragglers.stragglers
+    late_ops = late_ops.late_ops
+    clock_offsets = clocks.clock_offsets
+    comm_groups = groups.comm_groups
+    missing_ranks = groups.missing_ranks
+    exposed_comm = groups.exposed_comm
 
 
 class Plots(Namespace):

@@ -1,4 +1,4 @@
-"""Per-step totals of device time."""
+"""Per-step totals of device time, and each rank's progress at its communication ops."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from profnb.store.intervals import Intervals
     from profnb.store.job import Builder, RankJob
 
-IS_RECEIVE = "regexp_matches(lower(coalesce(op_type, name, '')), '(receive|recv)_*$') AND op_type NOT ILIKE '%send%'"
-IS_P2P = "regexp_matches(lower(coalesce(op_type, name, '')), 'send|receive|recv')"
+#: The type of a `comm_op` in one spelling: `hcom_allReduce_` and `HcclAllreduce_` are both `allreduce`.
+KIND = "replace(regexp_replace(lower(coalesce(op_type, '')), '^hcom|^hccl|_', '', 'g'), 'recv', 'receive')"
+#: Its group. Some text exports have only the three digits in its name.
+GROUP = r"coalesce(group_name, nullif(regexp_extract(name, '__(\d+)_', 1), ''), '(unknown)')"
 
 
 def step_of(job: RankJob) -> str:
@@ -34,7 +37,7 @@ def step_time(job: RankJob) -> pa.Table:
     step = step_of(job)
     work = job.arrow(f"""FROM (
         SELECT {step}::BIGINT AS in_step, start_ns, dur_ns, 0::TINYINT AS kind {kernels(job)}
-        UNION ALL SELECT {step}, start_ns, dur_ns, if({IS_RECEIVE}, 2, 1)::TINYINT FROM comm_op)
+        UNION ALL SELECT {step}, start_ns, dur_ns, if({KIND} = 'receive', 2, 1)::TINYINT FROM comm_op)
         WHERE in_step NOT NULL AND start_ns NOT NULL""")
     in_step, starts, durations, kind = (column.to_numpy() for column in work.columns)
     if step == "step":
@@ -68,4 +71,24 @@ def step_time(job: RankJob) -> pa.Table:
     )
 
 
-BUILDERS: dict[str, Builder] = {"step_time": step_time}
+def computing(job: RankJob) -> Intervals:
+    from profnb.store.intervals import Intervals
+
+    return Intervals.of(job.arrow(f"SELECT start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL"))
+
+
+def comm_arrival(job: RankJob) -> pa.Table | None:
+    from profnb.store.intervals import Intervals
+
+    if "comm_op" not in job.rank.source.tables:
+        return None
+    ops = job.arrow(
+        f"SELECT op_id, {step_of(job)} AS step, launch_ns, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL"
+    )
+    compute, starts = computing(job), ops["start_ns"].to_numpy()
+    for name, times in (("compute_before_ns", compute), ("exposed_before_ns", Intervals.of(ops) - compute)):
+        ops = ops.append_column(name, [times.covered(0 * starts, starts)])
+    return ops
+
+
+BUILDERS: dict[str, Builder] = {"step_time": step_time, "comm_arrival": comm_arrival}

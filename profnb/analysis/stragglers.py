@@ -1,0 +1,108 @@
+"""Which ranks keep the others waiting."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.analysis.groups import missing_note
+from profnb.analysis.late_ops import charges, late_ops
+from profnb.analysis.steps import among, chosen_steps
+from profnb.analysis.waiting import matched
+from profnb.model.units import counted, duration
+from profnb.store import Selection, Store, remembered
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STRAGGLER_SHARE = 0.02  # of the run's time, beyond the typical rank's delay
+EXPLAINED_RANKS, NAMED_OPS = 3, 3
+
+
+@remembered
+def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """Who came late to collectives, one row per rank, worst first. `attrs["notes"]` says what limits the answer.
+
+    All loaded ranks are compared; `ranks` only chooses the rows.
+
+    Columns:
+        delay_ns: how long the rank held its groups up through its own work. Each delay counts once, however many
+            ranks and collectives waited. What it lost in other groups, and the jitter of a typical rank, are left out.
+        delay_share: that over the time of the steps.
+        is_straggler: its share is at least 2 points above that of the typical other rank.
+        cause: `host` if most of the delay left its device idle, `device` if its kernels took longer.
+        ops: for the three worst stragglers, where the time went; `late_ops` has the full list for any rank.
+        late_count: collectives to which it came last.
+        caused_wait_ns: the waiting of all other ranks that goes back to it, also through other groups.
+        inherited_ns: lateness that it only passed on.
+        wait_ns, transfer_ns: its own time in collectives, before and after the last rank arrived.
+    """
+    import numpy as np
+
+    from profnb.analysis.collectives.blame import typical
+
+    chosen, ops = chosen_steps(profile, steps), charges(profile)
+    ops = ops if chosen is None else ops[ops["step"].isin(chosen)]
+    every = profile.pick_ranks(None)
+    sums = {
+        "plain": ops["delay_ns"] * ~ops["is_jitter"],
+        "jitter": ops["delay_ns"] * ops["is_jitter"],
+        "charged": ops["delay_ns"],
+        "on_device": np.minimum(ops["device_ns"], ops["delay_ns"]),
+        "late_count": (ops["is_last"] & (ops["late_ns"] > 0)).astype("int64"),
+        "inherited_ns": (ops["late_ns"] - ops["own_ns"]) * (ops["culprit"] != ops["rank"]),
+        "wait_ns": ops["wait_ns"],
+        "transfer_ns": ops["dur_ns"] - ops["wait_ns"],
+    }
+    frame = ops[["rank"]].assign(**sums).groupby("rank").sum()
+
+    def above_others(values: pd.Series) -> pd.Series:
+        return values - typical(np.zeros(len(values), np.int64), values.to_numpy(), upper=False) if len(ops) else values
+
+    frame["delay_ns"] = frame["plain"] + above_others(frame["jitter"]).clip(lower=0)
+    frame["excess"] = above_others(frame["delay_ns"])
+    frame["caused_wait_ns"] = ops.groupby("culprit")["wait_ns"].sum().reindex(frame.index, fill_value=0)
+    frame = frame.reindex(every, fill_value=0).astype("int64").rename_axis("rank").reset_index()
+    span = _span(profile, chosen, ops)
+    frame["delay_share"] = frame["delay_ns"] / span
+    frame["is_straggler"] = frame["excess"] >= STRAGGLER_SHARE * span
+    cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
+    frame["cause"] = cause.where(frame["delay_ns"] > 0)
+    frame = frame[frame["rank"].isin(profile.pick_ranks(ranks))]
+    frame = frame.sort_values(["delay_ns", "caused_wait_ns"], ascending=False, kind="stable", ignore_index=True)
+    worst = frame.loc[frame["is_straggler"], "rank"].head(EXPLAINED_RANKS).tolist()
+    frame["ops"] = frame["rank"].map({rank: _named(late_ops(profile, rank, steps)) for rank in worst}).astype(object)
+    columns = "rank delay_ns delay_share is_straggler cause ops late_count caused_wait_ns inherited_ns"
+    frame = frame[[*columns.split(), "wait_ns", "transfer_ns"]]
+    frame.attrs = {"notes": notes(profile)}
+    return frame
+
+
+def _span(profile: Store, chosen: list[int] | None, ops: pd.DataFrame) -> float:
+    """What delays are measured against: a typical rank's steps or, if longer, its collectives from end to end."""
+    query = f"""SELECT median(total) FROM (
+        SELECT sum(dur_ns) AS total FROM step WHERE {among("step", chosen)} GROUP BY rank)"""
+    of_steps = profile.arrow(query)[0][0].as_py() or 0
+    if ops.empty or (chosen is not None and of_steps):
+        return max(float(of_steps), 1)
+    by_rank = ops.assign(end_ns=ops["start_ns"] + ops["dur_ns"]).groupby("rank")
+    spans = by_rank["end_ns"].max() - by_rank["start_ns"].min() + by_rank["compute_before_ns"].min()
+    return max(float(of_steps), spans.median(), 1)
+
+
+def _named(ops: pd.DataFrame) -> str:
+    main = ops[ops["extra_ns"] >= ops["extra_ns"].max() / 10].head(NAMED_OPS)
+    return ", ".join(f"{op.name} ({duration(op.extra_ns, signed=True)})" for op in main.itertuples())
+
+
+def notes(profile: Store) -> list[str]:
+    """What limits a comparison of ranks in this profile."""
+    ops = matched(profile)
+    if ops.empty:
+        return ["The capture has no communication ops."]
+    found = [missing_note(profile)]
+    alone = int(((ops["ranks"] == 1) & (ops["role"] == 0)).sum())
+    if len(profile.registry) < 2:
+        found.append("One rank cannot be compared: open the folder that holds all ranks.")
+    elif alone:
+        found.append(f"{counted(alone, 'op')} of {len(ops):,} had no counterpart on any other loaded rank.")
+    return [note for note in found if note]
