@@ -15,6 +15,9 @@ check: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+notebooks: .venv/.installed
+	$(BIN)/python notebooks/execute.py
+
 benchmark: .venv/.installed
 	$(BIN)/python -m benchmarks
 

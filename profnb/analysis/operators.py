@@ -122,7 +122,7 @@ def _statistics(
                 min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, stddev_samp(dur_ns) AS std_ns,
                 quantile_cont(dur_ns, [0.25, 0.5, 0.75]) AS q,
                 {"false" if table == "api_call" else "coalesce(bool_or(inferred), false)"} AS inferred
-            {scope.rows(table)} {where} GROUP BY {columns})
+            {scope.durations(table)} {where} GROUP BY {columns})
         ORDER BY total_ns DESC, {columns}""",
         params,
         ranks=ranks,
@@ -191,7 +191,7 @@ def op_durations(
     return profile.query(
         f"""SELECT 10 ** (bin / $bins) AS from_ns, 10 ** ((bin + 1) / $bins) AS to_ns, count FROM (
             SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, count(*) AS count
-            {scope.rows(grouping.table)} {where} GROUP BY bin) ORDER BY bin""",
+            {scope.durations(grouping.table)} {where} GROUP BY bin) ORDER BY bin""",
         {**params, "bins": bins_per_decade},
         ranks=scope.ranks,
     )

@@ -53,6 +53,11 @@ class Scope(NamedTuple):
         query = f"SELECT count(*) FROM step WHERE step IN ({integers(self.steps)})"
         return max(1, self.store.arrow(query, ranks=self.ranks)[0][0].as_py()) / len(self.ranks)
 
+    def durations(self, table: str) -> str:
+        """`rows`, for a query that reads only text columns and `dur_ns`."""
+        lean = table == "kernel" and self.steps is None and not self.store.is_built("kernel", self.ranks)
+        return self.rows("kernel_cost" if lean else table)
+
     def rows(self, table: str, prefix: str = "") -> str:
         """The FROM and WHERE of the rows in scope; more conditions may follow with AND."""
         if self.steps is None:

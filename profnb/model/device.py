@@ -17,6 +17,13 @@ LAUNCH = [
     Column("replayed", BOOL, "One of several executions of one launch (graph replay); these have no `launch_ns`"),
 ]
 WAIT = [Column("wait_ns", INT, "Time since the preceding kernel or communication op ended")]
+KERNEL_KIND = [
+    Column("name", TEXT, "Kernel name"),
+    Column("op_type", TEXT, "Operator type"),
+    Column("core", TEXT, "Kind of core, such as AI_CORE or AI_VECTOR_CORE"),
+    Column("inferred", BOOL, "Type or core was not recorded, and comes from the name or the task type"),
+    Column("input_shapes", TEXT, "Dimensions separated by `,` and tensors by `;`"),
+]
 
 TABLES = [
     Table(
@@ -24,11 +31,7 @@ TABLES = [
         "a compute task's execution",
         [
             TASK_ID,
-            Column("name", TEXT, "Kernel name"),
-            Column("op_type", TEXT, "Operator type"),
-            Column("core", TEXT, "Kind of core, such as AI_CORE or AI_VECTOR_CORE"),
-            Column("inferred", BOOL, "Type or core was not recorded, and comes from the name or the task type"),
-            Column("input_shapes", TEXT, "Dimensions separated by `,` and tensors by `;`"),
+            *KERNEL_KIND,
             STREAM,
             START,
             DURATION,
@@ -53,6 +56,9 @@ TABLES = [
             ],
         },
         recorded_by=NPU_ACTIVITY,
+    ),
+    Table(
+        "kernel_cost", "a `kernel` row cut to what statistics need, which is quicker to read", [*KERNEL_KIND, DURATION]
     ),
     Table(
         "task",

@@ -71,6 +71,7 @@ class RankJob:
         self.folder = settings.folder(rank.key)
         self._views: dict[str, frozenset[str]] = {}
         self._building: set[str] = set()
+        self.interrupted = False
 
     @cached_property
     def connection(self) -> DuckDBPyConnection:
@@ -91,6 +92,7 @@ class RankJob:
                 delattr(self, name)
 
     def interrupt(self) -> None:
+        self.interrupted = True
         with suppress(Exception):  # it may be closing
             vars(self)["connection"].interrupt()
 

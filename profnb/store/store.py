@@ -61,6 +61,9 @@ class Store:
         """Whether any rank recorded this model table. Nothing is read."""
         return any(job.ready(table) != [] for job in self._idle_jobs.values())
 
+    def is_built(self, table: str, ranks: Selection = None) -> bool:
+        return all(self._idle_jobs[rank].ready(table) is not None for rank in self.pick_ranks(ranks))
+
     @property
     def origin_ns(self) -> int:
         """The earliest start of any rank's capture; views show times from here."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from profnb.ascend import names
-from profnb.ascend.db.attached import ABSENT_TEXT, AttachedDb
+from profnb.ascend.db.attached import AttachedDb
 
 INFO = "COMPUTE_TASK_INFO"
 
@@ -12,27 +12,27 @@ def _shapes(column: str) -> str:
     return f"""nullif(trim({column}, '"'), 'N/A')"""
 
 
-def kernel(db: AttachedDb) -> str:
-    # Two more columns of the largest table, read only where the core must be inferred.
-    for_core = "taskType$ contextId?" if _lacks_cores(db) else ""
-    core = names.core_from("t.taskType", "t.contextId", "i.name") if for_core else "NULL"
-    return f"""
-        SELECT t.rowid AS task_id, i.name, coalesce(i.opType, {names.op_type_from("i.name")}) AS op_type,
-            coalesce(i.taskType, {core}) AS core, i.opType IS NULL OR i.taskType IS NULL AS inferred,
-            {_shapes("i.inputShapes")} AS input_shapes, t.streamId AS stream, start_ns, dur_ns,
-            t.connectionId AS connection_id, globalTaskId AS global_task_id
-        FROM {db.rows("TASK", f"rowid times globalTaskId streamId connectionId? {for_core}")} t
-        JOIN {db.rows(INFO, "globalTaskId name$ opType$ taskType$ inputShapes$", unique="globalTaskId")} i
-            USING (globalTaskId)"""
-
-
-def _lacks_cores(db: AttachedDb) -> bool:
-    if not db.has(INFO, "taskType"):
-        return True
-    return bool(
-        db.sqlite.execute(f"""SELECT 1 FROM (SELECT DISTINCT taskType FROM {INFO}) LEFT JOIN STRING_IDS ON id = taskType
-            WHERE value IS NULL OR value IN {ABSENT_TEXT} LIMIT 1""").fetchone()
+def kernel(db: AttachedDb, *, ids: bool = True) -> str:
+    """Every column read from TASK, the largest table, costs: `ids` and inferring the core each add some."""
+    # A copy whose size DuckDB knows, so that the join builds on it and not on TASK.
+    info, strings = f"{db.alias}_kernels", db.strings()
+    connection = db.workspace.connection
+    rows = db.rows(INFO, "globalTaskId name opType taskType inputShapes", unique="globalTaskId")
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE {info} AS FROM {rows}")
+    lacks_cores = connection.execute(f"FROM {info} ANTI JOIN {strings} ON id = taskType LIMIT 1").fetchall()
+    tasks = db.rows(
+        "TASK", f"times globalTaskId {'rowid streamId connectionId? ' * ids}{'taskType$ contextId?' * len(lacks_cores)}"
     )
+    core = names.core_from("t.taskType", "t.contextId", "n.value") if lacks_cores else "NULL"
+    return f"""
+        SELECT {"t.rowid AS task_id, streamId AS stream, connectionId AS connection_id," * ids}
+            n.value AS name, coalesce(o.value, {names.op_type_from("n.value")}) AS op_type,
+            coalesce(c.value, {core}) AS core, o.id IS NULL OR c.id IS NULL AS inferred,
+            s.value AS input_shapes, start_ns, dur_ns, globalTaskId AS global_task_id
+        FROM {tasks} t JOIN {info} i USING (globalTaskId)
+        LEFT JOIN {strings} n ON n.id = i.name LEFT JOIN {strings} o ON o.id = i.opType
+        LEFT JOIN {strings} c ON c.id = i.taskType
+        LEFT JOIN (SELECT id, {_shapes("value")} AS value FROM {strings}) s ON s.id = i.inputShapes"""
 
 
 def kernel_detail(db: AttachedDb) -> str:
