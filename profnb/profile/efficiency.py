@@ -1,6 +1,6 @@
 """Kernel efficiency, memory and comparison of runs, on a profile."""
 
-from profnb.analysis import efficiency, fusion, memory, peaks
+from profnb.analysis import compare, efficiency, fusion, memory, peaks
 from profnb.profile.binding import Namespace
 from profnb.store import Store
 
@@ -15,6 +15,7 @@ class Analyses(Store):
     memory_growth = memory.memory_growth
     memory_trend = memory.memory_trend
     kept_tensors = memory.kept_tensors
+    compare = compare.compare
 
 
 class Plots(Namespace):

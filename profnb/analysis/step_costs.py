@@ -1,0 +1,143 @@
+"""One side of a comparison: what its steps spent on each operator, collective and cause of idleness."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from profnb.analysis.steps import step_breakdown
+from profnb.errors import ProfnbError
+from profnb.model.diagnosis import CAUSES
+from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store.derived.communication import kernels, step_of
+from profnb.store.selection import choose
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+COMPUTE, COMMUNICATION, IDLE = "compute", "exposed communication", "idle"
+#: What each level is for a kernel and for a communication op. Nothing here differs between runs of one job.
+LEVELS = {
+    "type": ("op_type", "op_type"),
+    "name": ("name", "op_type"),
+    "shape": ("input_shapes", "count || ' × ' || data_type"),
+    "op": ("op", "op"),
+    "module": ("module", "module"),
+    "source": ("source", "source"),
+    "phase": ("phase", "phase"),
+}
+ATTRIBUTED = ("op", "module", "source", "phase")
+#: More steps than this are taken in batches of neighbours, as a slow spell spans several steps.
+MOST_BATCHES = 20
+
+
+class Side(NamedTuple):
+    """`rows` is the `step_breakdown` of the steps that count, each with its `batch`."""
+
+    store: Store
+    rows: pd.DataFrame
+    left_out: int
+    timed: bool
+
+    @staticmethod
+    def of(store: Store, ranks: Selection, steps: Selection, *, timed: bool) -> Side:
+        rows = step_breakdown(store, ranks, steps) if timed else _summed_steps(store, store.pick_ranks(ranks))
+        if not timed and len(rows):
+            rows = rows[rows["step"].isin(choose(steps, set(rows["step"]), "step"))]
+        worked = rows["compute_ns"] + rows["exposed_comm_ns"] > 0
+        if not worked.any():
+            raise ProfnbError(f"{store.name} has no device work in the chosen ranks and steps. Choose others.")
+        rows = rows[worked]
+        place = rows["step"].rank(method="dense").astype("int64") - 1
+        count = int(place.max()) + 1
+        return Side(store, rows.assign(batch=place * min(count, MOST_BATCHES) // count), int((~worked).sum()), timed)
+
+    @property
+    def step_count(self) -> int:
+        return self.rows["step"].nunique()
+
+    def costs(self, levels: list[str], *, causes: bool) -> pd.DataFrame:
+        """`part`, the levels, `batch`, `ns` and `count`. An idle row has its cause at the first level."""
+        batches = dict(zip(self.rows["step"].tolist(), self.rows["batch"].tolist(), strict=True))
+        return _costs(self.store, self.rows["rank"].unique().tolist(), batches, levels, causes, self.timed)
+
+
+def is_timed(store: Store) -> bool:
+    return not any(rank.source.no_times for rank in store.registry)
+
+
+def _step(job: RankJob, timed: bool) -> str:
+    return step_of(job) if timed else "step" if job.rows("SELECT 1 FROM kernel WHERE step NOT NULL LIMIT 1") else "0"
+
+
+def _summed(job: RankJob) -> pa.Table:
+    step = _step(job, timed=False)
+    return job.arrow(f"""
+        SELECT rank, in_step AS step, sum(a)::BIGINT AS compute_ns, sum(b)::BIGINT AS exposed_comm_ns FROM (
+            SELECT rank, {step}::BIGINT AS in_step, dur_ns AS a, 0 AS b {kernels(job)}
+            UNION ALL SELECT rank, {step}, 0, dur_ns FROM comm_op)
+        WHERE in_step NOT NULL GROUP BY ALL ORDER BY ALL""")
+
+
+@remembered
+def _summed_steps(store: Store, ranks: list[int]) -> pd.DataFrame:
+    """Without start times, all that is known of a step is the sum of its durations."""
+    import pyarrow as pa
+
+    return pa.concat_tables(store.map_ranks(_summed, ranks=ranks)).to_pandas()
+
+
+@remembered
+def _costs(
+    store: Store, ranks: list[int], batches: dict[int, int], levels: list[str], causes: bool, timed: bool
+) -> pd.DataFrame:
+    import pyarrow as pa
+
+    found = store.map_ranks(_rank_costs, batches, levels, causes, timed, ranks=ranks, label="Comparing")
+    query = "SELECT * EXCLUDE (ns, count), sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count FROM found GROUP BY ALL"
+    return store.query(query, tables={"found": pa.concat_tables(found)})
+
+
+def _rank_costs(job: RankJob, batches: dict[int, int], levels: list[str], causes: bool, timed: bool) -> pa.Table:
+    import pyarrow as pa
+
+    step = _step(job, timed)
+    job.connection.register("batches", pa.table({"in_step": list(batches), "batch": list(batches.values())}))
+    traced = ", ".join(level for level in levels if level in ATTRIBUTED)
+
+    def listed(side: int, kind: str, key: str, rows: str, more: str = "") -> str:
+        origins = f"LEFT JOIN (SELECT id AS {key}, {traced} FROM attribution WHERE kind = '{kind}') USING ({key})"
+        cells = ", ".join(f"{LEVELS[level][side]} AS level{i}" for i, level in enumerate(levels))
+        return f"SELECT {cells}, {step} AS in_step, dur_ns {more} FROM ({rows}) {origins if traced else ''}"
+
+    own = f"SELECT task_id, name, op_type, input_shapes, step, dur_ns {kernels(job)}"
+    comm = job.arrow(
+        listed(1, "comm_op", "op_id", "SELECT op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op", ", start_ns")
+    )
+    job.connection.register("comm", comm.append_column("ns", _exposed(job, comm) if timed else comm["dur_ns"]))
+    keys = ", ".join(f"level{i}" for i in range(len(levels)))
+    selects = [
+        f"SELECT '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({listed(0, 'kernel', 'task_id', own)})",
+        f"SELECT '{COMMUNICATION}' AS part, {keys}, in_step, ns, 1 AS count FROM comm",
+    ]
+    if causes:
+        sums = ", ".join(f'sum({column}) AS "{cause}"' for cause, column in CAUSES.items())
+        selects.append(f"""SELECT '{IDLE}' AS part, level0, in_step, ns::BIGINT AS ns, 0 AS count FROM (
+            UNPIVOT (SELECT {step} AS in_step, {sums} FROM idle GROUP BY 1)
+            ON COLUMNS(* EXCLUDE in_step) INTO NAME level0 VALUE ns)
+            WHERE ns > 0 AND in_step IN (SELECT step FROM step_time WHERE compute_ns + comm_ns > 0)""")
+    return job.arrow(f"""SELECT part, {keys}, batch, sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count
+        FROM ({" UNION ALL BY NAME ".join(selects)}) JOIN batches USING (in_step) GROUP BY ALL""")
+
+
+def _exposed(job: RankJob, comm: pa.Table) -> pa.Array:
+    """The time of each communication op in which no kernel ran."""
+    import pyarrow as pa
+
+    from profnb.store.intervals import Intervals
+
+    starts, durations = (comm[name].fill_null(0).to_numpy() for name in ("start_ns", "dur_ns"))
+    if not len(comm):
+        return pa.array(durations)
+    compute = Intervals.of(job.arrow(f"SELECT start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL"))
+    return pa.array(durations - compute.covered(starts, starts + durations))
