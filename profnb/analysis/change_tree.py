@@ -57,13 +57,13 @@ def change_tree(
 
 
 def _changes(rows: pd.DataFrame, node: np.ndarray, sizes: list[Floats], risk: float) -> pd.DataFrame:
-    """The nodes share the risk, half of it equally and half by time, so that a mass of small ones hides no large one."""
+    """The nodes share the risk, half equally and half by time, so that many small ones hide no large one."""
     count, estimates, calls = node.max() + 1, [], []
     for side, size in enumerate(sizes):
         own = (rows["side"] == side).to_numpy()
         cells = node[own] * len(size) + rows["batch"].to_numpy()[own]
         sums = np.bincount(cells, rows["ns"].to_numpy()[own], count * len(size)).reshape(count, -1)
-        estimates.append(Estimate.of(sums, size))
+        estimates.append(Estimate.of(sums.astype(float), size))
         calls.append(np.bincount(node[own], rows["count"].to_numpy()[own], count) / size.sum())
     now, base = estimates
     weight = np.abs(now.mean) + np.abs(base.mean) + 1
@@ -78,7 +78,9 @@ def _changes(rows: pd.DataFrame, node: np.ndarray, sizes: list[Floats], risk: fl
             "high_ns": difference + half,
             "count_base": np.where(was_counted, calls[1], np.nan),
             "count": np.where(was_counted, calls[0], np.nan),
-            "status": np.select([calls[0] * calls[1] > 0, calls[0] > 0, calls[1] > 0], ["both", "added", "removed"], "both"),
+            "status": np.select(
+                [calls[0] * calls[1] > 0, calls[0] > 0, calls[1] > 0], ["both", "added", "removed"], "both"
+            ),
         }
     )
 

@@ -94,6 +94,12 @@ def compare(
     return tree
 
 
+def as_profile(baseline: Any) -> Store:
+    if not isinstance(baseline, Store):
+        raise ProfnbError(f"baseline={baseline!r} is not a profile. Give the result of profnb.open().")
+    return baseline
+
+
 def _levels(by: Any) -> list[str]:
     names = by if isinstance(by, (list, tuple)) and by else ["type", "shape"] if by == "shape" else [by]
     return list(dict.fromkeys(one_of(name, LEVELS, "by") for name in names))
@@ -105,11 +111,11 @@ def _sides(
     """This run, then the baseline."""
     if baseline is None and (base_ranks is not None or base_steps is not None):
         baseline = profile
-        base_ranks, base_steps = ranks if base_ranks is None else base_ranks, steps if base_steps is None else base_steps
-    if not isinstance(baseline, Store):
-        raise ProfnbError(
-            f"baseline={baseline!r} is not a profile. Give the result of profnb.open(), or base_ranks or base_steps."
+        base_ranks, base_steps = (
+            ranks if base_ranks is None else base_ranks,
+            steps if base_steps is None else base_steps,
         )
+    baseline = as_profile(baseline)
     timed = is_timed(profile) and is_timed(baseline)
     now = Side.of(profile, ranks, steps, timed=timed)
     try:
@@ -201,7 +207,7 @@ def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
             yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."
         times = side.rows.groupby("step")["step_ns"].mean() if side.timed else None
         if times is not None and (ratio := times.max() / times.median()) > UNUSUAL_STEP:
-            yield f"Step {times.idxmax()} of {label} takes {ratio:.1f} times the usual time, which widens the intervals."
+            yield f"Step {times.idxmax()} of {label} takes {ratio:.1f} times the median, which widens the intervals."
 
 
 def _headline(step: pd.Series, sides: list[Side], confidence: float) -> dict[str, Any]:

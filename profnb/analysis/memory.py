@@ -277,3 +277,17 @@ def kept_tensors(
 
     found = profile.map_ranks(_kept, profile.pick_steps(steps), _key(by), ranks=ranks, label="Reading tensors")
     return ordered(engine.to_frame(pa.concat_tables(found)), "bytes", False).reset_index(drop=True)
+
+
+def highest_curves(
+    profile: Store, ranks: Selection = None, steps: Selection = None, component: str | None = None
+) -> pd.DataFrame:
+    """`memory_curves` of one component, by default the total, on the chosen rank where it peaks highest."""
+    peaks = memory_peaks(profile, ranks, steps)
+    if peaks.empty:
+        return memory_curves(profile, profile.pick_ranks(ranks)[0], steps)
+    if component:
+        peaks = peaks[peaks["component"] == one_of(component, peaks["component"].unique().tolist(), "component")]
+    highest = peaks.sort_values(["is_total", *CURVES], ascending=False, kind="stable").iloc[0]
+    samples = memory_curves(profile, int(highest["rank"]), steps)
+    return samples[samples["component"] == highest["component"]]

@@ -112,12 +112,19 @@ def _rank_costs(job: RankJob, batches: dict[int, int], levels: list[str], causes
 
     own = f"SELECT task_id, name, op_type, input_shapes, step, dur_ns {kernels(job)}"
     comm = job.arrow(
-        listed(1, "comm_op", "op_id", "SELECT op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op", ", start_ns")
+        listed(
+            1,
+            "comm_op",
+            "op_id",
+            "SELECT op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op",
+            ", start_ns",
+        )
     )
     job.connection.register("comm", comm.append_column("ns", _exposed(job, comm) if timed else comm["dur_ns"]))
     keys = ", ".join(f"level{i}" for i in range(len(levels)))
+    computed = listed(0, "kernel", "task_id", own)
     selects = [
-        f"SELECT '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({listed(0, 'kernel', 'task_id', own)})",
+        f"SELECT '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({computed})",
         f"SELECT '{COMMUNICATION}' AS part, {keys}, in_step, ns, 1 AS count FROM comm",
     ]
     if causes:
