@@ -1,10 +1,14 @@
-"""Running one function on many ranks: on threads, or on the workers of a Dask client."""
+"""Where work runs: on threads, or on the workers of a Dask client."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
+import socket
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from profnb.errors import ProfnbError
@@ -22,48 +26,82 @@ def run_ranks(
     work: Callable[..., T], args: tuple[Any, ...], ranks: Sequence[Rank], settings: Settings, executor: Any, label: str
 ) -> list[T]:
     """`work(job, *args)` for each rank, in order. An error or interrupt stops the rest."""
-    jobs = [] if executor else [RankJob(rank, settings) for rank in ranks]
-    pool: Executor
     if executor:
-        pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
-        futures = [pool.submit(_on_worker, rank, settings, work, args) for rank in ranks]
-    else:
-        budget = max(1, settings.memory_limit // BYTES_PER_THREAD) if settings.memory_limit else MAX_THREADS
-        pool = ThreadPoolExecutor(min(engine.CORES, MAX_THREADS, budget), thread_name_prefix="profnb")
-        futures = [pool.submit(job.run, work, *args) for job in jobs]
+        with _workers(executor, settings) as submit:
+            return _collect([submit([r.source.path], _run_job, r, settings, work, args) for r in ranks], label)
+    jobs = [RankJob(rank, settings) for rank in ranks]
+    budget = max(1, settings.memory_limit // BYTES_PER_THREAD) if settings.memory_limit else MAX_THREADS
+    with ThreadPoolExecutor(min(engine.CORES, MAX_THREADS, budget), thread_name_prefix="profnb") as pool:
+        futures: list[Future[T]] = []
+        try:
+            futures.extend(pool.submit(job.run, work, *args) for job in jobs)
+            import pandas  # noqa: F401  (every answer needs it; loading it now overlaps with the reading)
+
+            return _collect(futures, label)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while running := [(job, future) for job, future in zip(jobs, futures, strict=False) if not future.done()]:
+                for job, _ in running:
+                    job.interrupt()
+                wait([future for _, future in running], 0.05)
+
+
+def run_once(work: Callable[..., T], args: tuple[Any, ...], settings: Settings, executor: Any) -> T:
+    """`work(*args)`, which reads only the cache: on a worker if there are any, so that only its result travels."""
+    if not executor:
+        return work(*args)
+    with _workers(executor, settings) as submit:
+        return _collect([submit([], work, *args)], "")[0]
+
+
+def _collect(futures: list[Future[T]], label: str) -> list[T]:
     pending = set(futures)
     try:
-        if not executor:
-            import pandas  # noqa: F401  (every answer needs it; loading it now overlaps with the reading)
         with progress(label, len(futures)) as update:
             while pending:
                 done, pending = wait(pending, REFRESH_S, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
-                update(len(futures) - len(pending))
-        return [future.result() for future in futures]
-    except Exception as error:
-        if type(error).__name__ == "KilledWorker":
-            raise ProfnbError(f"Dask workers keep dying on one rank; give them more memory. {error}") from error
-        raise
+                if label:
+                    update(len(futures) - len(pending))
     finally:
         for future in pending:
             future.cancel()
-        if not executor:
-            while pending := {future for future in pending if not future.done()}:
-                for job in jobs:
-                    job.interrupt()
-                wait(pending, 0.05)
-            pool.shutdown()
+    return [future.result() for future in futures]
 
 
-def _on_worker(rank: Rank, settings: Settings, work: Callable[..., T], args: tuple[Any, ...]) -> T:
-    for path, what in ((rank.source.path, "the profile"), (settings.cache.root, "the cache folder (PROFNB_CACHE)")):
+@contextmanager
+def _workers(executor: Any, settings: Settings) -> Iterator[Callable[..., Future[Any]]]:
+    """Yields `submit(paths that the worker must see, work, *args)`."""
+    pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
+    settings.cache.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A worker may have a folder of its own at the cache's path; only a new file shows that it is the same one.
+    with tempfile.NamedTemporaryFile(dir=settings.cache.root, prefix="shared-") as marker:
+        try:
+            yield lambda paths, work, *args: pool.submit(_on_worker, _Call(paths, Path(marker.name), work, args))
+        except Exception as error:
+            if type(error).__name__ == "KilledWorker":
+                raise ProfnbError(f"Dask workers keep dying on one task; give them more memory. {error}") from error
+            raise
+
+
+class _Call:
+    """Opaque to Dask, which would take apart the tuples and dataclasses in a task's arguments."""
+
+    def __init__(self, paths: list[Path], marker: Path, work: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.paths, self.marker, self.work, self.args = paths, marker, work, args
+
+
+def _on_worker(call: _Call) -> Any:
+    needed = [(path, str(path)) for path in call.paths]
+    for path, what in [*needed, (call.marker, f"the cache folder {call.marker.parent} (PROFNB_CACHE)")]:
         if not os.path.exists(path):
-            import socket
-
             raise ProfnbError(
-                f"A worker on {socket.gethostname()} cannot see {path}. "
-                f"Put {what} on a file system that the notebook and all workers mount at the same path."
+                f"A worker on {socket.gethostname()} cannot see {what}. "
+                "Put it on a file system that the notebook and all workers mount at the same path."
             )
+    return call.work(*call.args)
+
+
+def _run_job(rank: Rank, settings: Settings, work: Callable[..., T], args: tuple[Any, ...]) -> T:
     return RankJob(rank, settings).run(work, *args)

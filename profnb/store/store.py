@@ -18,13 +18,12 @@ from profnb.store.job import RankJob, Settings, check_unchanged, explain, view_s
 from profnb.store.needs import BASELINE, needs
 from profnb.store.raw import raw_rows
 from profnb.store.registry import Registry, digest
-from profnb.store.runner import run_ranks
+from profnb.store.runner import run_once, run_ranks
 from profnb.store.selection import Selection, choose, is_all
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
-    from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
 Needs = dict[str, frozenset[str]]
@@ -141,13 +140,7 @@ class Store:
 
         With `base`, tables named `base_kernel` and so on are that store's.
         """
-
-        def execute(connection: DuckDBPyConnection) -> pa.Table:
-            for name, rows in (tables or {}).items():
-                connection.register(name, rows)
-            return connection.execute(query, params).to_arrow_table()
-
-        return self._run(query, ranks, base, execute)
+        return self._run(query, params, ranks, base, tables)
 
     def saved(
         self,
@@ -163,7 +156,7 @@ class Store:
 
         def write(draft: Path) -> None:
             copy = f"COPY ({query}) TO {literal(draft)} ({engine.PARQUET})"
-            self._run(query, ranks, base, lambda connection: connection.execute(copy, params))
+            self._run(query, params, ranks, base, statement=copy)
 
         try:
             return engine.scan([self.settings.cache.publish(path, write)])
@@ -182,10 +175,13 @@ class Store:
     def _run(
         self,
         query: str,
+        params: dict[str, Any] | None,
         ranks: Selection,
         base: tuple[Store, Selection] | None,
-        execute: Callable[[DuckDBPyConnection], T],
-    ) -> T:
+        tables: dict[str, Any] | None = None,
+        statement: str = "",
+    ) -> pa.Table:
+        """Run the query, or a `statement` that wraps it."""
         import duckdb
 
         if not isinstance(query, str) or not query.strip():
@@ -199,11 +195,8 @@ class Store:
                 for name, files in store.files(wanted, chosen).items():
                     views[prefix + name] = view_sql(TABLES[name], files)
             try:
-                with closing(self.settings.connect()) as connection:
-                    for name, view in views.items():
-                        connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS {view}")
-                    with engine.interruptible(connection):
-                        return execute(connection)
+                work = (self.settings, views, tables or {}, statement or query, params)
+                return run_once(_execute, work, self.settings, self.executor)
             except duckdb.CatalogException as error:
                 reason = str(error).splitlines()[0]
                 hint = f"The tables are {', '.join(TABLES)}; raw_sql reads the vendor's." if "Table" in reason else ""
@@ -212,6 +205,17 @@ class Store:
                 if not (retries_left and self.settings.cache.was_lost(error)):
                     raise explain(error, self.settings) from error
         raise AssertionError("unreachable")
+
+
+def _execute(
+    settings: Settings, views: dict[str, str], tables: dict[str, Any], query: str, params: dict[str, Any] | None
+) -> pa.Table:
+    with closing(settings.connect()) as connection, engine.interruptible(connection):
+        for name, view in views.items():
+            connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS {view}")
+        for name, rows in tables.items():
+            connection.register(name, rows)
+        return connection.execute(query, params).to_arrow_table()
 
 
 def _build(job: RankJob, wanted: Needs) -> list[list[Path] | None]:
