@@ -55,7 +55,7 @@ class Drawing:
         traces = [
             {"type": "scatter", **trace} for trace in figure.get("data", ()) if trace.get("visible", True) is True
         ]
-        points = sum(len(values(trace, "x")) for trace in traces)
+        points = sum(len(values(trace, "x")) for trace in traces if trace["type"] in DRAWERS)
         self.can_draw = points <= MAX_POINTS and all(trace["type"] in (*DRAWERS, *tiles.KINDS) for trace in traces)
         traces *= self.can_draw
         self.trees = [trace for trace in traces if trace["type"] in tiles.KINDS]

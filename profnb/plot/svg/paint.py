@@ -13,6 +13,7 @@ from profnb.plot.svg.ink import CHARACTER, DASHES, LINE, at, contrasting, elemen
 from profnb.plot.svg.marks import Marks, Point
 
 MAX_LABELS = 200
+MAX_POINTS = 8_000
 
 
 def paint(marks: Marks, x: Axis, y: Axis, grain: float) -> str:
@@ -66,7 +67,8 @@ def _thinned(points: list[Point], x: Axis, y: Axis, grain: float) -> Iterator[st
                 heights = [height for _, height in column]
                 places = sorted({0, heights.index(min(heights)), heights.index(max(heights)), len(column) - 1})
                 kept += (f"{short(column[i][0])} {short(column[i][1])}" for i in places)
-            yield " ".join(point for point, _ in itertools.groupby(kept))
+            stride = math.ceil(len(kept) * grain / MAX_POINTS)  # above 1 only for a line that doubles back
+            yield " ".join(point for point, _ in itertools.groupby(kept[::stride]))
 
 
 def _lines(marks: Marks, x: Axis, y: Axis, grain: float) -> Iterator[str]:

@@ -16,7 +16,7 @@ export class Screen {
     [this.statusLine, this.body] = this.root.children;
     this.root.dataset.lmSuppressShortcuts = "true";
     parent.append(this.root);
-    for (const type of ["click", "change", "input", "keydown"]) {
+    for (const type of ["click", "change", "input", "keydown", "focusout"]) {
       this.root.addEventListener(type, (event) => this.handle(event));
     }
   }
@@ -68,9 +68,7 @@ export class Screen {
     const { action, value } = target.dataset;
     if (target.matches("input, select")) {
       if (event.type === "input") target.edited = true;
-      // JupyterLab takes Enter's default action, so a text box gets no change event from it.
-      const isEntered = event.key === "Enter" && target.type === "text" && !event.isComposing;
-      if (!isEntered && event.type !== (target.type === "search" ? "input" : "change")) return;
+      if (!isCommitted(event, target)) return;
       const apply = async () => {
         const sent = target.type === "checkbox" ? target.checked : target.value;
         await this.act(action, sent);
@@ -98,6 +96,13 @@ export class Screen {
       this.root.setAttribute("aria-busy", --this.waiting > 0);
     }
   }
+}
+
+// JupyterLab takes Enter's default action, after which a text box's change events cannot be relied on.
+function isCommitted({ type, key, isComposing }, input) {
+  if (input.type !== "text") return type === (input.type === "search" ? "input" : "change");
+  const isFinished = type === "change" || type === "focusout" || (key === "Enter" && !isComposing);
+  return isFinished && input.edited;
 }
 
 function save(name, content) {
