@@ -5,10 +5,41 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from profnb.ascend import groups
-from profnb.ascend.db import device
+from profnb.ascend.db import device, host
 from profnb.ascend.db.attached import AttachedDb
+from profnb.ascend.mstx2commop.rebuild import data_types, has_rows, rebuild
 
 SAMPLED_TRANSFERS = 20_000
+
+
+def comm_op(db: AttachedDb) -> str:
+    """The recorded ops or, without any, those of the markers. A marker that gives none is a row without times."""
+    import pyarrow as pa
+
+    if has_rows(db.sqlite, "COMMUNICATION_OP"):
+        return device.comm_op(db)
+    rebuilt, known = rebuild(db.sqlite), data_types(db.sqlite)
+    rows: list[tuple[object, ...]] = [
+        (i, name, op_type, group, element.upper() if element.upper() in known or not known else None, count, *times)
+        for i, (name, start, end, link, on, (op_type, group, element, count, _)) in enumerate(rebuilt.ops)
+        if on == db.source.device or not db.source.shared
+        for times in [(start, end - start, link)]
+    ]
+    rows += [(len(rebuilt.ops) + i, *[None] * 8) for i in range(rebuilt.malformed + rebuilt.unpaired)]
+    names = "op_id name op_type group_name data_type count start_ns dur_ns connection_id".split()  # noqa: SIM905
+    columns = {name: [row[i] for row in rows] for i, name in enumerate(names)}
+    db.workspace.connection.register("marked_ops", pa.table(columns))
+    return "SELECT *, false AS inferred FROM marked_ops"
+
+
+def launch(db: AttachedDb) -> str:
+    """A marker stands for the launch of its own device task."""
+    if "MSTX_EVENTS" not in db.tables:
+        return host.launch(db)
+    return f"""
+        WITH calls AS MATERIALIZED ({host.launch(db)}) FROM calls
+        UNION ALL SELECT connection_id, min(start_ns) FROM mstx ANTI JOIN calls USING (connection_id)
+        WHERE connection_id NOT NULL GROUP BY connection_id"""
 
 
 def comm_group(db: AttachedDb) -> str:
@@ -31,6 +62,7 @@ def _seen_groups(db: AttachedDb) -> list[tuple[str, int | None, int]]:
 
 
 READERS: dict[str, tuple[set[str], Callable[[AttachedDb], str | None]]] = {
-    "comm_op": ({"COMMUNICATION_OP"}, device.comm_op),
+    "comm_op": ({"COMMUNICATION_OP", "MSTX_EVENTS"}, comm_op),
+    "launch": ({"CANN_API", "MSTX_EVENTS"}, launch),
     "comm_group": ({"COMMUNICATION_OP", "MSTX_EVENTS", "META_DATA"}, comm_group),
 }

@@ -1,0 +1,1 @@
+"""Communication ops from the MSTX markers of a capture that has no COMMUNICATION_OP."""
