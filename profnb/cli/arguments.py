@@ -43,6 +43,8 @@ def _selection(command: Parser) -> None:
 
 def _baseline(command: Parser) -> None:
     command.add_argument("--baseline", metavar="PATH", help="the run to compare with")
+    command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks; without --baseline, this run's")
+    command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps; without --baseline, this run's")
 
 
 def _table(command: Parser) -> None:
@@ -76,8 +78,6 @@ def build() -> Parser:
     command.add_argument("--by", default="type", help="type (default), name, shape, core, comm, comm_name or api")
     _selection(command)
     _baseline(command)
-    command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks")
-    command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps")
     command.add_argument("--per-rank", action="store_true", help="a row for each rank")
     command.add_argument("--per-step", action="store_true", help="divide counts and totals by the number of steps")
     command.add_argument("--search", default="", metavar="TEXT", help="keep groups whose name contains it")
@@ -94,6 +94,7 @@ def build() -> Parser:
     command = add("findings", "What slows the run down, costliest first")
     _profile(command)
     _selection(command)
+    command.add_argument("--top", type=int, metavar="K", help="keep K findings (default: all)")
     _table(command)
 
     command = add("compare", "What changed in step time since a baseline")
@@ -101,8 +102,7 @@ def build() -> Parser:
     command.add_argument("base", nargs="?", metavar="BASELINE", help="the run to compare with")
     _baseline(command)
     _selection(command)
-    command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks")
-    command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps")
+    command.add_argument("--by", metavar="LEVELS", help="type (default), name, shape, op, module or source; or op,type")
     gate = f"exit with {REGRESSED} if a step takes longer by more than this, such as 5%%"
     command.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=gate)
     _table(command)
@@ -138,6 +138,9 @@ def build() -> Parser:
     where = command.add_mutually_exclusive_group(required=True)
     where.add_argument("-o", "--output", dest="out", metavar="OUT", help="the folder for the copies")
     where.add_argument("--in-place", action="store_true", help="change the capture's own files")
+    command.add_argument("--step", type=int, metavar="N", help="convert only this step")
+    command.add_argument("--format", type=str.lower, choices=FORMATS[:3], help="of the summary (default: table)")
+    command.set_defaults(output=None)
 
     command = add("cache", "Show or clear the cache")
     command.add_argument("action", nargs="?", choices=("info", "clear"), default="info")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import textwrap
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import profnb
 from profnb import share
 from profnb.cli import printable, say
+from profnb.cli.arguments import REGRESSED
+from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration, size
 from profnb.share.target import checked
 
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 KEYS = ["rank", "op_type", "name", "input_shapes", "group_name", "core"]
 PLAIN = ["count", "total_ns", "share", "mean_ns", "min_ns", "median_ns", "max_ns"]
 COMPARED = ["status", "count_base", "count", "total_ns_base", "total_ns", "total_ns_diff", "mean_ns_diff"]
+STEP_PARTS = ["step_ns", "compute_ns", "comm_ns", "overlap_ns", "exposed_comm_ns", "free_ns", "preparing_ns"]
+CHANGES_SHOWN = 15
 
 
 def _open(args: Namespace) -> Profile:
@@ -82,6 +87,52 @@ def ops(args: Namespace) -> None:
     emit(args, stats, list(dict.fromkeys([*KEYS, *(COMPARED if "status" in stats else PLAIN), args.sort])))
 
 
+def steps(args: Namespace) -> None:
+    from profnb.cli.output import emit
+
+    emit(args, _open(args).step_breakdown(args.ranks, args.steps), ["rank", "step", *STEP_PARTS, "remainder_ns"])
+
+
+def findings(args: Namespace) -> None:
+    from profnb.cli.output import emit
+
+    found = _open(args).findings(args.ranks, args.steps, args.top)
+    entries = []
+    for number, row in enumerate(found.itertuples(), 1):
+        cost = f"{duration(row.cost_ns)}, {row.share:.1%} of a step" if row.cost_ns else "no time measured"
+        lines = (textwrap.fill(printable(text), 110) for text in (row.evidence, f"Try: {row.advice}"))
+        entries.append(printable(f"{number}. {row.title} ({cost})") + textwrap.indent("\n".join(["", *lines]), "   "))
+    emit(args, found, text="\n\n".join(entries) or "No rule fired.")
+
+
+def compare(args: Namespace) -> int:
+    from profnb.cli.output import emit, readable
+    from profnb.view.cells import Col
+
+    if args.base is not None and args.baseline is not None:
+        raise ProfnbError("The baseline is given twice. Leave out --baseline.")
+    args.baseline, limit = args.baseline or args.base, args.fail_above
+    if not (args.baseline or args.base_ranks or args.base_steps):
+        raise ProfnbError("There is nothing to compare with. Give a BASELINE, --base-steps or --base-ranks.")
+    run = _open(args)
+    options = _given(args, "baseline ranks steps base_ranks base_steps")
+    options |= {"tolerance": limit} if limit is not None and limit < 0.01 else {}
+    tree = run.compare(by=args.by and args.by.split(","), **options)
+    largest = tree.loc[tree["depth"] > 1, "time_ns_diff"].abs().nlargest(CHANGES_SHOWN).index
+    shown = tree[(tree["depth"] <= 1) | tree.index.isin(largest)]
+    shown = shown.assign(name=["  " * depth + name for depth, name in zip(shown["depth"], shown["name"], strict=True)])
+    change = Col("change", format=lambda share: f"{share * 100:+,.1f} %")
+    columns = [Col("time_ns_base", "Baseline"), Col("time_ns", "This run"), Col("time_ns_diff"), change]
+    emit(args, tree, text=f"{tree.attrs['summary']}\n\n{readable(shown, ['name', *columns, 'verdict'])}")
+    for note in tree.attrs["notes"]:
+        say(f"note: {note}")
+    # With one step on a side nothing can be called noise, and the measured change decides.
+    if limit is not None and tree.attrs["verdict"] in ("regression", "unknown") and tree.attrs["change"] > limit:
+        say(f"regression: a step takes {tree.attrs['change']:.1%} longer, and the limit is {limit * 100:g}%")
+        return REGRESSED
+    return 0
+
+
 def sql(args: Namespace) -> None:
     from profnb.cli.output import emit
 
@@ -91,7 +142,7 @@ def sql(args: Namespace) -> None:
 
 def report(args: Namespace) -> None:
     run = _open(args)
-    _wrote(share.report(run, args.output, **_given(args, "baseline ranks steps anonymize")))
+    _wrote(share.report(run, args.output, **_given(args, "baseline ranks steps base_ranks base_steps anonymize")))
 
 
 def export(args: Namespace) -> None:

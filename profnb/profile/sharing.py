@@ -5,4 +5,5 @@ from profnb.store import Store
 
 
 class Analyses(Store):
+    report = Lazy("profnb.share:report")
     trace = Lazy("profnb.share:trace")
