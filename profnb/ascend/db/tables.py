@@ -15,6 +15,7 @@ READERS: dict[str, tuple[set[str], Callable[[AttachedDb], str | None]]] = {
     "memcpy": ({"MEMCPY_INFO"}, device.memcpy),
     "pmu": ({"TASK_PMU_INFO"}, device.pmu),
     "reading": (set(counters.COUNTERS), counters.reading),
+    "ccu": ({"CCU"}, counters.ccu),
     "step": ({"STEP_TIME"}, host.step),
     "host_op": ({"PYTORCH_API"}, host.host_op),
     "host_op.detail": ({"PYTORCH_API"}, host.host_op_detail),

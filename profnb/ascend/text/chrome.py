@@ -30,7 +30,8 @@ THREADS = min(4, os.cpu_count() or 1)
 OPENING = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*(?:\[|\{.*?"traceEvents"\s*:\s*\[)', re.DOTALL)
 BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
 NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-FIELDS = ", ".join(f"{name}: 'VARCHAR'" for name in ("ph", "name", "cat", "pid", "tid", "dur", "id"))
+FIELDS = ", ".join(f"{name}: 'VARCHAR'" for name in ("ph", "name", "cat", "pid", "tid", "ts", "dur", "id"))
+OPS = "'cpu_op', 'user_annotation', 'Operator'"
 
 
 class Batch(NamedTuple):
@@ -52,7 +53,11 @@ def _whole_events(path: Path, text: bytes) -> tuple[int, bool]:
     """How many bytes of text inside the array are whole events, and whether the array ends after them."""
     import numpy as np
 
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b'\\"' in text else text
+    unescaped = text
+    if b"\\" in text:
+        raw = np.frombuffer(text, np.uint8)
+        if ord('"') in raw[1:][raw[:-1] == ord("\\")]:
+            unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, NO_STRUCTURE), np.uint8)
     quotes = marks == ord('"')
     places = np.flatnonzero(~(quotes | np.logical_xor.accumulate(quotes)))
@@ -64,9 +69,11 @@ def _whole_events(path: Path, text: bytes) -> tuple[int, bool]:
     ends = closed[:1] if len(closed) else np.flatnonzero(depth == 0)[-1:]
     if not len(ends):
         return 0, False
-    bracket = marks[places[ends[0]]]
+    bracket = int(marks[places[ends[0]]])
     later = int(np.count_nonzero(marks[places[ends[0]] :] == bracket))
-    position = len(text.rsplit(bytes([bracket]), later)[0])
+    position = len(text)
+    for _ in range(later):
+        position = text.rindex(bracket, 0, position)
     return (position, True) if len(closed) else (position + 1, False)
 
 
@@ -103,17 +110,14 @@ def batches(path: Path, may_be_cut: bool, around: list[bytes]) -> Iterator[Batch
 
 def _query(file: Path, size: int) -> str:
     """A framework op's arguments are most of a trace. In a column of their own, few questions read them."""
-    return rf"""
+    return f"""
         SELECT ph, name, lower(coalesce(cat, '')) AS cat, {_lane_id("pid")} AS pid, {_lane_id("tid")} AS tid,
-            {numbers.time_ns("micros")} AS ts, {numbers.duration_ns("dur")} AS dur, id,
-            CASE WHEN NOT (is_op OR cat IS NOT DISTINCT FROM 'python_function') THEN args::VARCHAR END AS args,
-            CASE WHEN is_op THEN args::VARCHAR END AS op_args, is_rounded
-        FROM (
-            SELECT * EXCLUDE (ts), replace(ts::VARCHAR, '"', '') AS micros,
-                coalesce(cat IN ('cpu_op', 'user_annotation', 'Operator'), false) AS is_op,
-                regexp_matches(ts::VARCHAR, '^\d{{14,}}\.') AS is_rounded
-            FROM read_json({files.exact_path(file)}, format = 'array', records = true, compression = 'uncompressed',
-                columns = {{{FIELDS}, ts: 'JSON', args: 'JSON'}}, maximum_object_size = {size + 1024}))"""
+            {numbers.time_ns("e.ts")} AS ts, {numbers.duration_ns("dur")} AS dur, id,
+            CASE WHEN e.cat IS NULL OR e.cat NOT IN ({OPS}, 'python_function') THEN args::VARCHAR END AS args,
+            CASE WHEN e.cat IN ({OPS}) THEN e.args::VARCHAR END AS op_args,
+            instr(e.ts, '.') > 14 AND strlen(e.ts) < 19 AS may_be_rounded
+        FROM read_json({files.exact_path(file)}, format = 'array', records = true, compression = 'uncompressed',
+            columns = {{{FIELDS}, args: 'JSON'}}, maximum_object_size = {size + 1024}) e"""
 
 
 def _lane_id(column: str) -> str:
@@ -135,9 +139,10 @@ def _parse(batch: Batch, connection: DuckDBPyConnection, file: Path) -> pa.Table
     try:
         with closing(connection):
             table = read(events)
-            if pc.any(table["is_rounded"]).as_py():  # a JSON number passes through a double, a string does not
+            # A JSON number passes through a double, which has 17 digits. A string keeps all 19.
+            if pc.any(table["may_be_rounded"]).as_py() and re.search(rb'"ts"\s*:\s*\d{14,}\.\d\d', events):
                 table = read(re.sub(rb'("ts"\s*:\s*)([\d.eE+]+)', rb'\1"\2"', events))
-            return table.drop_columns("is_rounded")
+            return table.drop_columns("may_be_rounded")
     except duckdb.InvalidInputException as error:
         cause = re.sub(r'.*?in file ".*?",?', "", str(error).splitlines()[0]).split(". Try")[0].strip(" .")[:200]
         raise ProfnbError(
@@ -165,8 +170,7 @@ def stage(paths: Sequence[Path], cut: Sequence[Path], workspace: Workspace, dest
         with pq.ParquetWriter(
             destination,
             schema,
-            compression="zstd",
-            compression_level=1,
+            compression="lz4",
             use_dictionary=["ph", "name", "cat", "pid", "tid"],
             write_statistics=["ph", "cat", "pid"],
         ) as writer:

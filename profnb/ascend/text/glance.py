@@ -9,7 +9,8 @@ from pathlib import Path
 from profnb.ascend import layout
 from profnb.ascend.text import chrome, files
 
-KINETO = re.compile(rb'"(?:schemaVersion|deviceProperties|[Ee]xternal id|cuda_runtime|distributedInfo)"')
+KINETO_HEADER = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
+GPU_EVENT = re.compile(rb'"cat": ?"(?:[kK]ernel|cuda_runtime|gpu_memcpy)"')
 HARDWARE = b'"Ascend Hardware"'
 DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
 #: Each model table, and text of which one piece is in any trace that fills it.
@@ -55,7 +56,8 @@ class Glance:
 
     @cached_property
     def is_kineto(self) -> bool:
-        return bool(KINETO.search(self.head)) and not self.holds(HARDWARE)
+        has_header = KINETO_HEADER.search(self.head[: self.start])
+        return not self.holds(HARDWARE) and bool(has_header or any(map(GPU_EVENT.search, self.look.windows)))
 
     @property
     def is_cut(self) -> bool:

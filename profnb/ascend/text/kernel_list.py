@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from profnb.ascend.text import numbers
-from profnb.ascend.text.sheet import GROUPED, PADDING, Layout, Sheet, key_of
+from profnb.ascend.text.sheet import GROUPED, IN_NUMBERS, OTHER_MARK, Layout, Sheet, key_of
 from profnb.model.sqltext import literal
 
 TEXTS = {
@@ -65,10 +65,10 @@ def starts_seen(sheet: Sheet) -> list[Decimal]:
     """The first rows' start times, in microseconds and with the digits that the file has."""
     found = []
     for cell in sheet.seen("start") or sheet.seen("start_ns"):
-        cell = re.sub(f"[{PADDING}']", "", cell)
+        cell = re.sub(f"[{IN_NUMBERS}]", "", cell)
         for mark, grouped in GROUPED.items():
             if len(cell) > 8 and re.fullmatch(grouped, cell):
-                cell = cell.replace("," if mark == "." else ".", "")
+                cell = cell.replace(OTHER_MARK[mark], "")
         if re.fullmatch(r"[0-9]{1,19}([.,][0-9]{0,30})?([eE]\+?[0-9]{1,2})?", cell):
             found.append(Decimal(cell.replace(",", ".")).scaleb(0 if "start" in sheet.places else -3))
     return found
@@ -108,7 +108,7 @@ def rows(sheet: Sheet, has_times: bool) -> str:
                 THEN {numbers.duration_ns("duration")} END AS dur_ns,
             coalesce(regexp_full_match(core, {literal(COMMUNICATION)}), starts_with(name, 'hcom_'), false) AS is_comm
         FROM (
-            SELECT line, ragged, coalesce({sheet.text("name")}, {sheet.text("type")}) AS name,
+            SELECT line, ragged, nfc_normalize(coalesce({sheet.text("name")}, {sheet.text("type")})) AS name,
                 {sheet.text("type")} AS op_type, upper({sheet.text("core")}) AS core,
                 {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
                 {sheet.number("duration")} AS duration, {sheet.number("wait")} AS wait,

@@ -13,7 +13,12 @@ COMMUNICATION = ("HCCL", "Communication")
 KERNEL_TYPES = "AI_CORE|AI_VECTOR_CORE|AI_CPU|MIX_AI[CV]|DSA_SQE|KERNEL_.*"
 COMMUNICATION_KERNELS = "hcom_.*|.*(Aiv|Aicpu)Kernel"
 #: A counter's family as the SQLite export has it, by its lane.
-FAMILIES = {"AI Core Freq": "AI Core frequency", "NPU MEM": "Device memory"}
+FAMILIES = {
+    "AI Core Freq": "AI Core frequency",
+    "NPU MEM": "NPU memory",
+    "Acc PMU": "Accelerator PMU",
+    "Stars Soc Info": "SoC bandwidth level",
+}
 UNITS = {"MB/s": ("B/s", 2**20), "KB": ("B", 2**10), "MB": ("B", 2**20)}
 
 

@@ -13,7 +13,8 @@ def time_ns(micros: str) -> str:
     """Unix microseconds have 19 digits. DuckDB casts so wide a decimal slowly, so only rare spellings take that way."""
     fraction = duration_ns(f"'0.' || split_part({micros}, '.', 2) || '0'")
     return rf"""(CASE
-        WHEN regexp_full_match({micros}, '\d+\.\d\d\d') THEN TRY_CAST(replace({micros}, '.', '') AS BIGINT)
+        WHEN instr({micros}, '.') = strlen({micros}) - 3 AND NOT contains({micros}, 'e') AND NOT contains({micros}, 'E')
+            AND strlen({micros}) > 3 THEN TRY_CAST(replace({micros}, '.', '') AS BIGINT)
         WHEN regexp_full_match({micros}, '\d+(\.\d*)?')
             THEN TRY(split_part({micros}, '.', 1)::BIGINT * 1000 + {fraction})
         WHEN regexp_full_match({micros}, '\d+(\.\d*)?[eE][-+]?\d\d?')

@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,9 @@ HEADER_WITHIN = 50  # lines
 SAMPLE_ROWS = 200
 SEPARATORS = ",;\t|"
 PADDING = " \t\r\n\u00a0\u202f"
+IN_NUMBERS = PADDING + "'"  # what stands around a number or between its thousands
+WIDE_DIGITS = "０１２３４５６７８９．"
+OTHER_MARK = {".": ",", ",": "."}
 TOTALS = "(?i)(grand |sub)?totals?:?|sum|合计|总计|汇总"
 #: By decimal mark: a number whose thousands are grouped with the other mark.
 GROUPED = {".": r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", ",": r"-?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"}
@@ -37,7 +40,7 @@ class Layout(NamedTuple):
     """The columns of one kind of file: for each, the titles that it has had."""
 
     what: str
-    titles: dict[str, tuple[str, ...]]
+    titles: Mapping[str, tuple[str, ...]]
     required: tuple[str, ...]
 
     def find(self, header: list[str]) -> dict[str, int]:
@@ -94,28 +97,39 @@ class Sheet:
         rows = itertools.chain(*map(self._seen, range(len(self.look.windows)))) if everywhere else self.first_rows
         return [row[self.places[name]].strip(PADDING) for row in rows]
 
+    def _spellings(self, place: int) -> tuple[dict[str, str], list[str]]:
+        """Among a column's first numbers: one that proves each decimal mark, and those that could have either."""
+        proofs: dict[str, str] = {}
+        unclear = []
+        for row in self.first_rows:
+            cell = re.sub(f"[{IN_NUMBERS}]", "", "".join(row[place : place + 1]))
+            if match := re.fullmatch(r"-?[0-9.,]{0,40}([.,])[0-9]+", cell):
+                if re.fullmatch(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}", cell):
+                    unclear.append(cell)
+                else:
+                    is_grouping = cell.count(match[1]) > 1
+                    proofs.setdefault(OTHER_MARK[match[1]] if is_grouping else match[1], cell)
+        return proofs, unclear
+
     @cached_property
-    def decimal_mark(self) -> str:
-        """`53,741` alone could be either. The file's other numbers tell, those with units first."""
+    def _proofs(self) -> dict[str, str]:
+        """Of the measured columns. Spreadsheets keep points in time as text, so those say nothing about the rest."""
         measured = [i for i, title in enumerate(self.header) if re.search("_(us|[km]b)$|ratio|rate", key_of(title))]
-        cells = (re.sub(f"[{PADDING}]", "", row[i]) for row in self._seen(0) for i in measured if i < len(row))
-        marks: dict[str, str] = {}
-        unclear = ""
-        for cell in itertools.islice(cells, 20 * SAMPLE_ROWS):
-            # Start times are kept as text by spreadsheets, so they say nothing about the rest.
-            if len(cell) < 16 and (match := re.fullmatch(r"-?[\d.,]*([.,])\d+", cell)):
-                other = "," if match[1] == "." else "."
-                if not re.fullmatch(GROUPED[other], cell):
-                    marks.setdefault(match[1], cell)
-                elif match[1] == ",":
-                    unclear = unclear or cell
-        if len(marks) == 2 or (unclear and not marks and self.separator != ";"):
-            shown = " and ".join(map(repr, marks.values())) or repr(unclear)
+        return {mark: cell for i in measured for mark, cell in self._spellings(i)[0].items() if len(cell) < 16}
+
+    def decimal_mark(self, place: int) -> str:
+        """`53,741` alone could be either. The column's other numbers tell, or else the file's."""
+        proofs, unclear = self._spellings(place)
+        proofs = proofs or self._proofs
+        if len(proofs) == 1:
+            return next(iter(proofs))
+        commas = [cell for cell in unclear if "," in cell]
+        if unclear and (proofs or (commas and self.separator != ";")):
             raise ProfnbError(
-                f"{self.path} has numbers like {shown}, so it is unclear whether a comma marks decimals or thousands. "
-                "Save it with decimal points and without thousands separators."
+                f"{self.path} has {(commas or unclear)[0]!r} under {self.header[place].strip()!r}, and its other "
+                "numbers do not tell decimals from thousands. Save it with decimal points and no thousands separators."
             )
-        return next(iter(marks), "," if unclear else ".")
+        return "," if commas else "."
 
     def text(self, column: str | int) -> str:
         """SQL for a cell of `scan`, by the layout's name or by position."""
@@ -129,9 +143,9 @@ class Sheet:
         place = self.places.get(column) if isinstance(column, str) else column
         if place is None:
             return "NULL::VARCHAR"
-        mark = self.decimal_mark
-        group = "," if mark == "." else "."
-        bare = f"""regexp_replace(c{place}, {literal(f"[{PADDING}']")}, '', 'g')"""
+        mark = self.decimal_mark(place)
+        group = OTHER_MARK[mark]
+        bare = f"translate(c{place}, {literal(WIDE_DIGITS + IN_NUMBERS)}, '0123456789.')"
         plain = r"\d+(\.\d+)?" if mark == "." else r"\d+"
         return f"""(CASE WHEN regexp_full_match(c{place}, '{plain}') THEN c{place}
             WHEN regexp_full_match({bare}, '{GROUPED[mark]}') THEN replace(replace({bare}, '{group}', ''), ',', '.')

@@ -68,7 +68,7 @@ def readings(export: Export) -> list[str]:
     """The process's memory, unless the trace has it too, and that of each CANN module that holds any."""
     parts = [(MODULES, "Module memory", "QUALIFY max(value) OVER (PARTITION BY name) > 0")]
     if not export.trace_files:
-        parts.append((RECORDS, "Device memory", "AND name = 'APP'"))
+        parts.append((RECORDS, "NPU memory", "AND name = 'APP'"))
     return [
         f"""SELECT '{family}' AS family, name AS series, 'B' AS unit, {numbers.time_ns("time")} AS ts_ns,
             coalesce({_bytes("reserved")}, {_bytes("reserved_kb", 2**10)}) AS value
