@@ -86,7 +86,7 @@ def batches(path: Path, may_be_cut: bool, around: list[bytes]) -> Iterator[Batch
         text = text[offset:]
         while True:
             length, is_last = _whole_events(path, text)
-            if events := text[:length].lstrip(b", \t\r\n"):
+            if events := text[:length].strip(b", \t\r\n"):
                 yield Batch(path, offset, events)
             offset, text = offset + length, text[length:]
             if is_last:

@@ -64,6 +64,8 @@ class Sheet:
     @staticmethod
     def open(path: Path, layout: Layout) -> Sheet:
         look = files.look(path)
+        if b"\0" in look.windows[0][:20]:
+            raise ProfnbError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.")
         best: dict[str, int] = {}
         for number, line in enumerate(itertools.islice(_lines(look.windows[0]), HEADER_WITHIN), 1):
             separator = max(SEPARATORS, key=line.count)
@@ -74,8 +76,6 @@ class Sheet:
             if all(name in places for name in layout.required):
                 return Sheet(path, look, separator, number, header, places)
             best = max(best, places, key=len)
-        if b"\0" in look.windows[0][:200]:
-            raise ProfnbError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.")
         absent = " and ".join(repr(layout.titles[name][0]) for name in layout.required if name not in best)
         raise ProfnbError(
             f"{path} is not {layout.what}: its first {HEADER_WITHIN} lines have no header with {absent}. "
@@ -164,7 +164,7 @@ class Sheet:
         filled = " + ".join(f"({self.text(place)} NOT NULL)::INT" for place in sorted(self.places.values()))
         is_total = " OR ".join(f"regexp_full_match({self.text(c)}, '{TOTALS}')" for c in (0, label))
         named = f"{self.text('type')} NOT NULL" if "type" in self.places else "false"
-        title = literal(self.header[self.places[label]].strip(PADDING))
+        title = literal(self.header[self.places[label]].strip(PADDING).replace("\0", ""))
         return f"""(
             SELECT *, row_number() OVER () AS line, c{closing} IS NULL OR trim(coalesce(c{width}, '')) <> '' AS ragged
             FROM read_csv({files.exact_path(self.path)}, columns = {{{columns}}}, auto_detect = false, header = false,
