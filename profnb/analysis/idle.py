@@ -43,7 +43,7 @@ def idle_gaps(
 
     That is from the start of the first step to the end of the last; with `steps`, gaps are cut to those.
     `top` keeps the longest, of each rank if `per_rank`. `cause` keeps the gaps in which it has a part,
-    largest part first. `parts` adds a column for each cause's part; they add up to `dur_ns`.
+    largest part first, and adds a column for it. `parts` adds those of all causes; they add up to `dur_ns`.
 
     Columns:
         rank, start_ns, dur_ns: the gap.
@@ -63,7 +63,7 @@ def idle_gaps(
         rows += f" {order} LIMIT {limit}"
     return profile.query(
         f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
-            {f", {PARTS}" * bool(parts)} FROM ({rows}) {order}""",
+            {f", {PARTS}" if parts else f", {size}" * (cause is not None)} FROM ({rows}) {order}""",
         ranks=scope.ranks,
     )
 

@@ -61,3 +61,4 @@ class Views(Namespace):
     attribution = Lazy("profnb.view.attribution:AttributionView")
     idle = Lazy("profnb.view.idle:IdleView")
     findings = Lazy("profnb.view.findings:FindingsView")
+    explore = Lazy("profnb.view.explore:ExploreView")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,7 @@ from profnb.model.units import duration
 from profnb.plot import diagnosis as plot
 from profnb.view.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Toggle
 from profnb.view.cells import Col
+from profnb.view.findings import show_span
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
@@ -41,7 +43,7 @@ class AttributionView(ProfileView):
 
     section = traitlets.Unicode("device")
     by = traitlets.Unicode("op")
-    comm = traitlets.Bool(False, help="Count communication ops too")
+    with_comm = traitlets.Bool(False, help="Count communication ops too")
     kind = traitlets.Unicode("op")
     search = traitlets.Unicode()
     opened: Any = traitlets.Dict(help="Whether the rows with these paths show their children")
@@ -55,7 +57,7 @@ class AttributionView(ProfileView):
     def _device(self) -> Iterator[Block | None]:
         yield Controls(
             Choice("by", "By", LABELS),
-            Toggle("comm", "With communication") if self.profile.has("comm_op") else None,
+            Toggle("with_comm", "With communication") if self.profile.has("comm_op") else None,
             Button("Open all", lambda: self._open_all(True)),
             Button("Close all", lambda: self._open_all(False)),
         )
@@ -63,7 +65,7 @@ class AttributionView(ProfileView):
         label = label if self.by == "mstx" else label.lower()
         roots = tree[tree["parent"] < 0]
         total, lost = roots["total_ns"].sum(), roots.loc[roots["name"] == UNATTRIBUTED, "total_ns"].sum()
-        what = "kernels and communication" if self.comm else "kernels"
+        what = "kernels and communication" if self.with_comm else "kernels"
         unlinked = f", {lost / total:.1%} of it without any {label}" if lost else ""
         yield Heading(duration(total), f"in {what}{unlinked}. Click a row to open it, a kernel type to see it run.")
         if lost and lost == total:
@@ -80,18 +82,18 @@ class AttributionView(ProfileView):
         yield Table(
             "tree",
             self._visible(tree),
-            [*columns, *[Col("kernel_ns", "Kernels"), Col("comm_ns", "Communication")] * self.comm],
+            [*columns, *[Col("kernel_ns", "Kernels"), Col("comm_ns", "Communication")] * self.with_comm],
             on_click=self._click,
             page_size=20,
             sortable=False,
             decorate=_indented,
             empty=f"Nothing matches “{self.search}”." if self.search else "Nothing ran in these ranks and steps.",
         )
-        inputs, title = (self.by, self.comm, self.selection), f"Device time by {label}"
+        inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
         yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
 
     def _tree(self) -> pd.DataFrame:
-        return device_tree(self.profile, self.by, comm=self.comm, **self.selection)
+        return device_tree(self.profile, self.by, comm=self.with_comm, **self.selection)
 
     def _visible(self, tree: pd.DataFrame) -> pd.DataFrame:
         """Rows whose ancestors are all open. A search shows its matches, and the way to them."""
@@ -142,10 +144,7 @@ class AttributionView(ProfileView):
     def _queue(self) -> Iterator[Block | None]:
         ranks = self.profile.pick_ranks(self.ranks)
         bins = launch_queue(self.profile, ranks[: plot.QUEUE_RANKS], self.steps or None)
-
-        def show(row: Any) -> None:
-            self.show_in_timeline(int(row["rank"]), int(row["start_ns"]), int(row["start_ns"]) + int(row["dur_ns"]))
-
+        show = partial(show_span, self)
         more = f" These are the first {plot.QUEUE_RANKS} of the chosen ranks." * (len(ranks) > plot.QUEUE_RANKS)
         yield Note(
             f"The queue is work that is launched and has not started. While it is empty, the host sets the pace.{more}"

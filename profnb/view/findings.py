@@ -14,7 +14,7 @@ import traitlets
 from profnb.analysis.findings import findings
 from profnb.model.units import counted, duration
 from profnb.view.blocks import Button, Controls, Group, Heading, Note
-from profnb.view.cells import is_missing
+from profnb.view.cells import Col, is_missing
 from profnb.view.page import Block, Html, Page, tag
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
@@ -47,11 +47,17 @@ class FindingCard:
             "div",
             tag("div", tag("b", row["title"]), *badges),
             tag("div", row["evidence"]),
-            tag("div", "Try: ", row["advice"], class_="pn-note"),
+            tag("div", row["advice"], class_="pn-note"),
             class_="pn-finding-text",
         )
         links = tag("div", page.render(self.buttons), class_="pn-finding-links") if page.live else None
         return tag("div", cost, text, links, class_=f"pn-finding {row['basis']}")
+
+
+def show_span(view: ProfileView, row: Any) -> None:
+    """Open the timeline on a row with `rank`, `start_ns` and `dur_ns`."""
+    if not is_missing(row["start_ns"]):
+        view.show_in_timeline(int(row["rank"]), int(row["start_ns"]), int(row["start_ns"]) + int(row["dur_ns"]))
 
 
 def cards(view: ProfileView, found: pd.DataFrame, on_table: Callable[[int], object] | None = None) -> list[FindingCard]:
@@ -110,4 +116,7 @@ class FindingsView(ProfileView):
         arguments = json.loads(options)
         rows = self.memo("evidence", (table, options), lambda: getattr(self.profile, table)(**arguments))
         call = f"run.{table}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
-        return Group(Note(call), Table(f"{table} evidence", rows, page_size=8, origin_ns=self.profile.origin_ns))
+        columns = [Col(name, "Its part" if name == "cause_ns" else "") for name in rows.dropna(axis=1, how="all")]
+        on_click = partial(show_span, self) if {"rank", "start_ns", "dur_ns"} <= set(rows) else None
+        shown = Table(f"{table} evidence", rows, columns, on_click, page_size=8, origin_ns=self.profile.origin_ns)
+        return Group(Note(call), shown)

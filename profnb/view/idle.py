@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,7 @@ from profnb.plot import diagnosis as plot
 from profnb.store import Store, remembered
 from profnb.view.blocks import Chart, Choice, Controls, Heading, Note, Row
 from profnb.view.cells import Col
+from profnb.view.findings import show_span
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
@@ -68,9 +70,7 @@ class IdleView(ProfileView):
             "gaps",
             self.memo("gaps", (self.cause, self.selection), self._gaps),
             ["rank", "step", "start_ns", Col("dur_ns", bar=True), "position", Col("made_of", wrap=True)],
-            on_click=lambda gap: self.show_in_timeline(
-                int(gap["rank"]), int(gap["start_ns"]), int(gap["start_ns"]) + int(gap["dur_ns"])
-            ),
+            on_click=partial(show_span, self),
             sort=None if part else "dur_ns",
             page_size=10,
             origin_ns=self.profile.origin_ns,

@@ -9,7 +9,7 @@ import pandas as pd
 import traitlets
 
 from profnb.analysis import overview
-from profnb.analysis.findings import findings
+from profnb.analysis.findings import RULES, findings
 from profnb.analysis.idle import source_bytes
 from profnb.analysis.steps import step_breakdown
 from profnb.errors import ProfnbError
@@ -61,7 +61,7 @@ class OverviewView(ProfileView):
         profile, ranks = self.profile, self.memo("ranks", None, lambda: self.frame)
         kinds = [*ranks["chip"].dropna().unique(), *ranks["level"].dropna().unique()]
         yield Heading(profile.name, " · ".join(kinds))
-        chosen = profile.pick_ranks(self.ranks)
+        every, chosen = profile.pick_ranks(None), profile.pick_ranks(self.ranks)
         some = chosen if self.whole else self._affordable(chosen)
         stepped = some or chosen[:1]
         steps = self.later(f"steps {stepped}", lambda: profile.query("SELECT step, dur_ns FROM step", ranks=stepped))
@@ -74,12 +74,12 @@ class OverviewView(ProfileView):
         if len(some) < len(chosen):
             scope = f"only rank{'s' * (len(some) > 1)} {spell(some, 3)} of {len(chosen):,}" if some else "nothing"
             yield Note(
-                f"This capture is large, so the overview analyses {scope} unasked. run.findings() covers all ranks."
+                f"This capture is large, so the overview analyses {scope} unasked. run.findings() also compares ranks."
             )
             yield Controls(Button(f"Analyse all {counted(len(chosen), 'rank')}", lambda: setattr(self, "whole", True)))
         if some and steps is not None:
             try:
-                yield from self._diagnosis(some)
+                yield from self._diagnosis(some, self.whole or self._affordable(every) == every)
             except ProfnbError as error:
                 yield Note(profile.without_location(str(error)), "warning")
         captures = overview.captures(profile)
@@ -101,7 +101,7 @@ class OverviewView(ProfileView):
         first = ranks[:UNASKED_RANKS]
         return [rank for i, rank in enumerate(first) if source_bytes(self.profile, first[: i + 1]) <= UNASKED_BYTES]
 
-    def _diagnosis(self, ranks: list[int]) -> Iterator[Block | None]:
+    def _diagnosis(self, ranks: list[int], is_whole: bool) -> Iterator[Block | None]:
         """Each part starts when the one before it is on screen."""
         profile, steps = self.profile, self.steps or None
         if not any(rank.source.no_times for rank in profile.registry):
@@ -114,9 +114,10 @@ class OverviewView(ProfileView):
                 yield Split(plot.parts(times).mean())
 
         def examine() -> tuple[pd.DataFrame, pd.DataFrame]:
-            return findings(profile, ranks, steps), overview.problems(profile, scan=False)
+            rules = [name for name, rule in RULES.items() if is_whole or not rule.reads_all_ranks]
+            return findings(profile, ranks, steps, rules=rules), overview.problems(profile, scan=False)
 
-        if (examined := self.later(f"findings {ranks} {steps}", examine)) is None:
+        if (examined := self.later(f"findings {ranks} {steps} {is_whole}", examine)) is None:
             yield Heading("Top findings", "Looking…")
             return
         found, problems = examined

@@ -19,6 +19,8 @@ VAGUE = ("launch-bound host", "host pause", "unexplained idle")
 IN_TRANSFER = ("slow link", "retransmission", "pipeline bubble")
 #: A late rank stays on the list if other findings leave this much of its delay unexplained.
 UNEXPLAINED = 0.3
+#: Lateness below this part of the exposed communication is listed as a part of it, not as its cause.
+MINOR = 0.1
 
 
 def settle(case: Case, found: list[Finding]) -> list[Finding]:
@@ -28,6 +30,10 @@ def settle(case: Case, found: list[Finding]) -> list[Finding]:
     late = {int(finding.costs.index[0]): finding for finding in found if finding.rule == LATE}
     delays = {rank: finding.cost for rank, finding in late.items()}
     exposed = by_rule.get(EXPOSED)
+    if exposed and sum(delays.values()) < MINOR * exposed.cost:
+        for finding in late.values():
+            finding.part_of = EXPOSED
+        late = {}
     causes = [
         finding
         for finding in found
@@ -53,13 +59,14 @@ def settle(case: Case, found: list[Finding]) -> list[Finding]:
             own = exposed.costs.reindex(list(late)).min()
             exposed.costs = exposed.costs - (exposed.costs - own).clip(0, sum(delays.values()))
         for other in (finding for finding in found if finding.rule in IN_TRANSFER):
-            exposed.costs = (exposed.costs - other.costs.reindex(exposed.costs.index, fill_value=0)).clip(lower=0)
+            other.costs = other.costs.clip(upper=exposed.costs)
+            exposed.costs = exposed.costs - other.costs.reindex(exposed.costs.index, fill_value=0)
         for part in (finding for finding in found if finding.part_of == EXPOSED):
             part.costs = part.costs.clip(upper=exposed.cost)
 
     kept = []
     for finding, was in zip(found, before, strict=True):
-        is_spent = finding.rule == UNEVEN and bool(late)
+        is_spent = finding.rule == UNEVEN and LATE in by_rule
         if finding.cost < 0.99 * was:
             finding.evidence += f" {duration(was - finding.cost)} of this counts under the finding that causes it."
             is_spent |= not case.is_notable(finding.costs) or (

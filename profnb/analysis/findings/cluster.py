@@ -4,9 +4,55 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from profnb.analysis.findings.blame import EXPOSED, UNEVEN
+from profnb.analysis.findings.blame import EXPOSED, LATE, UNEVEN
 from profnb.analysis.findings.rule import Case, Finding, Place, rule, worst
-from profnb.model.units import duration
+from profnb.analysis.groups import missing_note, missing_ranks
+from profnb.analysis.late_ops import late_ops
+from profnb.analysis.stragglers import EXPLAINED_RANKS, stragglers
+from profnb.model.units import counted, duration
+
+LATE_ADVICE = {
+    "host": "Look at what its host does there: uneven input, logging on one rank, or CPU cores shared with other"
+    " processes (CPU_AFFINITY_CONF=1 binds them).",
+    "device": "Compare the shapes of those kernels with another rank's: balance the work if they differ, and check"
+    " the device's clock and health if they do not.",
+}
+
+
+@rule(LATE, "comm_op", reads_all_ranks=True)
+def late_rank(case: Case) -> Iterator[Finding]:
+    if len(case.profile.registry) < 2:
+        return
+    ranks = case.ask(stragglers)
+    late = ranks[ranks["is_straggler"] & ranks["rank"].isin(case.step_counts.index)]
+    for row in late.head(EXPLAINED_RANKS).to_dict("records"):
+        rank, ops = row["rank"], late_ops(case.profile, row["rank"], case.scope.steps)
+        costs = case.per_step(late, "delay_ns")[[rank]]
+        evidence = f"The delay is {case.of_step(costs)}. It comes last to {counted(row['late_count'], 'collective')}."
+        evidence += f" Extra time over all steps: {row['ops']}." * bool(row["ops"])
+        evidence += f" {len(late):,} ranks are late: see run.stragglers()." * (len(late) > EXPLAINED_RANKS)
+        start, dur = ops[["start_ns", "dur_ns"]].to_numpy().tolist()[0] if len(ops) else (None, None)
+        yield Finding(
+            f"Rank {rank} is late on the {row['cause']}, and the others wait",
+            costs,
+            evidence,
+            LATE_ADVICE[row["cause"]],
+            ("late_ops", {"rank": rank, "ranks": None}),
+            Place(rank, start, start and start + dur),
+        )
+
+
+@rule("pipeline bubble", "comm_op")
+def pipeline_bubble(case: Case) -> Iterator[Finding]:
+    if case.is_notable(costs := case.mean_step["bubble_ns"]):
+        yield Finding(
+            "Pipeline stages wait for each other",
+            costs,
+            f"Only a receive runs for {case.of_step(costs)}.",
+            "Use more microbatches or an interleaved schedule, and give the stages equal work.",
+            ("step_breakdown", {}),
+            Place(worst(costs), search="receive"),
+        )
 
 
 @rule(EXPOSED, "comm_op")
@@ -16,12 +62,14 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         rank = worst(costs)
         query = f"SELECT name, start_ns, dur_ns {case.scope.rows('comm_op')} ORDER BY dur_ns DESC, start_ns LIMIT 1"
         name, start, dur = case.profile.arrow(query, ranks=rank).to_pylist()[0].values()
+        is_whole = len(case.scope.ranks) == len(case.profile.registry)
+        missing = f" {missing_note(case.profile)}" if is_whole and len(missing_ranks(case.profile)) else ""
         hidden = case.mean_step["overlap_ns"][rank] / case.mean_step["comm_ns"][rank]
         yield Finding(
             "Exposed communication: no kernel runs beside it",
             costs,
             f"{case.of_step(costs)}; compute hides {hidden:.0%} of communication. The longest op, {name}, takes"
-            f" {duration(dur)}.",
+            f" {duration(dur)}.{missing}",
             "Overlap it with compute (gradient buckets, async_op=True), communicate less often (gradient"
             " accumulation with no_sync) or in 16 bits. If a collective is long for its size, a rank is late.",
             ("op_calls", {"by": "comm", "top": 1000}),

@@ -66,7 +66,7 @@ def fused_api(case: Case) -> Iterator[Finding]:
                 f"One call could replace {kernels}",
                 compute_ns * saved_share * GAIN,
                 f"These kernels take {case.of_step(compute_ns * share)}. {ASSUMED}",
-                f"Try {api}.",
+                f"Use {api}.",
                 ("op_stats", {"by": "type", "ranks": rank}),
                 Place(rank, start, end),
                 "estimate",

@@ -53,16 +53,19 @@ class Rule(NamedTuple):
     check: Callable[[Case], Iterable[Finding]]
     needs: tuple[str, ...]
     timed: bool
+    reads_all_ranks: bool
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(name: str, *needs: str, timed: bool = True) -> Callable[[Callable[[Case], Iterable[Finding]]], Any]:
+def rule(
+    name: str, *needs: str, timed: bool = True, reads_all_ranks: bool = False
+) -> Callable[[Callable[[Case], Iterable[Finding]]], Any]:
     """Register a rule. It runs on captures that have the tables it `needs` and, if `timed`, start times."""
 
     def register(check: Callable[[Case], Iterable[Finding]]) -> Any:
-        RULES[name] = Rule(check, needs, timed)
+        RULES[name] = Rule(check, needs, timed, reads_all_ranks)
         return check
 
     return register
