@@ -153,6 +153,13 @@ def trace(args: Namespace) -> None:
     _wrote(share.trace(_open(args), args.output, **_given(args, "ranks steps start_ns end_ns align anonymize")))
 
 
+def mstx2commop(args: Namespace) -> None:
+    from profnb.cli.output import emit
+
+    done = profnb.mstx2commop(args.src, args.out, in_place=args.in_place, step=args.step)
+    emit(args, done, [name for name in done if done[name].notna().any()])
+
+
 def cache(args: Namespace) -> None:
     import pandas as pd
 

@@ -1,0 +1,131 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import profnb
+from profnb.cli import main
+from tests.support.tiny import T0, Db, write_run
+
+
+def steady(folder, duration, name="Add", steps=4):
+    db = Db()
+    for step in range(steps):
+        db.step(step, start := T0 + step * 10_000_000, duration + step)
+        db.kernel(name, start + 10, duration - 20, launch=start + 1)
+    return write_run(folder, db)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_help_loads_nothing_heavy():
+    check = "import sys\nfrom profnb.cli import main\ntry: main(['--help'])\nfinally: print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout.split()
+    assert "findings" in words
+    assert not {"pandas", "numpy", "duckdb", "plotly", "IPython", "nbformat"} & set(words)
+
+
+def test_ops_in_every_format(cli, tmp_path):
+    path = steady(tmp_path / "run", 1_000_020, "=cmd()\x1b[2J")
+    assert "=cmd()\\x1b[2J" in (table := cli("ops", path)[1]) and "4.00 ms" in table
+    row = json.loads(cli("ops", path, "--format", "json")[1])[0]
+    assert (row["op_type"], row["count"], row["total_ns"]) == ("=cmd()\x1b[2J", 4, 4_000_000)
+    assert pd.read_csv(io.StringIO(cli("ops", path, "--format", "CSV")[1]))["op_type"][0].startswith("\\=cmd()")
+    assert cli("ops", path, "--steps", "1-2", "-o", tmp_path / "ops.parquet") == (0, "", "")
+    assert pd.read_parquet(tmp_path / "ops.parquet")["total_ns"].tolist() == [2_000_000]
+
+
+def test_sql_is_exact(cli, tmp_path, monkeypatch):
+    path = steady(tmp_path / "run", 1001, steps=1)
+    query = "SELECT start_ns + 1 AS t, NULL::BIGINT AS gap, 'nan'::DOUBLE AS x, [1, 2] AS list FROM kernel"
+    rows = json.loads(cli("sql", path, query, "--format", "json")[1])
+    assert rows == [{"t": T0 + 11, "gap": None, "x": None, "list": [1, 2]}]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("SELECT endNs FROM STEP_TIME"))
+    assert cli("sql", path, "-", "--raw")[1].split()[-2:] == ["0", str(T0 + 1001)]
+
+
+def test_info_steps_and_findings_on_a_real_capture(cli, data):
+    path = data / "db" / "level1"
+    assert cli("info", path)[1].startswith("level1: 2 ranks, steps 50")
+    (step,) = json.loads(cli("steps", path, "--ranks", 0, "--format", "json")[1])
+    assert (step["compute_ns"], step["exposed_comm_ns"]) == (8_903_431, 98_071_947)
+    assert cli("findings", path, "--top", 1)[1].startswith("1. Exposed communication")
+
+
+@pytest.mark.parametrize(
+    "duration, steps, limit, status",
+    [(1_100_000, 4, "5%", 1), (1_100_000, 1, "5 %", 1), (1_030_000, 4, "5%", 0), (900_000, 4, "0%", 0), (1_005_000, 4, "0.2%", 1)],
+)
+def test_compare_gates_on_a_regression(cli, tmp_path, duration, steps, limit, status):
+    run, base = steady(tmp_path / "run", duration, steps=steps), steady(tmp_path / "base", 1_000_000, steps=steps)
+    code, out, err = cli("compare", run, base, "--fail-above", limit)
+    assert (code, "regression:" in err) == (status, bool(status))
+    assert f"{(duration / 1e6 - 1) * 100:+.1f} %" in out
+    assert cli("compare", run, "--baseline", base)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        ("ops missing", "missing does not exist"),
+        ("ops run --by colour", "by='colour' is unknown"),
+        ("ops run --top many", "--top"),
+        ("steps run --steps 99", "no step 99"),
+        ("sql run SELEKT", "SELEKT"),
+        ("compare run", "nothing to compare with"),
+        ("compare run run --fail-above 0.05", "like 5%"),
+        ("report run -o nowhere/r.html", "folder does not exist"),
+        ("report run --ranks 7", "no rank 7"),
+        ("report run -o run", "is a folder"),
+        ("trace run -o run/worker0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler.db", "would be lost"),
+        ("export missing.ipynb", "missing.ipynb cannot be read"),
+        ("export run/worker0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler.db", "not a notebook"),
+        ("lab missing", "missing does not exist"),
+        ("frobnicate", "invalid choice"),
+    ],
+)
+def test_a_failure_is_one_line_and_writes_nothing(cli, tmp_path, monkeypatch, words, cause):
+    monkeypatch.chdir(steady(tmp_path / "run", 1000).parent)
+    status, out, err = cli(*words.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("profnb: error: ") and cause in err
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_an_interrupted_write_keeps_the_old_file(cli, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    path, out = steady(tmp_path / "run", 1000), tmp_path / "t.json"
+    out.write_text("old")
+    monkeypatch.setattr("profnb.share.traces.row_for", interrupt)
+    assert cli("trace", path, "-o", out)[0] == 130
+    assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_cache(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / "cache"))
+    cli("ops", steady(tmp_path / "run", 1000))
+    assert json.loads(cli("cache", "--format", "json")[1])[0]["used_bytes"] > 0
+    assert json.loads(cli("cache", "clear", "--format", "json")[1])[0]["used_bytes"] == 0
+
+
+def test_save_table_keeps_an_index_that_holds_data(tmp_path):
+    frame = pd.DataFrame({"name": ["a", "a"], "start_ns": [T0, 1]}).groupby("name").sum()
+    for ending, read in {"csv": pd.read_csv, "parquet": pd.read_parquet}.items():
+        assert read(profnb.save_table(frame, tmp_path / f"t.{ending}")).values.tolist() == [["a", T0 + 1]]
+    with pytest.raises(profnb.ProfnbError, match=r"\.parquet"):
+        profnb.save_table(frame, tmp_path / "t.xlsx")
