@@ -67,7 +67,7 @@ def missing_note(profile: Store) -> str:
         of = f"{size - len(missing):,} of {'' if missing.attrs['is_recorded'] else 'at least '}{size:,}"
         return f"Only {of} ranks are loaded; missing: {spell(missing['rank'].tolist())}. {effect}"
     if not missing.attrs["is_recorded"]:
-        return f"The capture does not record the job's size, so ranks beyond these {size:,} may be missing. {effect}"
+        return f"The capture does not record the job's size, so ranks above {size - 1} may be missing. {effect}"
     return ""
 
 

@@ -36,7 +36,7 @@ def step_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
         free_ns: neither ran, between the step's first and last device work.
         preparing_ns: from the step's start to its first device work.
         remainder_ns: from its last device work to its end; negative if the device finished later.
-        bubble_ns: the part of `exposed_comm_ns` in which only a receive ran.
+        bubble_ns: the part of `exposed_comm_ns` in which only sends and receives ran.
         backlog_ns: the part of `preparing_ns` before the device had finished earlier steps.
         start_ns: the step's start.
     """

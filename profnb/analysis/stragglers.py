@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from profnb.analysis.groups import missing_note
+from profnb.analysis.groups import missing_note, missing_ranks
 from profnb.analysis.late_ops import charges, late_ops
+from profnb.analysis.links import awaited_ranks
 from profnb.analysis.steps import among, chosen_steps
 from profnb.analysis.waiting import matched
 from profnb.model.units import counted, duration
@@ -28,9 +29,10 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         delay_ns: how long the rank held its groups up through its own work. Each delay counts once, however many
             ranks and collectives waited. What it lost in other groups, and the jitter of a typical rank, are left out.
         delay_share: that over the time of the steps.
-        is_straggler: its share is at least 2 points above that of the typical other rank.
+        is_straggler: its share is at least 2 points above that of the typical other rank, and no rank that is
+            not loaded is known to have been later.
         cause: `host` if most of the delay left its device idle, `device` if its kernels took longer.
-        ops: for the three worst stragglers, where the time went; `late_ops` has the full list for any rank.
+        ops: for the three worst ranks with such a share, where the time went; `late_ops` has the full list for any rank.
         late_count: collectives to which it came last.
         caused_wait_ns: the waiting of all other ranks that goes back to it, also through other groups.
         inherited_ns: lateness that it only passed on.
@@ -64,16 +66,18 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame = frame.reindex(every, fill_value=0).astype("int64").rename_axis("rank").reset_index()
     span = _span(profile, chosen, ops)
     frame["delay_share"] = frame["delay_ns"] / span
-    frame["is_straggler"] = frame["excess"] >= STRAGGLER_SHARE * span
+    absent_ns, absent = _absent_straggler(profile, steps, STRAGGLER_SHARE * span)
+    frame["stands_out"] = frame["excess"] >= STRAGGLER_SHARE * span
+    frame["is_straggler"] = frame["stands_out"] & (frame["delay_ns"] > absent_ns)
     cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
-    frame["cause"] = cause.where(frame["delay_ns"] > 0)
+    frame["cause"] = cause.where(frame["delay_ns"] > 0, "")
     frame = frame[frame["rank"].isin(profile.pick_ranks(ranks))]
     frame = frame.sort_values(["delay_ns", "caused_wait_ns"], ascending=False, kind="stable", ignore_index=True)
-    worst = frame.loc[frame["is_straggler"], "rank"].head(EXPLAINED_RANKS).tolist()
-    frame["ops"] = frame["rank"].map({rank: _named(late_ops(profile, rank, steps)) for rank in worst}).astype(object)
+    worst = frame.loc[frame["stands_out"], "rank"].head(EXPLAINED_RANKS).tolist()
+    frame["ops"] = [_named(late_ops(profile, rank, steps)) if rank in worst else "" for rank in frame["rank"]]
     columns = "rank delay_ns delay_share is_straggler cause ops late_count caused_wait_ns inherited_ns"
     frame = frame[[*columns.split(), "wait_ns", "transfer_ns"]]
-    frame.attrs = {"notes": notes(profile)}
+    frame.attrs = {"notes": [note for note in (*_limits(profile), absent) if note]}
     return frame
 
 
@@ -94,7 +98,20 @@ def _named(ops: pd.DataFrame) -> str:
     return ", ".join(f"{op.name} ({duration(op.extra_ns, signed=True)})" for op in main.itertuples())
 
 
-def notes(profile: Store) -> list[str]:
+def _absent_straggler(profile: Store, steps: Selection, least_ns: float) -> tuple[int, str]:
+    """How long a rank that is not loaded was waited for, and a note on it. One rank's transfers show that."""
+    witness = next((rank.rank for rank in profile.registry if "comm_task" in rank.source.tables), None)
+    if witness is not None and len(missing_ranks(profile)):
+        for row in awaited_ranks(profile, witness, steps).dropna(subset="awaited_rank").itertuples():
+            if not row.is_loaded and row.wait_ns >= least_ns:
+                return row.wait_ns, (
+                    f"Rank {witness} waited {duration(row.wait_ns)} longer for rank {row.awaited_rank:.0f}, "
+                    "which is not loaded, than for any other: load that one next."
+                )
+    return 0, ""
+
+
+def _limits(profile: Store) -> list[str]:
     """What limits a comparison of ranks in this profile."""
     ops = matched(profile)
     if ops.empty:
@@ -105,4 +122,4 @@ def notes(profile: Store) -> list[str]:
         found.append("One rank cannot be compared: open the folder that holds all ranks.")
     elif alone:
         found.append(f"{counted(alone, 'op')} of {len(ops):,} had no counterpart on any other loaded rank.")
-    return [note for note in found if note]
+    return found

@@ -41,7 +41,7 @@ TABLES = [
             Column("free_ns", INT, "Neither ran, between the step's first and last device work"),
             Column("preparing_ns", INT, "From the step's start to its first device work"),
             Column("remainder_ns", INT, "From its last device work to its end; negative if the device finished later"),
-            Column("bubble_ns", INT, "The part of `exposed_comm_ns` in which only a receive ran"),
+            Column("bubble_ns", INT, "The part of `exposed_comm_ns` in which only sends and receives ran"),
             Column("backlog_ns", INT, "The part of `preparing_ns` before the device had finished earlier steps"),
         ],
     ),

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from profnb.analysis import clocks, groups, late_ops, stragglers, waiting
+from profnb.analysis import (
+    arrivals,
+    balance,
+    bandwidth,
+    clocks,
+    groups,
+    late_ops,
+    links,
+    pipeline,
+    ranges,
+    stragglers,
+    waiting,
+)
 from profnb.analysis.steps import step_breakdown
 from profnb.profile.binding import Namespace
 from profnb.store import Selection, Store
@@ -22,6 +34,18 @@ class Analyses(Store):
     comm_groups = groups.comm_groups
     missing_ranks = groups.missing_ranks
     exposed_comm = groups.exposed_comm
+    collectives = arrivals.collectives
+    collective = arrivals.collective
+    comm_bandwidth = bandwidth.comm_bandwidth
+    link_matrix = links.link_matrix
+    packet_sizes = links.packet_sizes
+    slow_links = links.slow_links
+    awaited_ranks = links.awaited_ranks
+    p2p_pairs = pipeline.p2p_pairs
+    pipeline_bubbles = pipeline.pipeline_bubbles
+    expert_load = balance.expert_load
+    throttling = balance.throttling
+    mstx_stats = ranges.mstx_stats
 
 
 class Plots(Namespace):

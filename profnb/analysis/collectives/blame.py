@@ -8,6 +8,7 @@ nor again for a lag that it has carried through several collectives.
 from __future__ import annotations
 
 from bisect import bisect_right
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from profnb.store.intervals import Times
 JITTER = 0.1  # of own time: a smaller excess may be chance
 
 
-def typical(collective: Times, values: Times, *, upper: bool) -> Times:
+def typical(collective: Times, values: NDArray[Any], *, upper: bool) -> NDArray[Any]:
     """For each row, the upper or lower median of the other rows of its collective."""
     order = np.lexsort((values, collective))
     size = np.bincount(collective)

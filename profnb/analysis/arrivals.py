@@ -1,0 +1,51 @@
+"""Single collectives: which had the most waiting, and how the ranks arrived at one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.analysis.bandwidth import timed_ops
+from profnb.analysis.clocks import clock_offsets
+from profnb.analysis.listing import whole
+from profnb.analysis.waiting import matched, over_matched
+from profnb.errors import ProfnbError
+from profnb.store import Selection, Store, remembered
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@remembered
+def collectives(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """One row per collective, or send with its receive, most waiting first.
+
+    Columns:
+        collective: its number, for `run.collective`.
+        name, dimension, bytes, step: as the last rank recorded them.
+        ranks: loaded ranks that took part.
+        last_rank, start_ns: the chosen rank that came last, and when.
+        wait_ns, transfer_ns: the longest waiting of a chosen rank, and the time after the last arrival.
+    """
+    query = f"""
+        SELECT collective, unnest(arg_min(struct_pack(name, dimension, bytes, step, ranks, last_rank := rank, start_ns),
+            (wait_ns, rank))), max(wait_ns) AS wait_ns, min(transfer_ns) AS transfer_ns
+        FROM {timed_ops(profile, steps)} GROUP BY collective ORDER BY max(wait_ns) DESC, collective"""
+    return over_matched(profile, query, ranks)
+
+
+def collective(profile: Store, number: int) -> pd.DataFrame:
+    """One of `collectives` on each rank that took part.
+
+    Columns:
+        rank, start_ns, dur_ns: the op, on the rank's own clock.
+        aligned_ns: its start on the common clock.
+        wait_ns, transfer_ns: its time before and after the last rank arrived.
+    """
+    ops = matched(profile)
+    rows = ops[ops["collective"] == whole(number, "number", 0)].reset_index(drop=True)
+    if rows.empty:
+        raise ProfnbError(f"There is no collective {number}. Take the number from run.collectives().")
+    offsets = clock_offsets(profile).set_index("rank")["offset_ns"]
+    return rows.assign(
+        aligned_ns=rows["start_ns"] + rows["rank"].map(offsets), transfer_ns=rows["dur_ns"] - rows["wait_ns"]
+    )[["rank", "start_ns", "dur_ns", "aligned_ns", "wait_ns", "transfer_ns"]]
