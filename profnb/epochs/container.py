@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from profnb.epochs.events import logger
+from profnb.epochs.events import HEARTBEAT_SECONDS, logger
 from profnb.epochs.folder import Folder
 from profnb.epochs.job import Job
 from profnb.epochs.reader import EpochReader, Loaded, file_readers
@@ -74,6 +74,7 @@ class DatasetContainer:
         self._following = self._closed = False
         self._lacking: tuple[int, str] = (-1, "")  # the epoch that detection stopped at, and the done file it lacks
         self._listing_error = ""
+        self._last_word = 0.0  # when the log last heard that the trainer wants data
         _containers.add(self)
 
     def __repr__(self) -> str:
@@ -166,11 +167,12 @@ class DatasetContainer:
         self._job.log.record(self.name, slot.epoch, event, **slot.share, **details)
         self._changed.notify_all()
 
-    def _drop(self, slot: _Slot) -> None:
+    def _drop(self, slot: _Slot, *, quietly: bool = False) -> None:
         del self._ring[self._position(slot.epoch)]
         slot.dropped.set()
         slot.loaded = None
-        self._record(slot, "dropped")
+        if not quietly:
+            self._record(slot, "dropped")
 
     def _request(self, epoch: int, stop: int | None = None, *, follow: bool = False) -> None:
         step = self._job.schedule.epoch_seconds
@@ -179,6 +181,7 @@ class DatasetContainer:
             self.check_open()
             moved = not self._window or epoch != self._window.start
             if moved or (follow and not self._following):
+                self._last_word = time.monotonic()
                 self._job.log.record(self.name, epoch, "requested")
             self._window = range(epoch, end if stop is None else min(end, stop), step)
             self._listing_error = ""
@@ -219,9 +222,12 @@ class DatasetContainer:
                     return  # reported if it still fails when its turn comes
                 self._job.log.record(self.name, epoch, "failed", error=str(error))
                 raise EpochError(f"{self._title(epoch)} could not be listed: {error}") from None
-            if found is None:
-                return
             with self._changed:
+                if found is None:
+                    if epoch == self._window.start and time.monotonic() - self._last_word > HEARTBEAT_SECONDS:
+                        self._last_word = time.monotonic()
+                        self._job.log.record(self.name, epoch, "waiting")
+                    return
                 if epoch in self._window and not self._slot(epoch):
                     self._admit(epoch, *found)
 
@@ -272,7 +278,7 @@ class DatasetContainer:
                     return
                 delay = self._backoff(failures - 1) if error else min(pause, self._job.poll_seconds)
                 moved = self._changed.wait_for(lambda w=window: w is not self._window or not self._following, delay)  # type: ignore[misc]
-                pause = 0.01 if moved else min(pause * 1.5, 3600)
+                pause = 0.01 if moved else min(pause * 1.5, HEARTBEAT_SECONDS)
 
     def _backoff(self, attempt: int) -> float:
         return min(self._job.retry_seconds * 2 ** min(attempt, 20), max(self._job.retry_seconds, 30))
@@ -363,7 +369,7 @@ def close_all(containers: Sequence[DatasetContainer]) -> None:
     for container in containers:
         with container._changed:
             for slot in list(container._ring.values()):
-                container._drop(slot)
+                container._drop(slot, quietly=True)
             if container._window:
                 container._job.log.record(container.name, container._window.start, "closed")
             if not container._closed:

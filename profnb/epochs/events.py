@@ -20,6 +20,7 @@ from profnb.epochs.settings import warn
 from profnb.errors import ProfnbError
 
 FORMAT, VERSION = "profnb.epochs", 1
+HEARTBEAT_SECONDS = 30  # a trainer that waits for data says so this often
 KEPT_IN_MEMORY = 200_000
 LONGEST_LINE = 16 << 20
 
@@ -169,7 +170,7 @@ def event_frame(events: Iterable[Event]) -> pd.DataFrame:
         time_ns: wall clock, in Unix time.
         run: tells one life of a process from the next.
         source, rank, world_size, epoch: whose change it is.
-        event: requested, detected, downloading, retry, failed, ready, fetched, finished, dropped or closed.
+        event: requested, waiting, detected, downloading, retry, failed, ready, fetched, finished, dropped or closed.
         files, bytes: this worker's share on disk.
         records, skipped: what it held.
         error: why a read failed.

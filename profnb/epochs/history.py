@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from profnb.epochs.events import Event
+from profnb.epochs.events import HEARTBEAT_SECONDS, Event
 
 TRAINER_STATES = ("waiting", "blocked", "training")
 LANE_COLUMNS = ["source", "rank", "epoch", "state", "start_ns", "dur_ns", "open"]
 _STATUS = {"detected": "DETECTED", "downloading": "DOWNLOADING", "ready": "READY", "failed": "DETECTED"}
 _SLOT_STATE = {"downloading": "loading", "ready": "ready", "failed": "failed"}
+#: A span that never ended stops this long after its worker's last event: the process is taken for dead.
+_SILENT_WAIT_NS, _SILENT_NS = 10 * HEARTBEAT_SECONDS * 10**9, 86_400 * 10**9
 _TRAINER = -1  # key of the trainer's lane, among the epochs' own
 
 
@@ -37,7 +39,8 @@ class Worker:
     rank: int
     run: str = ""
     world_size: int = 1
-    requested: int | None = None  # start of the window; None once closed
+    requested: int | None = None  # start of the window
+    at_close: dict[int, str] | None = None  # the statuses that it closed with
     epochs: dict[int, Standing] = field(default_factory=dict)
     spans: list[tuple] = field(default_factory=list)
     _open: dict[int, tuple[int, str, int]] = field(default_factory=dict)  # epoch, state and start, by lane
@@ -52,9 +55,9 @@ class Worker:
     def _end(self) -> None:
         for lane in list(self._open):
             self._enter(lane)
-        for standing in self.epochs.values():
-            standing.status = "EMPTY"
-        self.requested = None
+        self.at_close = {epoch: each.status for epoch, each in self.epochs.items() if each.status != "EMPTY"}
+        for epoch in self.at_close:
+            self.epochs[epoch].status = "EMPTY"
 
     def apply(self, event: Event) -> None:
         if event["run"] != self.run:  # the process before it died without closing
@@ -80,13 +83,15 @@ class Worker:
         elif kind == "closed":
             self._end()
         elif kind == "requested":
-            self.requested = epoch
+            self.requested, self.at_close = epoch, None
         wanting = self._open.get(_TRAINER, (None,))[:2] in ((epoch, "waiting"), (epoch, "blocked"))
         if kind == "requested" or (wanting and kind in ("detected", "ready")):
             self._enter(_TRAINER, epoch, {"EMPTY": "waiting", "READY": None}.get(standing.status, "blocked"))
 
     def lanes(self, now_ns: int) -> list[tuple]:
-        going = ((self.source, self.rank, *span, max(now_ns - span[2], 0), True) for span in self._open.values())
+        waits = any(state == "waiting" for _, state, _ in self._open.values())
+        end = min(now_ns, self._last_ns + (_SILENT_WAIT_NS if waits else _SILENT_NS))
+        going = ((self.source, self.rank, *span, end - span[2], end == now_ns) for span in self._open.values())
         return [*self.spans, *going]
 
 
@@ -104,6 +109,10 @@ class History:
             if "done_ns" in event:
                 self.done_ns.setdefault((event["source"], event["epoch"]), event["done_ns"])
 
+    @property
+    def is_running(self) -> bool:
+        return any(worker.at_close is None for worker in self.workers.values())
+
     def of_source(self, source: str) -> list[Worker]:
         return [worker for (name, _), worker in sorted(self.workers.items()) if name == source]
 
@@ -117,8 +126,9 @@ class History:
                 for ahead in range(slots if worker.requested is not None else 0):
                     epoch = (worker.requested or 0) + ahead * epoch_seconds
                     place = {"source": source, "rank": worker.rank, "ahead": ahead, "epoch": epoch}
-                    rows.append(place | vars(worker.epochs.get(epoch, Standing())))
-        frame = pd.DataFrame(rows, columns=["source", "rank", "ahead", "epoch", *vars(Standing())])
+                    row = place | vars(worker.epochs.get(epoch, Standing())) | {"closed": worker.at_close is not None}
+                    rows.append(row | {"status": (worker.at_close or {}).get(epoch, row["status"])})
+        frame = pd.DataFrame(rows, columns=["source", "rank", "ahead", "epoch", *vars(Standing()), "closed"])
         numbers = dict.fromkeys(("rank", "ahead", "epoch"), "int64")
         return frame.astype(numbers | dict.fromkeys(("files", "bytes", "records", "skipped"), "Int64"))
 

@@ -72,6 +72,13 @@ def _check_size(size: int, limit: int) -> None:
         )
 
 
+def _hold(source: Source, file: DataFile, lines: pa.Array) -> tuple[Block, list[int]]:
+    try:
+        return source.parser.hold(lines)
+    except Exception as error:
+        raise ProfnbError(f"{file.path}: the parser raised {error!r}; only ValueError skips a line") from error
+
+
 def first_records(source: Source, files: Iterable[DataFile], count: int, limit: int) -> list[tuple[DataFile, Any]]:
     """Up to `count` records from the start of `files`, reading no more than that takes."""
     found: list[tuple[DataFile, Any]] = []
@@ -79,7 +86,7 @@ def first_records(source: Source, files: Iterable[DataFile], count: int, limit: 
         with closing(read_lines(source, file, limit)) as blocks:
             for lines in blocks:
                 for at in range(0, len(lines), 256):
-                    held, _ = source.parser.hold(lines[at : at + 256])
+                    held, _ = _hold(source, file, lines[at : at + 256])
                     found += [(file, record) for record in source.parser.release(held)]
                     if len(found) >= count:
                         return found[:count]
@@ -133,10 +140,7 @@ class EpochReader:
         path, held, skipped, rejected = self._files[at].path, [], 0, ""
         for lines in blocks:
             self._count(lines.nbytes)
-            try:
-                block, positions = self._source.parser.hold(lines)
-            except Exception as error:
-                raise ProfnbError(f"{path}: the parser raised {error!r}; only ValueError skips a line") from error
+            block, positions = _hold(self._source, self._files[at], lines)
             held.append(block)
             skipped += len(positions)
             if positions and not rejected:

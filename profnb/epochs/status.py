@@ -141,12 +141,13 @@ class Frames:
         return event_frame(self._job.log.entries())
 
     def window(self, source: str | None = None) -> pd.DataFrame:
-        """The prefetch window of each open source and worker.
+        """The prefetch window of each source and worker.
 
         Columns:
             source, rank, ahead, epoch: `ahead` is 0 for the epoch that the trainer asked for.
             status, fetched: its `DatasetStatus` name, and whether the trainer has it.
             files, bytes, records, skipped, error: this worker's share.
+            closed: the worker has closed, and this is its last window.
         """
         prefetch = {name: container.source.prefetch for name, container in self._chosen(source).items()}
         return self.history().window(prefetch, self.schedule.epoch_seconds)

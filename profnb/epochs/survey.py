@@ -141,15 +141,16 @@ class Survey:
         return positions
 
     def _done_times(self, name: str, history: History) -> list[int | None]:
-        """The times that a trainer logged come first: they survive a copy of the folders."""
+        """The times that a trainer logged come first. If no done file has its logged time, the folders are a copy."""
         times = [
             each.listing.done.mtime_ns if each.listing and each.listing.done else None for each in self._slices[name]
         ]
+        logged: dict[int, int] = {}
         for epoch, positions in self._by_epoch(name).items() if history.done_ns else ():
-            logged = history.done_ns.get((name, epoch), [])
-            for at, moment in zip(positions, logged, strict=True) if len(logged) == len(positions) else ():
-                times[at] = moment if type(moment) is int else times[at]
-        return times
+            if len(moments := history.done_ns.get((name, epoch), [])) == len(positions):
+                logged |= {at: moment for at, moment in zip(positions, moments, strict=True) if type(moment) is int}
+        original = not logged or any(times[at] == moment for at, moment in logged.items())
+        return [logged.get(at, moment if original else None) for at, moment in enumerate(times)]
 
     def data_files(self, name: str, epoch: int) -> list[DataFile]:
         return [

@@ -92,11 +92,12 @@ def test_a_watcher_sees_each_state_change_of_each_worker(tmp_path):
             [1, T[1], "EMPTY", False],
         ]
     events = read_log(log).query("rank == 0")
-    assert " ".join(events["event"]) == "requested detected downloading ready fetched dropped closed"
+    assert " ".join(events["event"]) == "requested detected downloading ready fetched closed"
     assert events.iloc[3][["files", "bytes", "records", "skipped"]].tolist() == [1, 12, 2, 1]
     assert events["time_ns"].between(began, time.time_ns()).all()
     assert watcher.status().loc[0, ["records", "skipped"]].tolist() == [3, 1]
-    assert watcher.window().empty and watcher.workers() == 2
+    assert watcher.window()["closed"].all() and watcher.status()["status"][0] == "EMPTY"
+    assert watcher.workers() == 2
 
 
 def event(second, kind, epoch=B, **more):
@@ -122,7 +123,15 @@ def test_lanes(tmp_path):
         (13, 2, "loading", T[2]),
         (15, 1, "failed", T[2]),
     ]
-    assert (going.state, going.start_ns, going.open) == ("waiting", 50 * S, True)
+    assert (going.state, going.start_ns, going.dur_ns, going.open) == ("waiting", 50 * S, 300 * S, False)
+
+
+def test_a_waiting_trainer_keeps_saying_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("profnb.epochs.container.HEARTBEAT_SECONDS", 0.01)
+    with dataset(tmp_path) as data:
+        until(lambda: data.pre_detect_data(B) or len(data.events()) > 2)
+        assert data.events()["event"].tolist() == ["requested", "waiting", "waiting"]
+        assert data.lanes()[["state", "open"]].values.tolist() == [["waiting", True]]
 
 
 def test_without_events_lanes_come_from_the_progress_log_and_done_files(tmp_path):
