@@ -12,6 +12,7 @@ from profnb.ascend.source import Source
 
 OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
 OLD_OUTPUT_FOLDERS = ("summary", "timeline")  # msprof's, in each device's folder
+METADATA_FILE = "profiler_metadata.json"
 DEVICE_FOLDER = re.compile(r"device_(\d{1,4})")
 RANK_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_.*")
 RANK_IN_NAME = re.compile(r"(?:ascend_\w+_profiler|msmonitor_\d+_\d+|profiler_info)_(\d+)\.(?:db|json)")
@@ -122,6 +123,6 @@ def communicator_hash(name: str) -> int:
 
 def communicators(folder: Path) -> dict[str, str]:
     """The communicators in `profiler_metadata.json`, by the three digits that tell them apart."""
-    names = list(_section(read_json(folder / "profiler_metadata.json"), "parallel_group_info"))
+    names = list(_section(read_json(folder / METADATA_FILE), "parallel_group_info"))
     tags = [f"{communicator_hash(name) % 1000:03}" for name in names]
     return {tag: name for tag, name in zip(tags, names, strict=True) if tags.count(tag) == 1}

@@ -60,6 +60,8 @@ class Problem(NamedTuple):
 class Workspace(Protocol):
     """What the store lends a reader."""
 
+    interrupted: bool  # for long work outside `connection` to check
+
     @property
     def connection(self) -> DuckDBPyConnection: ...
 

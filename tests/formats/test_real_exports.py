@@ -98,11 +98,10 @@ def test_the_timeline_has_the_traces_lanes_and_flows(text, data):
             phase: {e["id"]: exact_ns(e["ts"]) for e in events if e.get("cat") == kind and e["ph"] == phase}
             for phase in "sf"
         }
-        found = flows[flows.kind == kind].sort_values(["from_ns", "to_ns"])
-        expected = sorted((start, ends["f"][key]) for key, start in ends["s"].items())
-        assert [(a, (b - 1) // 10) for a, b in zip(found.from_ns, found.to_ns, strict=True)] == [
-            (a, pytest.approx((b - 1) // 10, abs=1)) for a, b in expected
-        ]
+        found = set(flows[flows.kind == kind][["from_ns", "to_ns"]].itertuples(index=False, name=None))
+        for key, start in ends["s"].items():  # the list of kernels starts some collectives 1 ns earlier
+            assert {(start, ends["f"][key]), (start, ends["f"][key] - 1)} & found
+        assert len(found) - len(ends["s"]) == (5 if kind == "async_npu" else 0)  # copies made of two tasks
     assert (flows.kind == "HostToDevice").sum() >= 191
 
 
@@ -116,7 +115,8 @@ def test_transfers_add_up_to_communication_json(text, data):
     found = rows(
         text,
         """SELECT o.name, o.group_name, sum(bytes) FROM comm_task t JOIN comm_op o USING (rank, op_id)
-        WHERE rank = 0 AND link = 'HCCS' AND transport = 'SDMA' AND task_type IN ('Memcpy', 'Reduce_Inline') GROUP BY ALL""",
+        WHERE rank = 0 AND link = 'HCCS' AND transport = 'SDMA'
+            AND task_type IN ('Memcpy', 'Reduce_Inline') GROUP BY ALL""",
     )
     assert {(name, group): size for name, group, size in found} == expected
 

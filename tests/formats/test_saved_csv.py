@@ -115,7 +115,7 @@ def test_destroyed_start_times_leave_statistics_by_step(tmp_path, spell):
     lines = [f"{1 + i // 10},2,Add,Add,AI_CORE,{spell(US0 + 7 * i)},2.5,0," for i in range(15)]
     run = profnb.open(write(tmp_path / "kernel_details.csv", [HEADER, *lines]))
     assert totals(run, steps=2) == {"Add": (5, 12_500)}
-    with pytest.raises(profnb.ProfnbError, match="start times in kernel_details.csv"):
+    with pytest.raises(profnb.ProfnbError, match="start times in kernel_details"):
         run.step_breakdown()
 
 

@@ -15,19 +15,21 @@ from profnb.errors import ProfnbError
 
 EVENT_TABLES = {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP", "MSTX_EVENTS", "MEMORY_RECORD", "NPU_MEM"}
 DEVICE_PROBES = 64
+COMMUNICATION_MARKER = "SELECT 1 FROM {} WHERE value LIKE '%groupName%' OR value GLOB '[A-Za-z]*,*,*,*' LIMIT 1"
 
 Read = Callable[[str, str], list[Any]]
 
 
 def read_sources(path: Path) -> list[Source]:
     """One source for each device in the file; none if it is not a rank database."""
-    watched = (path, files.wal_of(path))
+    folder = layout.rank_folder(path)
+    watched = (path, files.wal_of(path), folder / layout.METADATA_FILE)
     before = stamp(watched)
     try:
         files.check(path)
         with files.peek(path) as db:
-            return _describe(db, Source(path, "db", watched, before, layout.rank_folder(path), frozenset()))
-    except sqlite3.Error as error:
+            return _describe(db, Source(path, "db", watched, before, folder, frozenset()))
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter where SQLite's message quotes the damage
         raise ProfnbError(f"{path} is damaged ({error}). Copy it again, or export the profile again.") from error
     except OSError as error:
         raise ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
@@ -48,6 +50,8 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
 
     filled = {table for table in present & set().union(*RECORDED.values()) if read(table, "SELECT 1 FROM {} LIMIT 1")}
     tables = frozenset(name for name, needs in RECORDED.items() if needs & filled)
+    if "COMMUNICATION_OP" not in filled and "comm_op" in tables and not read("STRING_IDS", COMMUNICATION_MARKER):
+        tables -= {"comm_op"}
     mapped = [tuple(map(layout.whole_number, r)) for r in read("RANK_DEVICE_MAP", "SELECT rankId, deviceId FROM {}")]
     chips = dict(read("NPU_INFO", "SELECT id, name FROM {}"))
     host_id, host = next(iter(read("HOST_INFO", "SELECT hostUid, hostName FROM {}")), (None, None))

@@ -158,7 +158,7 @@ def stage(paths: Sequence[Path], cut: Sequence[Path], workspace: Workspace, dest
     import pyarrow.parquet as pq
 
     def parsed(number: int, batch: Batch) -> Future[pa.Table]:
-        if getattr(workspace, "interrupted", False):
+        if workspace.interrupted:
             raise KeyboardInterrupt
         file = destination.with_name(f"{destination.name}.{number}")
         return pool.submit(_parse, batch, workspace.connection.cursor(), file)

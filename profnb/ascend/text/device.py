@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from profnb.ascend import layout, names
+from profnb.ascend import groups, layout, names
 from profnb.ascend.text import kineto, lanes, numbers, side_files
 from profnb.ascend.text.export import Export
 from profnb.model.sqltext import literal
@@ -112,6 +112,16 @@ def comm_op(export: Export) -> str:
             coalesce(group_name, CASE lpad({tag}, 3, '0') WHEN '' THEN NULL {named} ELSE {tag} END) AS group_name),
             id AS op_id
         FROM {_merged(export, "comm_ops", "is_comm", traced, "true")} WHERE is_work"""
+
+
+def comm_group(export: Export) -> str:
+    """A rank is the source of all its own notifications, which tells its position in the group."""
+    seen = export.workspace.rows("""
+        SELECT group_name, if(min(src_rank) = max(src_rank), min(src_rank), NULL), max(greatest(src_rank, dst_rank)) + 1
+        FROM comm_task WHERE src_rank NOT NULL AND group_name NOT NULL GROUP BY 1""")
+    if export.source.shared:  # the metadata is one rank's
+        return groups.comm_group(export.source.path, None, [(name, None, size) for name, _, size in seen])
+    return groups.comm_group(export.source.folder, None, seen)
 
 
 def listed_steps(export: Export) -> str:

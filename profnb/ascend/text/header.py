@@ -110,6 +110,8 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
         return []
     path = next(iter(roles))
     folder = layout.rank_folder(path)
+    roles[metadata := folder / layout.METADATA_FILE] = "metadata"
+    stamps[metadata] = stamp([metadata])[0]
     tables = _tables(list(sheets.values()), list(traces.values()), roles, folder)
     if not tables:
         if traces or sheets:
@@ -151,6 +153,8 @@ def _tables(sheets: list[Sheet], traces: list[Glance], roles: dict[Path, str], f
         tables -= {table for table, names in SWITCHES.items() if unsure and not any(map(options.get, names))}
     for sheet in sheets:
         tables |= kernel_list.tables(sheet)
+    if "comm_op" in tables:
+        tables.add("comm_group")
     return tables | {table for role in roles.values() for table in side_files.MEMORY_FILES.get(role, ())}
 
 

@@ -73,6 +73,18 @@ def comm_ops(export: Export) -> str:
             FROM {_device_events(export, IS_COMM, args)})"""
 
 
+def comm_group(export: Export) -> str:
+    """Long lists of ranks are abridged in the trace, and so unknown."""
+    args = {"group_name": "Process Group Name", "listed": "Process Group Ranks", "size": "Group size"}
+    rank = "NULL" if export.source.recorded_rank is None else export.source.recorded_rank
+    return f"""
+        SELECT coalesce(group_name, '0') AS group_name, TRY_CAST(min(listed) AS BIGINT[]) AS listed_ranks,
+            max({optional_id("size")}) AS least_size,
+            if(list_count(listed_ranks) = least_size, listed_ranks, NULL) AS members,
+            list_position(members, {rank}) - 1 AS position
+        FROM {export.slices(IS_COMM, args)} GROUP BY 1"""
+
+
 def memcpy(export: Export) -> str:
     return f"""
         SELECT event_id AS task_id, {COPIES}[name[8]] || ' to ' || {COPIES}[name[11]] AS direction,

@@ -33,6 +33,7 @@ READERS: dict[str, Callable[[Export], str | None]] = {
     "pmu": device.pmu,
     "comm_op": device.comm_op,
     "comm_op.launch": partial(device.listed_launch, key="op_id"),
+    "comm_group": device.comm_group,
     "comm_task": lanes.comm_task,
     "reading": reading,
     "step": step,
@@ -49,6 +50,7 @@ READERS: dict[str, Callable[[Export], str | None]] = {
 }
 KINETO_READERS = READERS | {
     "memcpy": kineto.memcpy,
+    "comm_group": kineto.comm_group,
     "host_link": kineto.host_link,
     "api_call": kineto.api_call,
     "memory": kineto.memory,
