@@ -1,8 +1,19 @@
 """The timeline, on a profile."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.analysis.listing import whole
 from profnb.analysis.timeline import detail, flows, ranges, search, slices
-from profnb.profile.binding import Namespace
-from profnb.store import Store
+from profnb.analysis.timeline.lanes import Kinds, Lanes, Tracks
+from profnb.profile.binding import Lazy, Namespace
+from profnb.store import Selection, Store
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+DEVICE_KINDS = ("step", "stream", "comm", "overlap")
 
 
 class Analyses(Store):
@@ -17,8 +28,31 @@ class Analyses(Store):
 
 
 class Plots(Namespace):
-    pass
+    def timeline(
+        self,
+        tracks: Tracks = None,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        *,
+        ranks: Selection = None,
+        kinds: Kinds = None,
+        width: int = 500,
+    ) -> go.Figure:
+        """Slices as bars, reduced to about `width` pixels as in the view. By default, the first rank's device lanes."""
+        from profnb.plot.timeline import timeline
+        from profnb.store.timeline.bars import Grid
+
+        profile = self._profile
+        if tracks is None and ranks is None:
+            ranks = profile.pick_ranks(None)[0]
+        lanes = Lanes.of(profile, tracks, ranks, kinds, lambda family: family.kind in DEVICE_KINDS)
+        rows, pick = slices.lane_rows(lanes), lanes.pick(start_ns, end_ns)
+        first, last = slices.extent(rows.dropna(subset="start_ns")[["start_ns", "end_ns"]].to_numpy().tolist())
+        first = min(first, pick.end_ns) if start_ns is None else pick.start_ns
+        last = max(last, first) if end_ns is None else pick.end_ns
+        bars = slices.bars(lanes, Grid.snapped(first, last, whole(width, "width", 1)))
+        return timeline(bars, rows, (first, last), profile.origin_ns)
 
 
 class Views(Namespace):
-    pass
+    timeline = Lazy("profnb.view.timeline:TimelineView")

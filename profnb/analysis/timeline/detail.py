@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.timeline.lanes import locate, unknown
 from profnb.store import Store
-from profnb.store.timeline.families import COMM_NUMBER, STEP_NUMBER, Family
+from profnb.store.timeline.families import COMM_NUMBER, STEP_NUMBER, Family, split_id
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
@@ -33,20 +34,29 @@ def slice_detail(profile: Store, slice_id: int, *, near: Span | None = None) -> 
 def slice_row(profile: Store, slice_id: int, near: Span | None = None) -> Facts:
     """The part of `slice_detail` that needs no other table."""
     rank, family, _ = locate(profile, slice_id, "slice")
-    row = profile.on_rank(rank, _row, family, int(slice_id), near) if family.has_slices else None
-    if row is None:
-        raise unknown(slice_id, "slice")
-    return row
+    for row in profile.on_rank(rank, _slices, family, [int(slice_id)], near) if family.has_slices else ():
+        return row
+    raise unknown(slice_id, "slice")
 
 
-def _row(job: RankJob, family: Family, slice_id: int, near: Span | None) -> Facts | None:
+def slice_rows(job: RankJob, starts: dict[int, int]) -> list[Facts]:
+    """`slice_row` for several slices, given the start of each id."""
+    rows = []
+    for family, group in groupby(sorted(starts), lambda id_: split_id(id_)[1]):
+        ids = list(group)
+        times = [starts[id_] for id_ in ids]
+        rows += _slices(job, family, ids, (min(times), max(times))) if family else []
+    return rows
+
+
+def _slices(job: RankJob, family: Family, ids: list[int], near: Span | None) -> list[Facts]:
     from profnb.store.timeline.index import lanes_of, open_index
 
-    row = open_index(job, family).find(slice_id, near)
-    if row is None:
-        return None
-    lane = next(lane for lane in lanes_of(job, family) if lane["track_id"] == row["track_id"])
-    return row | {"lane": lane["name"], **{name: lane[name] for name in ("kind", "pid", "tid", "stream")}}
+    lanes = {
+        lane["track_id"]: {"lane": lane["name"], **{name: lane[name] for name in ("kind", "pid", "tid", "stream")}}
+        for lane in lanes_of(job, family)
+    }
+    return [row | lanes[row["track_id"]] for row in open_index(job, family).find(ids, near)]
 
 
 def _rows(job: RankJob, table: str, columns: str, key: str, value: int, order: str = "") -> list[Facts]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import one_of
-from profnb.analysis.timeline.detail import Facts, slice_detail, slice_row
+from profnb.analysis.timeline.detail import Facts, slice_detail, slice_rows
 from profnb.analysis.timeline.lanes import Kinds, Lanes, listed
 from profnb.model.sqltext import integers
 from profnb.store import Selection, Store, engine
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
 COLUMNS = "rank, kind, from_slice_id, to_slice_id, from_ns, to_ns, connection_id"
+CROSSING = "least(from_ns, to_ns) <= $last AND greatest(from_ns, to_ns) >= $first"
 ORDER = "ORDER BY from_ns, to_ns, from_slice_id, to_slice_id"
 
 
@@ -43,8 +44,7 @@ def flows(
     chosen = list(KINDS) if kinds is None else [one_of(kind, KINDS, "kinds") for kind in listed(kinds)]
     pick = Lanes.of(profile, None, ranks, None).pick(start_ns, end_ns)
     params = {"kinds": chosen, "first": pick.start_ns, "last": pick.end_ns}
-    where = """list_contains($kinds::VARCHAR[], kind)
-        AND least(from_ns, to_ns) <= $last AND greatest(from_ns, to_ns) >= $first"""
+    where = f"list_contains($kinds::VARCHAR[], kind) AND {CROSSING}"
     if slice_id is None:
         return profile.query(f"SELECT {COLUMNS} FROM flow WHERE {where} {ORDER}", params, ranks=ranks)
     linked = {"linked": flows_of(profile, slice_detail(profile, slice_id))}
@@ -71,14 +71,32 @@ def chain(profile: Store, detail: Facts, limit: int) -> tuple[list[Facts], list[
         reached = {arrow["connection_id"] for arrow in arrows if own == arrow["to_slice_id"]}
         arrows = [a for a in arrows if own == a["to_slice_id"] or a["connection_id"] not in reached]
     launches = {a["connection_id"]: a["from_slice_id"] for a in arrows if a["kind"].startswith("HostTo")}
-    starts = {a[f"{end}_slice_id"]: a[f"{end}_ns"] for a in arrows for end in ("from", "to")}
+    starts = _starts(arrows)
     pairs = dict.fromkeys(
         (a["from_slice_id"], launches.get(a["connection_id"], a["to_slice_id"]) if via_launch else a["to_slice_id"])
         for a in arrows
         for via_launch in [a["kind"] == "async_npu"]
     )
     shown = sorted(starts.keys() - {own}, key=lambda id_: (starts[id_], id_))
-    rows = [slice_row(profile, id_, (starts[id_], starts[id_])) for id_ in shown[:limit]]
+    rows = profile.on_rank(detail["rank"], slice_rows, {id_: starts[id_] for id_ in shown[:limit]})
     rows = sorted([detail, *rows], key=lambda row: (row["start_ns"], row["slice_id"]))
     kept = {row["slice_id"] for row in rows}
     return rows, [pair for pair in pairs if kept.issuperset(pair)], max(0, len(shown) - limit)
+
+
+def arrows_in(
+    profile: Store, rank: int, kind: str, window: list[int], limit: int
+) -> tuple[int, list[Facts], list[tuple[int, int]]]:
+    """The number of a kind's arrows that cross a window and, if at most `limit`, their slices and pairs of ids."""
+
+    def read(job: RankJob) -> tuple[int, list[Facts], list[tuple[int, int]]]:
+        rows, params = f"FROM flow WHERE kind = $kind AND {CROSSING}", {"first": window[0], "last": window[1]}
+        count = job.rows(f"SELECT count(*) {rows}", kind=kind, **params)[0][0]
+        arrows = job.arrow(f"SELECT {COLUMNS} {rows}", kind=kind, **params).to_pylist() if count <= limit else []
+        return count, slice_rows(job, _starts(arrows)), [(a["from_slice_id"], a["to_slice_id"]) for a in arrows]
+
+    return profile.on_rank(rank, read)
+
+
+def _starts(arrows: list[Facts]) -> dict[int, int]:
+    return {arrow[f"{end}_slice_id"]: arrow[f"{end}_ns"] for arrow in arrows for end in ("from", "to")}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import whole
@@ -12,7 +12,7 @@ from profnb.model.sqltext import integers, no_rows
 from profnb.model.timeline import TRACK
 from profnb.store import Selection, Store, engine
 from profnb.store.timeline.families import NUMBER_BITS, Family
-from profnb.store.timeline.tracks import track_file
+from profnb.store.timeline.tracks import UNIX_CLOCK_NS, track_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +36,13 @@ def lane_rows(lanes: Lanes) -> pd.DataFrame:
     rows = f"FROM {engine.scan(files)}" if files else no_rows(TRACK.all_columns)
     chosen = "true" if lanes.tracks is None else f"track_id IN ({integers(lanes.tracks)})"
     return lanes.profile.query(f"FROM ({rows}) WHERE {chosen} ORDER BY track_id")
+
+
+def extent(spans: Iterable[Sequence[int]]) -> tuple[int, int]:
+    """From the first start to the last end. Among Unix times, a span that starts near 0 is a fault and is ignored."""
+    spans = list(spans) or [(0, 0)]
+    spans = [span for span in spans if span[0] > UNIX_CLOCK_NS] or spans
+    return min(span[0] for span in spans), max(span[1] for span in spans)
 
 
 def slices(

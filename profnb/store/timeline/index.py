@@ -84,13 +84,17 @@ class Index:
         bars = Bars.joined(parts).reduced(first, grid.pixel_ns)
         return bars.take(np.flatnonzero(bars.start_ns + bars.dur_ns >= grid.start_ns))
 
-    def find(self, slice_id: int, near: tuple[int, int] | None = None) -> dict[str, Any] | None:
-        """A slice's row. `near` is a time range that it touches, which spares reading other chunks."""
-        chunks = touching(self.chunks, *near) if near else self.chunks
-        for group in chunks["group"][(chunks["low_id"] <= slice_id) & (slice_id <= chunks["high_id"])].tolist():
-            for at in np.flatnonzero(self.read(group, ["slice_id"])[0].to_numpy() == slice_id).tolist():
-                return self.read(group).slice(at, 1).to_pylist()[0]
-        return None
+    def find(self, ids: Collection[int], near: tuple[int, int] | None = None) -> list[dict[str, Any]]:
+        """These slices' rows. `near` is a time range that they touch, which spares reading other chunks."""
+        chunks, wanted = touching(self.chunks, *near) if near else self.chunks, np.unique(list(ids))
+        holding = np.searchsorted(wanted, chunks["low_id"]) < np.searchsorted(wanted, chunks["high_id"], "right")
+        found: list[dict[str, Any]] = []
+        for group in chunks["group"][holding].tolist():
+            at = np.flatnonzero(np.isin(self.read(group, ["slice_id"])[0].to_numpy(), wanted))
+            found += self.read(group).take(at).to_pylist() if len(at) else []
+            if len(found) == len(wanted):
+                break
+        return found
 
 
 def touching(chunks: Any, start_ns: int, end_ns: int) -> Any:
