@@ -69,7 +69,9 @@ def measured_blocks(detail: Row) -> Iterator[Block]:
         yield Facts({name: _metric(name, value) for name, value in metrics.items()})
     if stack := detail.get("stack"):
         frames = pd.DataFrame({"frame": stack[:STACK_FRAMES]})
-        yield Table("stack", frames, [Col("frame", "Call stack, innermost first", wrap=True)], sortable=False, footer=False)
+        yield Table(
+            "stack", frames, [Col("frame", "Call stack, innermost first", wrap=True)], sortable=False, footer=False
+        )
 
 
 def _metric(name: str, value: float) -> str:

@@ -48,7 +48,9 @@ class Picture:
         look = {"font_family": "system-ui, sans-serif", "font_size": 11, "fill": theme.INK}
         size = {"width": LABELS + PLOT, "height": RULER + self.height}
         image = element("svg", "".join(parts), xmlns="http://www.w3.org/2000/svg", **size, **look)
-        return tag("img", src=SVG_URI + base64.b64encode(image.encode()).decode(), alt="Timeline", style="max-width:100%")
+        return tag(
+            "img", src=SVG_URI + base64.b64encode(image.encode()).decode(), alt="Timeline", style="max-width:100%"
+        )
 
     def _x(self, times: Any) -> Any:
         return np.clip((times - self.window[0]) * self.scale, 0, PLOT)

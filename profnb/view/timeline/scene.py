@@ -140,7 +140,9 @@ class Scene:
                 self.worker = None
                 return []
             rank, kind = wanted[0]
-            return [part for part in wanted if part[1] == kind and (part[0] < 0) == (rank < 0)][: engine.CORES // 2 or 1]
+            return [part for part in wanted if part[1] == kind and (part[0] < 0) == (rank < 0)][
+                : engine.CORES // 2 or 1
+            ]
 
 
 def recorded_span(profile: Store) -> tuple[int, int]:

@@ -78,7 +78,9 @@ def _read(job: RankJob, grid: Grid, items: list[Item]) -> list[Any]:
     return [content(item) for item in items]
 
 
-def pack(strips: list[Strip], origin_ns: int, budget: float = np.inf, *, exact: bool = False) -> tuple[Any, list[bytes]]:
+def pack(
+    strips: list[Strip], origin_ns: int, budget: float = np.inf, *, exact: bool = False
+) -> tuple[Any, list[bytes]]:
     """As many strips as fit in `budget` bytes, as a header and a buffer for each column.
 
     A bar's edges count eighths of a pixel from its strip's start, cut at the strip's ends; if `exact`, nanoseconds.

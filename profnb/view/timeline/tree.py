@@ -66,7 +66,11 @@ class Tree:
         scene = self.scene
         source, kinds = scene.store(rank).registry.ranks[own(rank)].source, scene.kinds(rank)
         shift = scene.shifts.get(rank)
-        notes = [shift and duration(shift, signed=True), source.host, source.device is not None and f"NPU {source.device}"]
+        notes = [
+            shift and duration(shift, signed=True),
+            source.host,
+            source.device is not None and f"NPU {source.device}",
+        ]
         node: Node = {"key": str(rank), "label": rank_label(rank), "note": " · ".join(filter(None, notes))}
         node |= {"rank": rank, "open": self.opens(rank), "children": []}
         glance = ["overlap"] if "overlap" in kinds else kinds[-1:] if kinds[:1] == ["step"] else kinds[:1]

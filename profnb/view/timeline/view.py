@@ -56,7 +56,9 @@ class TimelineView(Navigation):
         self._flow_ranks: list[int] = []
         self._aligning = "shifts" not in traits and _clocks_differ(profile)
         size = sum(offline.source_bytes(self.scene, rank) for rank in profile.registry.ranks)
-        traits.setdefault("search_all", size < offline.SMALL_SOURCE_BYTES and len(profile.registry) <= offline.MAX_RANKS)
+        traits.setdefault(
+            "search_all", size < offline.SMALL_SOURCE_BYTES and len(profile.registry) <= offline.MAX_RANKS
+        )
         super().__init__(profile, **traits)
 
     @property
@@ -67,7 +69,10 @@ class TimelineView(Navigation):
         self.settle()
         tracks = [line.node["track"] for line in self._canvas.lines() if line.node.get("track", -1) >= 0]
         frames = [
-            slices.bars(Lanes.of(self.profile, tracks, rank, None), Grid.snapped(*self._own_times(self.window, rank), FRAME_PIXELS))
+            slices.bars(
+                Lanes.of(self.profile, tracks, rank, None),
+                Grid.snapped(*self._own_times(self.window, rank), FRAME_PIXELS),
+            )
             for rank in sorted({self.scene.by_track[track]["rank"] for track in tracks} or self.scene.ranks[:1])
         ]
         return pd.concat(frames, ignore_index=True)
@@ -135,7 +140,9 @@ class TimelineView(Navigation):
             yield Button("‹ Step", partial(self.next_step, -1))
             yield Button("Step ›", self.next_step)
         yield Entry("filter", "Lanes", "Filter lanes", 9, instant=True)
-        yield Choice("arrows", "Arrows", {"": "Of the selection", **dict(zip(KINDS, ARROW_LABELS, strict=True))}, "list")
+        yield Choice(
+            "arrows", "Arrows", {"": "Of the selection", **dict(zip(KINDS, ARROW_LABELS, strict=True))}, "list"
+        )
         yield self.compare_toggle()
         if self.base is not None and self.base.has("step"):
             yield Entry("base_step", "Baseline step", "in order", 6)
@@ -160,7 +167,10 @@ class TimelineView(Navigation):
         if self.selection is not None and self._row is None:
             if row := self.soon("row", (self.selection, scene.baseline), partial(scene.row, self.selection)):
                 self._select(row, bring=True)
-        elif self._target and (rows := self.soon("target", self._target, partial(self._find_target, *self._target))) is not None:
+        elif (
+            self._target
+            and (rows := self.soon("target", self._target, partial(self._find_target, *self._target))) is not None
+        ):
             self._target = None
             self._select(next(iter(rows), None), bring=True)
         if self.arrows and one_of(self.arrows, KINDS, "arrows"):
