@@ -59,14 +59,14 @@ def _slices(job: RankJob, family: Family, ids: list[int], near: Span | None) -> 
     return [row | lanes[row["track_id"]] for row in open_index(job, family).find(ids, near)]
 
 
-def _rows(job: RankJob, table: str, columns: str, key: str, value: int, order: str = "") -> list[Facts]:
+def _rows(job: RankJob, table: str, columns: str, key: str, value: int | str, order: str = "") -> list[Facts]:
     if table not in job.rank.source.tables:
         return []
     query = f"SELECT {columns} FROM {table} WHERE {key} = $value {order and f'ORDER BY {order}'}"
     return job.arrow(query, value=value).to_pylist()
 
 
-def _one(job: RankJob, table: str, columns: str, key: str, value: int) -> Facts:
+def _one(job: RankJob, table: str, columns: str, key: str, value: int | str) -> Facts:
     return next(iter(_rows(job, table, columns, key, value)), {})
 
 
@@ -86,7 +86,13 @@ def _task(job: RankJob, task_id: int) -> Facts:
 def _transfer(job: RankJob, task_id: int) -> Facts:
     columns = """task_type AS transfer_type, group_name, plane, src_rank, dst_rank, transport, link, rdma_type,
         data_type, bytes, notify_id, op_id, stream"""
-    return _one(job, "comm_task", columns, "task_id", task_id)
+    facts = _one(job, "comm_task", columns, "task_id", task_id)
+    if facts.get("group_name"):
+        members = dict(
+            enumerate(_one(job, "comm_group", "members", "group_name", facts["group_name"]).get("members") or ())
+        )
+        facts |= {f"global_{end}": members.get(facts[end]) for end in ("src_rank", "dst_rank")}
+    return facts
 
 
 def _comm_op(job: RankJob, number: int) -> Facts:

@@ -52,7 +52,7 @@ def row_bars(job: RankJob, grid: Grid, rows: set[Row]) -> dict[Row, Bars]:
         _, family, number = split_id(track)
         assert family
         families.setdefault(family, {})[track, depth] = row_key(number, depth)
-    found = {}
+    found: dict[Row, Bars] = {}
     for family, keys in families.items():
         bars = open_index(job, family).bars(grid, keys.values())
         found |= {row: bars.of_row(key) for row, key in keys.items()}
@@ -60,20 +60,25 @@ def row_bars(job: RankJob, grid: Grid, rows: set[Row]) -> dict[Row, Bars]:
 
 
 def curve(job: RankJob, grid: Grid, track: int) -> Curve:
-    times, values, scale = _samples(counter_file(job), track)
-    edges = np.searchsorted(times, grid.start_ns + np.arange(grid.width + 1) * grid.pixel_ns)
-    edges = np.unique(np.r_[max(edges[0] - 1, 0), edges])
-    firsts, shown = edges[:-1], values[: edges[-1]]
+    times, values, scale = _samples(counter_file(job))[track]
+    first, end = np.searchsorted(times, [grid.start_ns, grid.end_ns + 1])
+    if end - first > grid.width:
+        edges = np.searchsorted(times, grid.start_ns + np.arange(grid.width) * grid.pixel_ns)
+    else:
+        edges = first + np.flatnonzero(np.diff((times[first:end] - grid.start_ns) // grid.pixel_ns, prepend=-1))
+    edges = np.unique(np.r_[max(first - 1, 0), edges, end])
+    firsts, shown = edges[:-1], values[:end]
     low, high = (extreme.reduceat(shown, firsts) if len(firsts) else shown[:0] for extreme in (np.minimum, np.maximum))
     return Curve(times[firsts], low, high, values[edges[1:] - 1], scale)
 
 
-@functools.lru_cache(maxsize=64)
-def _samples(path: Path, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
-    with path.open("rb") as file:
-        rows = pq.read_table(file, columns=["ts_ns", "value"], filters=[("track_id", "=", track)])
-    times, values = (column.to_numpy() for column in rows.columns)
-    return times, values, (float(values.min(initial=0)), float(values.max(initial=0)))
+@functools.lru_cache(maxsize=16)
+def _samples(path: Path) -> dict[int, tuple[Ints, Reals, tuple[float, float]]]:
+    with pq.ParquetFile(path) as file:
+        tracks, times, values = (column.to_numpy() for column in file.read(["track_id", "ts_ns", "value"]).columns)
+    ids, firsts = np.unique(tracks, return_index=True)
+    lanes = zip(ids.tolist(), np.split(times, firsts[1:]), np.split(values, firsts[1:]), strict=False)
+    return {track: (t, v, (float(v.min(initial=0)), float(v.max(initial=0)))) for track, t, v in lanes}
 
 
 def step_bounds(profile: Store, rank: int) -> dict[int, tuple[int, int]]:

@@ -128,7 +128,7 @@ export class Chrome {
       "div",
       { className: `pn-tl-label ${isLane ? "lane" : node.waiting ? "waiting" : level ? "group" : "rank"}`, title: `${node.label} ${note}`.trim() },
       element("i", {}, folds && (open ? "▾" : "▸")),
-      element("span", {}, node.label),
+      element("span", {}, node.waiting && !timeline.host.live ? "More is not in this page" : node.label),
       element("small", {}, note),
       timeline.host.live && isLane && act(node.pinned ? "Unpin" : "Pin", node.pinned ? "Unpin" : "Pin", () => timeline.pin(node.track, !node.pinned)),
       timeline.host.live && level > 0 && tracks.length > 0 && act("Hide", "Hide", () => timeline.set({ hidden: [...timeline.state.hidden, ...tracks] })),

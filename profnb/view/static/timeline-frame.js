@@ -34,6 +34,12 @@ export function drawFrame(timeline, context) {
   drawRange(timeline, context);
   drawMarkers(timeline, context);
   clipped(context, 0, HEAD, width, height - HEAD, () => drawLinks(timeline, context));
+  const room = height - layout.bodyTop;
+  if (layout.height > room && timeline.chrome.scrollbar.clientWidth > 10) {
+    // The system shows no scrollbar, so say here that there is more.
+    const size = Math.max((room * room) / layout.height, 20);
+    fill(context, theme.muted, width - 4, layout.bodyTop + (timeline.scroll / (layout.height - room)) * (room - size), 4, size, 0.5);
+  }
   return base;
 }
 

@@ -5,7 +5,7 @@ import { firstWhere } from "./timeline-strips.js";
 
 const LABELLED_PIXELS = 22;
 const CHARACTER = 5.9;
-const DIMMED = 45;
+const DIMMED = 70;
 
 export class LanePainter {
   constructor(timeline) {

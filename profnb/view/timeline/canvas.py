@@ -11,7 +11,7 @@ from profnb.analysis.timeline.flows import arrows_in
 from profnb.plot.timeline import LABEL_INK, PALETTE
 from profnb.store.timeline.families import NUMBER_BITS
 from profnb.view.base import Reply
-from profnb.view.page import Html, Page
+from profnb.view.page import FILE_BUDGET, Html, Page
 from profnb.view.timeline import offline, strips
 from profnb.view.timeline.picture import Picture
 from profnb.view.timeline.scene import Part, own, signed
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from profnb.view.timeline.view import TimelineView
 
 REPLY_BYTES = 950_000
-EXPORT_BYTES = 4_000_000
 HEAD_PIXELS = 50
 MAX_ARROWS = 500
 #: The traits that the browser sets as they are.
@@ -72,9 +71,10 @@ class Canvas:
             spans = [view.selected_range, view._revealed, view._row and scene.place(view._row)]
             return Picture(scene, self.lines(), view.window).html([*marks, *((*span, "") for span in spans if span)])
         extra = {}
-        if page.mode == "export":
-            budget = getattr(page, "budget", EXPORT_BYTES)
-            extra = offline.helping(view.tree, view.expanded, view.window, int(budget * 0.95))
+        if page.mode == "export" and page.budget >= FILE_BUDGET // 4:
+            extra = offline.for_file(view.tree, view.open_ranks, view.window, int(page.budget * 0.95))
+        elif page.mode == "export":
+            extra = offline.for_notebook(view.tree, self.lines(), view.window, int(page.budget * 0.95))
         return page.mount("timeline", "timeline.js", self._state() | extra, self.answer, class_="pn-timeline")
 
     def _changes(self, name: str, value: object) -> int:
@@ -153,7 +153,7 @@ class Canvas:
     def on_arrows(self, ranks: list[int], span: list[float]) -> Reply:
         """The arrows of the chosen kind in a window, unless they are too many to read."""
         scene, bars, pairs, total = self.scene, [], [], 0
-        for rank in self.view.arrows and [rank for rank in ranks if rank in self.view._flow_ranks]:
+        for rank in set(ranks).intersection(self.view._flow_ranks):
             window = [time - scene.shift(rank) for time in self._times(span)]
             count, ends, arrows = arrows_in(scene.store(rank), own(rank), self.view.arrows, window, MAX_ARROWS - total)
             total += count

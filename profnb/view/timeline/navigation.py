@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import bisect
-import importlib
 from typing import Any
 
 import traitlets
 
+from profnb.analysis.clocks import clock_offsets
 from profnb.analysis.timeline import drawing
 from profnb.analysis.timeline.detail import slice_detail
 from profnb.analysis.timeline.flows import chain
@@ -250,7 +250,7 @@ class Navigation(TimelineState):
         self.shifts = self._around_anchor(self._clock_offsets())
 
     def _clock_offsets(self) -> dict[int, int]:
-        offsets = importlib.import_module("profnb.analysis.clocks").clock_offsets(self.profile)
+        offsets = clock_offsets(self.profile)
         return dict(offsets[["rank", "offset_ns"]].dropna().to_numpy().tolist())
 
     def _around_anchor(self, offsets: dict[int, int]) -> dict[int, int]:

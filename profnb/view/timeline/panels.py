@@ -48,7 +48,7 @@ def detail_blocks(detail: Row, start_ns: int) -> Iterator[Block]:
         "Start": instant(start_ns),
         "Duration": duration(detail["dur_ns"]),
         "Self time": duration(detail["self_ns"]),
-        "Unix start": f"{detail['start_ns']} ns",
+        "Unix start (ns)": str(detail["start_ns"]),
     }
     others = {name: value for name, value in detail.items() if name not in IN_HEADING and value is not None}
     for name, value in sorted(others.items(), key=lambda item: item[0].endswith(("_id", "_ids"))):
@@ -82,7 +82,7 @@ def _metric(name: str, value: float) -> str:
 
 def chain_table(rows: list[Row], origin_ns: int, on_click: OnClick) -> Table:
     frame = pd.DataFrame(rows)[["slice_id", "lane", "name", "start_ns", "dur_ns"]]
-    columns = [Col("name", "Linked slices"), "lane", Col("start_ns", "Start"), "dur_ns"]
+    columns: list[Any] = [Col("name", "Linked slices"), "lane", Col("start_ns", "Start"), "dur_ns"]
     return Table("chain", frame, columns, on_click, page_size=PAGE_ROWS, origin_ns=origin_ns, footer=False)
 
 
@@ -93,7 +93,7 @@ def range_blocks(stats: pd.DataFrame, side: str, span: tuple[int, int], on_click
     kind = Col("kind", "Lanes", format=KIND_LABELS.get)  # type: ignore[arg-type]
     derived = Col("derived", " ", format=lambda is_derived: "derived" * bool(is_derived))
     times = [Col("total_ns", "Wall time", bar=True), Col("self_ns", "Self time"), "mean_ns", "min_ns", "max_ns"]
-    columns = ["name", kind, *[derived] * bool(stats["derived"].any()), "count", *times]
+    columns: list[Any] = ["name", kind, *[derived] * bool(stats["derived"].any()), "count", *times]
     key = "baseline-range" if side else "range"
     yield Table(key, stats, columns, on_click, page_size=PAGE_ROWS, empty="No slice of these lanes touches the range.")
 
@@ -102,7 +102,7 @@ def hits_table(hits: Hits, origin_ns: int, on_click: OnClick) -> Table:
     def fetch(sort: str | None, ascending: bool, page: int | None, page_size: int | None) -> pd.DataFrame:
         return hits.page(sort or "start_ns", ascending or not sort, page, page_size)
 
-    columns = [Col("name", "Hits"), "rank", Col("start_ns", "Start"), "dur_ns", Col("self_ns", "Self time")]
+    columns: list[Any] = [Col("name", "Hits"), "rank", Col("start_ns", "Start"), "dur_ns", Col("self_ns", "Self time")]
     return Table("hits", fetch, columns, on_click, page_size=PAGE_ROWS // 2, origin_ns=origin_ns)
 
 

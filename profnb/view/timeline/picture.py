@@ -39,7 +39,8 @@ class Picture:
         """`highlights` are times to mark, each with a caption."""
         items = [item for line in self.lines for item in strips.items_of(line)]
         found = {strip.key: strip for strip in strips.read(self.scene, items, self.window, PLOT)}
-        above, top = [], 0
+        above: list[str] = []
+        top = 0
         for line in self.lines:
             above += self._line(line, top, [found.get(item["key"]) for item in strips.items_of(line)])
             top += line.height

@@ -15,7 +15,6 @@ from profnb.analysis.timeline.slices import extent
 from profnb.store import Store, engine
 from profnb.store.progress import listener
 from profnb.store.timeline.families import FAMILIES, families_of
-from profnb.view import notebook
 from profnb.view.base import describe
 
 Lane = dict[str, Any]
@@ -122,7 +121,6 @@ class Scene:
 
     def _work(self) -> None:
         listener.set(lambda _: None)  # the lanes say that they are being read
-        notebook.in_event.set(True)
         while batch := self._next():
             try:
                 self.load(batch[0][1], *(rank for rank, _ in batch))

@@ -14,7 +14,6 @@ import traitlets
 
 from profnb.errors import ProfnbError
 from profnb.store.progress import listener
-from profnb.view import notebook
 from profnb.view.profile import Ids, ProfileView
 
 T = TypeVar("T")
@@ -60,7 +59,7 @@ class TimelineState(ProfileView):
     pinned = traitlets.List(traitlets.CInt())
     hidden = traitlets.List(traitlets.CInt())
     expanded = traitlets.Dict(traitlets.Bool())
-    shifts = traitlets.Dict(traitlets.CInt(), key_trait=traitlets.CInt())
+    shifts: Any = traitlets.Dict(traitlets.CInt(), key_trait=traitlets.CInt())
     markers = traitlets.List(traitlets.Dict())
     arrows = traitlets.Unicode()
     base_step = Ids()
@@ -120,7 +119,6 @@ class TimelineState(ProfileView):
 
     def _run(self, task: Task, compute: Callable[[], Any]) -> None:
         listener.set(self._report)
-        notebook.in_event.set(True)
         try:
             task.future.set_result(compute())
         except Exception as error:

@@ -66,7 +66,7 @@ class Tree:
         scene = self.scene
         source, kinds = scene.store(rank).registry.ranks[own(rank)].source, scene.kinds(rank)
         shift = scene.shifts.get(rank)
-        notes = [
+        notes: list[Any] = [
             shift and duration(shift, signed=True),
             source.host,
             source.device is not None and f"NPU {source.device}",

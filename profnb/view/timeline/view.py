@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -28,6 +29,8 @@ from profnb.view.timeline.navigation import Navigation, Row
 from profnb.view.timeline.scene import Scene, own
 
 FRAME_PIXELS = 1000
+FRAME_PATIENCE_S = 3600
+SAVE_AFTER_S = 1.5
 MARKER_CONTROLS = 20
 ARROW_LABELS = ["Op → device", "Launch → device", "Enqueue → dequeue", "Forward → backward", "MSTX", "Call → task"]
 
@@ -54,19 +57,18 @@ class TimelineView(Navigation):
         self._canvas = Canvas(self)
         self._tasks, self._threads = {}, []
         self._flow_ranks: list[int] = []
+        self._saving: threading.Timer | None = None
         self._aligning = "shifts" not in traits and _clocks_differ(profile)
-        size = sum(offline.source_bytes(self.scene, rank) for rank in profile.registry.ranks)
-        traits.setdefault(
-            "search_all", size < offline.SMALL_SOURCE_BYTES and len(profile.registry) <= offline.MAX_RANKS
-        )
+        every = list(profile.registry.ranks)
+        traits.setdefault("search_all", offline.small_ranks(self.scene, every) == every)
         super().__init__(profile, **traits)
 
     @property
     def frame(self) -> pd.DataFrame:
         """The first table on screen or, if there is none, the bars of the profile's lanes on screen."""
+        self.settle(FRAME_PATIENCE_S)
         if any(self._shown_tables()):
             return super().frame
-        self.settle()
         tracks = [line.node["track"] for line in self._canvas.lines() if line.node.get("track", -1) >= 0]
         frames = [
             slices.bars(
@@ -94,13 +96,23 @@ class TimelineView(Navigation):
             running[0].join(deadline and max(0, deadline - time.monotonic()))
             if running[0].is_alive():
                 return
+        if timeout is None and self.scene.ranks:  # there may be no kernel later to read the rest
+            offline.read_all(self.scene, offline.small_ranks(self.scene, self.scene.ranks))
+            self._redraw()
 
     def was_looked_at(self) -> None:
-        """Keep the notebook's saved picture as the user left the view."""
-        view: Any = self
-        while view is not None:
-            view._static.update()
-            view = view.parent_view
+        """Keep the notebook's saved form as the user left the view; after a pause, since drawing it takes a moment."""
+
+        def save(view: Any = self) -> None:
+            while view is not None:
+                view._static.update()
+                view = view.parent_view
+
+        if self._saving:
+            self._saving.cancel()
+        self._saving = threading.Timer(SAVE_AFTER_S, save)
+        self._saving.daemon = True
+        self._saving.start()
 
     def content(self) -> Iterator[Block | None]:
         yield Controls(*self._controls())
