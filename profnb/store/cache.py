@@ -24,6 +24,7 @@ from profnb.errors import ProfnbError, ProfnbWarning
 
 DEFAULT_LIMIT = "20GB"
 ENTRY = re.compile(r"[0-9a-f]{32}")
+SPILL = "spill"  # holds a folder for each process whose queries outgrow memory
 ABANDONED_AFTER_S = 24 * 3600
 UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
@@ -114,6 +115,10 @@ class Cache:
         return sorted(found)
 
     def trim(self, keep: Collection[Path] = ()) -> None:
+        for folder in (self.root / SPILL).glob("*"):
+            with suppress(OSError):
+                if ENTRY.fullmatch(folder.name) and folder.stat().st_mtime < time.time() - ABANDONED_AFTER_S:
+                    shutil.rmtree(folder)
         entries = self.entries()
         excess = sum(entry.size for entry in entries) - self.limit
         for entry in entries:

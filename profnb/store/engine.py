@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profnb.model.sqltext import literal
+from profnb.store.cache import SPILL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,13 +30,14 @@ _lock = threading.Lock()
 def _instance(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
     import duckdb
 
+    (cache_root / SPILL).mkdir(mode=0o700, parents=True, exist_ok=True)
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
         "threads": min(CORES, 32),
-        "temp_directory": str(cache_root / f"spill-{uuid.uuid4().hex}"),
+        "temp_directory": str(cache_root / SPILL / uuid.uuid4().hex),
     }
     if memory_limit:
         # The rest is for Python, the libraries and arrays that DuckDB does not count.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -69,6 +68,7 @@ class RankJob:
         self.rank = rank
         self.settings = settings
         self.folder = settings.folder(rank.key)
+        self.scratch_folder = settings.folder(digest(str(rank.source.path), rank.source.stamp))
         self._views: dict[str, frozenset[str]] = {}
         self._building: set[str] = set()
         self.interrupted = False
@@ -223,11 +223,7 @@ class RankJob:
             write(draft)
             check_unchanged(self.rank)
 
-        source = self.rank.source
-        folder = self.settings.folder(digest(str(source.path), source.stamp))
-        with suppress(OSError):
-            os.utime(folder)
-        return self.settings.cache.publish(folder / name, checked)
+        return self.settings.cache.publish(self.scratch_folder / name, checked)
 
 
 def explain(error: Exception, settings: Settings, rank: Rank | None = None) -> ProfnbError:

@@ -39,7 +39,8 @@ class Store:
         self.folder = settings.folder(self.key)
         self._idle_jobs = {rank.rank: RankJob(rank, settings) for rank in registry}  # for their paths alone
         self._trim_due = 0.0
-        self._own_folders = {self.folder, *(job.folder for job in self._idle_jobs.values())}
+        jobs = self._idle_jobs.values()
+        self._own_folders = {self.folder, *(job.folder for job in jobs), *(job.scratch_folder for job in jobs)}
         for folder in self._own_folders:
             with suppress(OSError):
                 os.utime(folder)  # recently used
