@@ -14,7 +14,7 @@ KINDS = {
     "attention": r"(flashattention(varlen)?score(grad)?|(prompt|incre)flashattention|fusedinferattentionscore)(v\d+)?",
 }
 MATMUL_AXIS, ATTENTION_AXIS = 256, 128
-MOST_HEADS = 128
+MOST_HEADS, LARGEST_HEAD = 128, 576
 BITS = {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}
 PRECISIONS = {"FLOAT16": "fp16", "BF16": "bf16", "BFLOAT16": "bf16", "FLOAT": "fp32", "FLOAT32": "fp32"}
 
@@ -100,7 +100,7 @@ def work(op_type: str | None, inputs: list[Tensor], outputs: list[Tensor], plain
     plain_inputs, plain_outputs = ([plain.get(tensor, tensor) for tensor in side] for side in (inputs, outputs))
     try:
         flops, misaligned = COUNTERS[kind](op_type.lower(), plain_inputs, plain_outputs)
-    except (IndexError, ValueError):  # fewer tensors or dimensions than this operator has
+    except (IndexError, ValueError, ZeroDivisionError):  # fewer tensors or dimensions than this operator has
         flops, misaligned = None, None
     sizes = [tensor.bytes for tensor in inputs + outputs if tensor.dims]
     moved = float(sum(filter(None, sizes))) if flops and None not in sizes else None
@@ -143,20 +143,11 @@ def _convolution(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> t
 
 def _attention(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tuple[int | None, str | None]:
     query, key, value = inputs[:3]
-    softmax = next((t.dims for t in outputs + inputs[3:] if len(t.dims) > 2 and t.dims[-1] == 8), ())
-    axis = _sequence_axis(query.dims, key.dims, softmax)
-    lengths = {} if axis is None else {"sequence length": query.dims[axis]}
-    if len(query.dims) == 4 or len(softmax) == 3:
-        lengths["head size"] = query.dims[-1]
-    elif softmax:
-        lengths["head size"] = query.dims[-1] // softmax[1]
+    axis, head_size = _layout(query.dims, key.dims, _softmax_shape(query, outputs + inputs[3:]))
     if "flashattentionscore" not in op_type and (axis is None or query.dims[axis] != key.dims[axis]):
         return None, None  # decoding: how much of the key cache is filled is not in the shapes
-    odd = [
-        f"{what} {length} is no multiple of {ATTENTION_AXIS}"
-        for what, length in lengths.items()
-        if length % ATTENTION_AXIS
-    ]
+    lengths = {"sequence length": None if axis is None else query.dims[axis], "head size": head_size}
+    odd = [f"{what} {n} is no multiple of {ATTENTION_AXIS}" for what, n in lengths.items() if n and n % ATTENTION_AXIS]
     if axis is None:
         return None, "; ".join(odd) or None
     scores = 2 * query.size * key.dims[axis]
@@ -164,17 +155,32 @@ def _attention(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tup
     return 3 * scores + 2 * weighted if "grad" in op_type else scores + weighted, "; ".join(odd) or None
 
 
-def _sequence_axis(query: tuple[int, ...], key: tuple[int, ...], softmax: tuple[int, ...]) -> int | None:
-    """None for packed sequences, whose lengths are not recorded, and for a layout that cannot be told."""
+def _softmax_shape(query: Tensor, others: list[Tensor]) -> tuple[int, ...]:
+    """Training keeps eight floats for each head and token. Early versions record that tensor flattened."""
+    tokens = prod(query.dims[:2])
+    kept = (t.dims for t in others if t.type == "FLOAT" and t.dims and t.size % (8 * tokens) == 0)
+    return next((dims for dims in kept if len(dims) == 1 or (len(dims) > 2 and dims[-1] == 8)), ())
+
+
+def _layout(query: tuple[int, ...], key: tuple[int, ...], softmax: tuple[int, ...]) -> tuple[int | None, int | None]:
+    """The sequence's axis and the head size. Packed sequences have no such axis: their lengths are not recorded."""
     if len(softmax) == 4:
         batch, heads, length, _ = softmax
         layouts = {(batch, length, heads): 1, (batch, heads, length): 2, (length, batch): 0, (batch, length): 1}
-        return layouts.get(query[:-1])
-    if len(query) != 4 or len(key) != 4 or query[0] != key[0]:
-        return None
-    if query[1] == query[2] and key[1] == key[2]:
-        return 2
-    return None if max(key[1:3]) <= MOST_HEADS else 1 if key[1] > key[2] else 2
+        return layouts.get(query[:-1]), query[-1] // (heads if len(query) == 3 else 1)
+    if len(query) == 4:
+        return _longer(key, 1) if query[0] == key[0] else None, query[-1]
+    heads = prod(softmax) // (8 * query[0] * query[1])
+    if heads == 1 or (query[-1] <= LARGEST_HEAD and not heads):
+        return None, query[-1] if heads else None
+    axis = _longer(key, 0)
+    return axis if axis is not None and query[1 - axis] == key[1 - axis] else None, heads and query[-1] // heads
+
+
+def _longer(dims: tuple[int, ...], axis: int) -> int | None:
+    """Which of this axis and the next is the sequence, if it is too long to be the heads or the batch."""
+    first, second = dims[axis : axis + 2]
+    return None if first != second and max(first, second) <= MOST_HEADS else axis + (second > first)
 
 
 COUNTERS = {"matmul": _matmul, "convolution": _convolution, "attention": _attention}

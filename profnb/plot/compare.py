@@ -72,7 +72,7 @@ def waterfall(tree: pd.DataFrame, node: int = 0, top: int = 5) -> go.Figure:
     intervals |= {"x": [x for x, _ in ends], "y": [y for _, y in ends]}
     labels = [f"{theme.plain(bar.label, 40)}  {duration(bar.change, signed=True)}" for bar in bars]
     labels = [f"<b>{label}</b>" if bar.is_sum else label for label, bar in zip(labels, bars, strict=True)]
-    key = "; lines are intervals, grey is noise or negligible" * bool(ends)
+    key = ", with intervals" * bool(ends)
     return theme.figure(
         [trace, intervals],
         f"{name[:60]}: {duration(whole.time_ns_base)} → {duration(whole.time_ns)}",

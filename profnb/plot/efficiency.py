@@ -37,6 +37,7 @@ def pipes(kernels: pd.DataFrame, top: int = 12) -> go.Figure:
         "x": list(ratios),
         "y": list(range(len(shown))),
         "z": ratios.round(1).to_numpy().tolist(),
+        "colorscale": theme.SEQUENTIAL,
         "zmin": 0,
         "zmax": 100,
         "xgap": 2,

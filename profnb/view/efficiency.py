@@ -68,8 +68,8 @@ class EfficiencyView(ProfileView):
             Entry("search", "Search", "Search", 13, instant=True),
             self.rank_picker(),
             self.step_picker(),
-            Entry("peak_tflops", "Peak TFLOP/s", "estimated", 6) if is_flops else None,
-            Entry("peak_gbps", "Peak GB/s", "assumed", 6) if is_flops else None,
+            Entry("peak_tflops", "Peak TFLOP/s", "estimated", 7) if is_flops else None,
+            Entry("peak_gbps", "Peak GB/s", "assumed", 7) if is_flops else None,
         )
         yield from {"pipes": self._pipes, "flops": self._flops, "fusion": self._fusion}[one_of(self.tab, TABS, "tab")]()
 
@@ -115,6 +115,8 @@ class EfficiencyView(ProfileView):
         )
         if basis := rows.attrs["peaks"]["basis"]:
             yield Note(f"The peaks follow from {basis}. Enter your chip's above.")
+        if (rows["roof_share"] > 1).any():
+            yield Note("A kernel lies above the roof if its tensors are in the L2 cache, or a mask saves it work.")
 
         def show(point: dict[str, Any]) -> None:
             if point.get("customdata") in rows.index:
@@ -126,8 +128,9 @@ class EfficiencyView(ProfileView):
     def _fusion(self) -> Iterator[Block | None]:
         rows = matching(fusible_sequences(self.profile, self.ranks, self.steps), self.search, ["sequence"])
         if len(rows):
-            saving = duration(rows["saving_ns"].sum())
-            yield Heading(f"Fusing saves at most {saving} of kernel time", "Click a row to see it in the timeline.")
+            share = (rows["saving_ns"] / rows["total_ns"] * rows["share"]).sum()
+            saving = f"{duration(rows['saving_ns'].sum())}, {share * 100:.1f} % of kernel time"
+            yield Heading(f"Fusing saves at most {saving}", "Click a row to see it in the timeline.")
         yield Table(
             "sequences",
             rows,
