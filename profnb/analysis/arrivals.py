@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.bandwidth import timed_ops
 from profnb.analysis.clocks import clock_offsets
@@ -21,13 +21,14 @@ def collectives(profile: Store, ranks: Selection = None, steps: Selection = None
 
     Columns:
         collective: its number, for `run.collective`.
-        name, dimension, bytes, step: as the last rank recorded them.
+        name, op_type, dimension, bytes, step: as the last rank recorded them.
         ranks: loaded ranks that took part.
         last_rank, start_ns: the chosen rank that came last, and when.
         wait_ns, transfer_ns: the longest waiting of a chosen rank, and the time after the last arrival.
     """
     query = f"""
-        SELECT collective, unnest(arg_min(struct_pack(name, dimension, bytes, step, ranks, last_rank := rank, start_ns),
+        SELECT collective, unnest(arg_min(
+            struct_pack(name, op_type, dimension, bytes, step, ranks, last_rank := rank, start_ns),
             (wait_ns, rank))), max(wait_ns) AS wait_ns, min(transfer_ns) AS transfer_ns
         FROM {timed_ops(profile, steps)} GROUP BY collective ORDER BY max(wait_ns) DESC, collective"""
     return over_matched(profile, query, ranks)
@@ -49,3 +50,11 @@ def collective(profile: Store, number: int) -> pd.DataFrame:
     return rows.assign(
         aligned_ns=rows["start_ns"] + rows["rank"].map(offsets), transfer_ns=rows["dur_ns"] - rows["wait_ns"]
     )[["rank", "start_ns", "dur_ns", "aligned_ns", "wait_ns", "transfer_ns"]]
+
+
+def usual_transfer_ns(baseline: Store, row: Any) -> float | None:
+    """A baseline's median transfer time for ops like a row of `collectives`; in its dimension, if it has that."""
+    like = collectives(baseline)
+    like = like[(like["op_type"] == row["op_type"]) & like["bytes"].isin([row["bytes"]])]
+    same = like[like["dimension"] == row["dimension"]]
+    return float((same if len(same) else like)["transfer_ns"].median()) if len(like) else None

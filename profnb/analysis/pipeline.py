@@ -60,6 +60,7 @@ def pipeline_bubbles(profile: Store, ranks: Selection = None, steps: Selection =
         FROM (SELECT rank, step, count(*) AS count, sum(wait_ns) AS wait_ns FROM {timed_ops(profile, steps)}
             WHERE role > 0 GROUP BY ALL)
         JOIN step_time USING (rank, step)
-        LEFT JOIN (SELECT rank, min(position) AS stage FROM comm_group WHERE dimension = 'pp' GROUP BY rank) USING (rank)
+        LEFT JOIN (SELECT rank, min(position) AS stage FROM comm_group WHERE dimension = 'pp' GROUP BY rank)
+            USING (rank)
         ORDER BY rank, step"""
     return over_matched(profile, query, ranks)

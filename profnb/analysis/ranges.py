@@ -60,7 +60,8 @@ def _ranges(job: RankJob) -> pa.Table:
     opened: dict[tuple[object, ...], list[int]] = defaultdict(list)
     pairs = []
     for event, name, *where in job.rows(f"""SELECT event_id, name, tid, domain FROM mstx
-        WHERE NOT coalesce({IS_RANGE}, false) AND regexp_matches(name, '._(start|stop)$') ORDER BY start_ns, event_id"""):
+        WHERE NOT coalesce({IS_RANGE}, false) AND regexp_matches(name, '._(start|stop)$')
+        ORDER BY start_ns, event_id"""):
         stem, _, edge = name.rpartition("_")
         if edge == "start":
             opened[(stem, *where)].append(event)

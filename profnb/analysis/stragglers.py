@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from profnb.analysis.groups import missing_note, missing_ranks
 from profnb.analysis.late_ops import charges, late_ops
 from profnb.analysis.links import awaited_ranks
-from profnb.analysis.steps import among, chosen_steps
+from profnb.analysis.steps import chosen_steps
 from profnb.analysis.waiting import matched
 from profnb.model.units import counted, duration
 from profnb.store import Selection, Store, remembered
@@ -32,7 +32,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         is_straggler: its share is at least 2 points above that of the typical other rank, and no rank that is
             not loaded is known to have been later.
         cause: `host` if most of the delay left its device idle, `device` if its kernels took longer.
-        ops: for the three worst ranks with such a share, where the time went; `late_ops` has the full list for any rank.
+        ops: for the three worst ranks with such a share, where the time went; `late_ops` lists any rank's.
         late_count: collectives to which it came last.
         caused_wait_ns: the waiting of all other ranks that goes back to it, also through other groups.
         inherited_ns: lateness that it only passed on.
@@ -81,11 +81,16 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     return frame
 
 
+@remembered
+def _step_lengths(profile: Store) -> pd.DataFrame:
+    return profile.sql("SELECT rank, step, dur_ns FROM step")
+
+
 def _span(profile: Store, chosen: list[int] | None, ops: pd.DataFrame) -> float:
     """What delays are measured against: a typical rank's steps or, if longer, its collectives from end to end."""
-    query = f"""SELECT median(total) FROM (
-        SELECT sum(dur_ns) AS total FROM step WHERE {among("step", chosen)} GROUP BY rank)"""
-    of_steps = profile.arrow(query)[0][0].as_py() or 0
+    lengths = _step_lengths(profile)
+    lengths = lengths if chosen is None else lengths[lengths["step"].isin(chosen)]
+    of_steps = lengths.groupby("rank")["dur_ns"].sum().median() if len(lengths) else 0
     if ops.empty or (chosen is not None and of_steps):
         return max(float(of_steps), 1)
     by_rank = ops.assign(end_ns=ops["start_ns"] + ops["dur_ns"]).groupby("rank")

@@ -86,3 +86,9 @@ def wait_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
         FROM comm_arrival JOIN matched USING (rank, op_id)
         WHERE step NOT NULL AND {among("step", chosen_steps(profile, steps))} GROUP BY ALL ORDER BY rank, step"""
     return over_matched(profile, query, ranks)
+
+
+def with_waiting(profile: Store, breakdown: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `step_breakdown` with `wait_ns` and `transfer_ns`."""
+    split = wait_breakdown(profile).set_index(["rank", "step"])[["wait_ns", "transfer_ns"]]
+    return breakdown.join(split, on=["rank", "step"]).fillna(0).astype(dict.fromkeys(split, "int64"))

@@ -33,7 +33,7 @@ METRICS = {
     "transfer_ns": "Transfer in collectives",
 }
 MOST_BARS = 64
-MOST_ROWS, MOST_COLUMNS = 256, 160
+MOST_ROWS, MOST_COLUMNS = 32, 256
 NO_STEPS = "No steps and no device work were recorded"
 
 
@@ -99,3 +99,56 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
         "yaxis": {"title": {"text": f"Time ({unit})"}},
     }
     return theme.figure(traces, f"{title} by {by}", 340, **layout)
+
+
+def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame | None = None) -> go.Figure:
+    """One column of `step_breakdown` by rank and step, or its change from each rank's mean in the baseline.
+
+    Where a cell stands for several ranks or steps it shows the most unusual one, so that an outlier stays visible.
+    """
+    title = METRICS[one_of(metric, METRICS, "metric")]
+    if breakdown.empty:
+        return theme.empty(title, NO_STEPS)
+    values = breakdown[metric].astype(float)
+    compared = base is not None and not base.empty
+    if base is not None and compared:
+        values = values - breakdown["rank"].map(base.groupby("rank")[metric].mean()).fillna(base[metric].mean())
+        title += ", change from the baseline's mean"
+    across = natural_axis(breakdown)
+    down = "rank" if across == "step" else "step"
+    (x, columns), (y, rows) = binned(breakdown[across], MOST_COLUMNS), binned(breakdown[down], MOST_ROWS)
+    order = np.argsort((values - values.median()).abs().to_numpy(), kind="stable")
+    shown = np.full((len(rows), len(columns)), -1)
+    np.maximum.at(shown, (y[order], x[order]), np.arange(len(order)))
+    shown, absent = order[shown], shown < 0
+    unit, size = theme.time_scale([values.abs().max()])
+    if len(rows) < breakdown[down].nunique() or len(columns) < breakdown[across].nunique():
+        title += " (each cell shows its most unusual value)"
+    trace = {
+        "type": "heatmap",
+        "x": columns,
+        "y": rows,
+        "z": np.where(absent, np.nan, values.to_numpy()[shown] / size).astype(np.float32),
+        "customdata": breakdown[["rank", "step"]].to_numpy()[shown].tolist(),
+        "hovertemplate": f"Rank %{{customdata[0]}}, step %{{customdata[1]}}: %{{z:,.2f}} {unit}<extra></extra>",
+        **cell_style(unit, max(len(rows), len(columns)), compared),
+    }
+    height = 110 + min(24 * max(len(rows), 2), 384)
+    return theme.figure([trace], title, height, **cell_axes(across.capitalize(), down.capitalize()))
+
+
+def cell_style(unit: str, cells: int, diverging: bool) -> dict[str, Any]:
+    """The look of a heat map with that many cells along its longer side."""
+    gap = 1 if cells <= 64 else 0
+    style: dict[str, Any] = {"xgap": gap, "ygap": gap, "hoverongaps": False}
+    style["colorbar"] = {"title": {"text": unit}, "thickness": 10, "outlinewidth": 0, "lenmode": "fraction", "len": 1}
+    return style | ({"colorscale": theme.DIVERGING, "zmid": 0} if diverging else {"colorscale": theme.SEQUENTIAL})
+
+
+def cell_axes(across: str, down: str) -> dict[str, Any]:
+    axis = {"type": "category", "showgrid": False, "nticks": 17}
+    return {
+        "xaxis": {**axis, "title": {"text": across}},
+        "yaxis": {**axis, "title": {"text": down}, "autorange": "reversed"},
+        "margin": {"t": 36},
+    }

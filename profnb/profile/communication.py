@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from profnb.analysis import (
+    against,
     arrivals,
     balance,
     bandwidth,
@@ -18,10 +20,11 @@ from profnb.analysis import (
     waiting,
 )
 from profnb.analysis.steps import step_breakdown
-from profnb.profile.binding import Namespace
+from profnb.profile.binding import Lazy, Namespace
 from profnb.store import Selection, Store
 
 if TYPE_CHECKING:
+    import pandas as pd
     import plotly.graph_objects as go
 
 
@@ -55,8 +58,66 @@ class Plots(Namespace):
         """Stacked bars of `step_breakdown`, `by="rank"` or `"step"`. The parts add up to the step."""
         from profnb.plot.steps import bars
 
-        return bars(step_breakdown(self._profile, ranks, steps), by, baseline and step_breakdown(baseline))
+        base = None if baseline is None else step_breakdown(against.checked(baseline))
+        return bars(step_breakdown(self._profile, ranks, steps), by, base)
+
+    def step_heatmap(
+        self,
+        metric: str = "compute_ns",
+        ranks: Selection = None,
+        steps: Selection = None,
+        baseline: Store | None = None,
+    ) -> go.Figure:
+        """A column of `step_breakdown` or `wait_breakdown` by rank and step, or its change from the baseline."""
+        from profnb.plot.steps import heatmap
+
+        def rows(profile: Store, *chosen: Selection) -> pd.DataFrame:
+            frame = step_breakdown(profile, *chosen)
+            return waiting.with_waiting(profile, frame) if metric in ("wait_ns", "transfer_ns") else frame
+
+        base = None if baseline is None else rows(against.checked(baseline))
+        return heatmap(rows(self._profile, ranks, steps), metric, base)
+
+    def comm(self, ranks: Selection = None, steps: Selection = None, baseline: Store | None = None) -> go.Figure:
+        """Each rank's waiting and transfer, and the delay that it caused."""
+        from profnb.plot.comm import waiting as chart
+
+        rows = stragglers.stragglers(self._profile, ranks, steps)
+        if baseline is not None:
+            base = self._scaled(stragglers.stragglers, baseline, steps)
+            rows = against.beside(rows, base, ["rank"], ["wait_ns", "transfer_ns"])
+        return chart(rows)
+
+    def link_matrix(
+        self,
+        metric: str = "bandwidth_gbps",
+        ranks: Selection = None,
+        steps: Selection = None,
+        baseline: Store | None = None,
+    ) -> go.Figure:
+        """`bandwidth_gbps`, `total_bytes` or `total_ns` from rank to rank, or its change from the baseline."""
+        from profnb.plot.comm import matrix
+
+        base = None if baseline is None else self._scaled(links.link_matrix, baseline, steps)
+        return matrix(links.link_matrix(self._profile, ranks, steps), metric, base)
+
+    def collective(self, number: int | None = None, baseline: Store | None = None) -> go.Figure:
+        """One of `collectives` across its ranks, on a common clock; by default the one with the most waiting."""
+        from profnb.plot.comm import arrivals as chart
+
+        every = arrivals.collectives(self._profile)
+        if number is None and every.empty:
+            return chart(every)
+        number = int(every["collective"].iloc[0]) if number is None else number
+        ranks, row = arrivals.collective(self._profile, number), every[every["collective"] == number].iloc[0]
+        usual = None if baseline is None else arrivals.usual_transfer_ns(against.checked(baseline), row)
+        return chart(ranks, f"{row['name']} ({row['dimension']})", usual)
+
+    def _scaled(self, analysis: Callable[[Store], pd.DataFrame], baseline: Store, steps: Selection) -> pd.DataFrame:
+        ratio = against.step_ratio(self._profile, steps, baseline)
+        return against.scaled(analysis(baseline), ratio)
 
 
 class Views(Namespace):
-    pass
+    steps = Lazy("profnb.view.steps:StepsView")
+    comm = Lazy("profnb.view.comm:CommView")

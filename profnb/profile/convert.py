@@ -65,7 +65,7 @@ def mstx2commop(
     sources = {source.path: source for source in reversed(found.sources) if is_input(source.path)}
     targets = {file: folder / file.relative_to(root) for file in sorted(sources)}
     spans = {file: _check(sources[file], None if in_place else target, step) for file, target in targets.items()}
-    rows = [{"file": str(problem.path), "reason": problem.reason} for problem in found.problems]
+    rows: list[dict[str, Any]] = [{"file": str(problem.path), "reason": problem.reason} for problem in found.problems]
     with progress("Converting", len(targets), "files") as update:
         for done, (file, target) in enumerate(targets.items(), 1):
             outcome = _convert(sources[file], None if in_place else target, spans[file])

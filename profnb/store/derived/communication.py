@@ -37,7 +37,8 @@ def step_time(job: RankJob) -> pa.Table:
     step = step_of(job)
     work = job.arrow(f"""FROM (
         SELECT {step}::BIGINT AS in_step, start_ns, dur_ns, 0::TINYINT AS kind {kernels(job)}
-        UNION ALL SELECT {step}, start_ns, dur_ns, if(regexp_matches({KIND}, 'send|receive'), 2, 1)::TINYINT FROM comm_op)
+        UNION ALL SELECT {step}, start_ns, dur_ns, if(regexp_matches({KIND}, 'send|receive'), 2, 1)::TINYINT
+        FROM comm_op)
         WHERE in_step NOT NULL AND start_ns NOT NULL""")
     in_step, starts, durations, kind = (column.to_numpy() for column in work.columns)
     if step == "step":
