@@ -17,6 +17,7 @@ from profnb.plot import theme
 CAUSE_COLOURS = dict(zip(CAUSES, [*theme.PALETTE[1:7], theme.BLUE, theme.GREY], strict=True))
 FLAME_BOXES = 1200
 FLAME_LEVELS = 14
+FLAME_CHARACTERS = 150
 QUEUE_RANKS = 8
 MAX_BARS = 120
 
@@ -34,7 +35,7 @@ def flame(tree: pd.DataFrame, title: str = "Device time") -> go.Figure:
         "type": "icicle",
         "ids": ["-1", *map(str, shown["node"])],
         "parents": ["", *map(str, shown["parent"])],
-        "labels": [theme.plain(name, 60) for name in names],
+        "labels": [_label(name, time / total) for name, time in zip(names, times, strict=True)],
         "values": times,
         "branchvalues": "total",
         "sort": False,
@@ -52,6 +53,12 @@ def flame(tree: pd.DataFrame, title: str = "Device time") -> go.Figure:
     }
     margin = {"t": 34, "l": 2, "r": 2, "b": 4}
     return theme.figure([trace], title, 44 + 26 * levels, margin=margin, uniformtext={"minsize": 10, "mode": "hide"})
+
+
+def _label(name: str, share: float) -> str:
+    """Shortened to fit its box. In a box too narrow for that it is hidden, until the user zooms in."""
+    room = int(share * FLAME_CHARACTERS)
+    return theme.plain(name, room if room >= 8 else 40)
 
 
 def _colour(name: str) -> str:

@@ -48,6 +48,11 @@ class AttributionView(ProfileView):
     search = traitlets.Unicode()
     opened: Any = traitlets.Dict(help="Whether the rows with these paths show their children")
 
+    @traitlets.observe("search", "by")
+    def _start_over(self, _change: object) -> None:
+        self.opened.clear()
+        self._tables.clear()
+
     def content(self) -> Iterator[Block | None]:
         section = one_of(self.section, SECTIONS, "section")
         search = Entry("search", "Search", "Search", 13, instant=True) if section != "queue" else None
@@ -71,6 +76,8 @@ class AttributionView(ProfileView):
         if lost and lost == total:
             option = RECORDED_WITH.get(self.by, TABLES["host_op"].recorded_by)
             yield Note(f"No work here has any {label}. Record it with {option}; replayed graphs have none.", "warning")
+        inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
+        yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
         name = Col("name", LABELS[self.by])
         columns: list[Col | str] = [
             name,
@@ -89,8 +96,6 @@ class AttributionView(ProfileView):
             decorate=_indented,
             empty=f"Nothing matches “{self.search}”." if self.search else "Nothing ran in these ranks and steps.",
         )
-        inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
-        yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
 
     def _tree(self) -> pd.DataFrame:
         return device_tree(self.profile, self.by, comm=self.with_comm, **self.selection)

@@ -33,7 +33,7 @@ SHARED = ("ranks", "steps", "baseline", "compare")
 
 
 class ExploreView(ProfileView):
-    """A tab is built when first opened, and keeps its state. `view["ops"]` is a tab's view; `frame` is the open tab's."""
+    """A tab is built when first opened, and keeps its state. `view["ops"]` is a tab's view."""
 
     tab = traitlets.Unicode("overview")
 

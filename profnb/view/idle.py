@@ -93,5 +93,5 @@ class IdleView(ProfileView):
 
 
 def _per_step(profile: Store, ranks: str | None = None, steps: str | None = None) -> pd.DataFrame:
-    causes = idle_causes(profile, ranks, steps)
+    causes = idle_causes(profile, ranks, steps or profile.step_ids or None)
     return causes.assign(per_step_ns=causes["total_ns"] / max(1, len(step_breakdown(profile, ranks, steps))))

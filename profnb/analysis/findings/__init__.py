@@ -74,7 +74,7 @@ def _findings(profile: Store, ranks: list[int], steps: list[int] | None, names: 
             for finding in rule.check(case):
                 finding.rule = name
                 found.append(finding)
-    found = sorted(settle(case, found), key=lambda finding: -finding.cost)
+    found = sorted(settle(case, found), key=lambda finding: (-finding.cost, bool(finding.part_of)))
     selection = {"ranks": spell(ranks, len(ranks))} if len(ranks) < len(profile.registry) else {}
     selection |= {"steps": spell(steps, len(steps))} if steps and profile.step_ids else {}
     rows = [_row(case, finding, selection, {other.rule for other in found}) for finding in found]

@@ -37,7 +37,9 @@ def settle(case: Case, found: list[Finding]) -> list[Finding]:
     causes = [
         finding
         for finding in found
-        if finding.basis == "measured" and finding.rule not in (LATE, UNEVEN, EXPOSED, *VAGUE, *IN_TRANSFER)
+        if finding.basis == "measured"
+        and not finding.part_of
+        and finding.rule not in (LATE, UNEVEN, EXPOSED, *VAGUE, *IN_TRANSFER)
     ]
 
     for cause in causes:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from profnb.analysis.balance import expert_load, throttling
 from profnb.analysis.findings.blame import EXPOSED, LATE, UNEVEN
 from profnb.analysis.findings.rule import Case, Finding, Place, rule, worst
 from profnb.analysis.groups import missing_note, missing_ranks
 from profnb.analysis.late_ops import late_ops
-from profnb.analysis.stragglers import EXPLAINED_RANKS, stragglers
+from profnb.analysis.links import awaited_ranks
+from profnb.analysis.stragglers import EXPLAINED_RANKS, STRAGGLER_SHARE, stragglers
 from profnb.model.units import counted, duration
 
 LATE_ADVICE = {
@@ -36,9 +38,29 @@ def late_rank(case: Case) -> Iterator[Finding]:
             f"Rank {rank} is late on the {row['cause']}, and the others wait",
             costs,
             evidence,
-            LATE_ADVICE[row["cause"]],
+            LATE_ADVICE[row["cause"] or "host"],
             ("late_ops", {"rank": rank, "ranks": None}),
             Place(rank, start, start and start + dur),
+        )
+
+
+@rule("late rank not loaded", "comm_task", reads_all_ranks=True)
+def absent_rank(case: Case) -> Iterator[Finding]:
+    if not len(missing_ranks(case.profile)):
+        return
+    witness = worst(case.mean_step["exposed_comm_ns"])
+    waits = awaited_ranks(case.profile, witness, case.scope.steps).dropna(subset="awaited_rank")
+    waits = waits[~waits["is_loaded"]].head(1)
+    if len(waits) and case.is_notable(costs := case.per_step(waits, "wait_ns")[[witness]], STRAGGLER_SHARE):
+        late = int(waits["awaited_rank"].iloc[0])
+        yield Finding(
+            f"Rank {late}, which is not loaded, is waited for",
+            costs,
+            f"Its signal comes later than any other peer's, by {case.of_step(costs)}. It may be passing a delay on.",
+            f"Open rank {late} with the others, and see what it does before the collective.",
+            ("awaited_ranks", {}),
+            Place(witness, search="Notify"),
+            part_of=EXPOSED,
         )
 
 
@@ -48,7 +70,7 @@ def pipeline_bubble(case: Case) -> Iterator[Finding]:
         yield Finding(
             "Pipeline stages wait for each other",
             costs,
-            f"Only a receive runs for {case.of_step(costs)}.",
+            f"Only sends and receives run for {case.of_step(costs)}.",
             "Use more microbatches or an interleaved schedule, and give the stages equal work.",
             ("step_breakdown", {}),
             Place(worst(costs), search="receive"),
@@ -90,3 +112,37 @@ def uneven_ranks(case: Case) -> Iterator[Finding]:
             ("op_stats", {"ranks": rank, "base_ranks": int(compute.idxmin())}),
             basis="estimate",
         )
+
+
+@rule("throttling", "reading", "kernel")
+def lowered_clock(case: Case) -> Iterator[Finding]:
+    clocks = case.ask(throttling)
+    if len(clocks := clocks[clocks["is_throttled"]]):
+        costs = case.per_step(clocks, "lost_ns")
+        clock = clocks.set_index("rank").loc[worst(costs)]
+        yield Finding(
+            "The AI cores are throttled to a lower frequency",
+            costs,
+            f"Kernels ran at a mean of {clock['mean_mhz']:,.0f} MHz in place of {clock['nominal_mhz']:,.0f}. If they"
+            f" scale with it, that is {case.of_step(costs)}.",
+            "Check the device's temperature and power with npu-smi info, and the server's cooling.",
+            ("throttling", {}),
+        )
+
+
+@rule("expert imbalance", "kernel", "comm_op")
+def expert_imbalance(case: Case) -> Iterator[Finding]:
+    loads = case.ask(expert_load)
+    # Without token counts, a slow device would look like a busy one.
+    if len(loads := loads[loads["tokens"].notna()]) and loads["load"].max() > 1.1:
+        extra = loads["total_ns"] - loads.groupby("group")["total_ns"].transform("quantile", 0.5, interpolation="lower")
+        if case.is_notable(costs := case.per_step(loads.assign(extra=extra.where(loads["load"] > 1.1, 0)), "extra")):
+            load = loads.set_index("rank").loc[worst(costs), "load"]
+            yield Finding(
+                f"The experts of rank {worst(costs)} get more tokens than the others",
+                costs,
+                f"{load:.2f} times the mean of its group. Their extra time is {case.of_step(costs)}.",
+                "Raise the load-balancing loss, limit each expert's capacity, or spread the busy experts over ranks.",
+                ("expert_load", {}),
+                Place(worst(costs), search="GroupedMatmul"),
+            )

@@ -116,9 +116,8 @@ def _rank_idle(job: RankJob, idle: str, stalls: str, kernels: str) -> pa.Table:
         for cause, part in PARTS.items()
     )
     return job.arrow(f"""
-        SELECT * REPLACE (coalesce(count, 0) AS count, coalesce(total_ns, 0) AS total_ns, coalesce(max_ns, 0) AS max_ns,
-            coalesce(call_ns, 0) AS call_ns), (SELECT count(*) {kernels}) AS launches
-        FROM (SELECT rank, unnest([{causes}], recursive := true) {idle} GROUP BY rank) LEFT JOIN (
+        SELECT rank, cause, call, coalesce(COLUMNS('count|gaps|_ns$'), 0), (SELECT count(*) {kernels}) AS launches
+        FROM (SELECT {job.rank.rank}::BIGINT AS rank, unnest([{causes}], recursive := true) {idle}) LEFT JOIN (
             SELECT cause, name AS call, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, max(dur_ns) AS max_ns,
                 arg_max(start_ns, (dur_ns, -start_ns)) AS call_ns
             FROM {stalls} GROUP BY cause, name

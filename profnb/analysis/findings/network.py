@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from profnb.analysis.findings.blame import EXPOSED
 from profnb.analysis.findings.rule import Case, Finding, Place, rule, worst
+from profnb.analysis.links import LATENCY_BOUND_BYTES, slow_links
 from profnb.model.units import counted, duration, size
 from profnb.store import RankJob
+from profnb.store.derived.communication import computing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,6 +99,50 @@ def alignment(case: Case) -> Iterator[Finding]:
 def contention(case: Case) -> Iterator[Finding]:
     advice = "They compete for memory bandwidth. Time the step without this overlap: it may not pay."
     return _faulty(case, "contended", "Transfers slow down beside matmuls", "{name} reaches {gbps:.1f} GB/s.", advice)
+
+
+@rule("slow link", "comm_task")
+def slow_link(case: Case) -> Iterator[Finding]:
+    if not len(links := case.ask(slow_links)):
+        return
+    link = links.to_dict("records")[0]
+    ends = [
+        rank for rank in case.step_counts.index if rank in links[["src_rank", "dst_rank"]].iloc[0].dropna().tolist()
+    ]
+    limit = (link["bandwidth_gbps"] + link["typical_gbps"]) / 2
+    found = case.profile.map_ranks(
+        _exposed_slow_transfers, case.scope.rows("comm_op"), link["link"], limit, ranks=ends or case.busiest
+    )
+    exposed_ns, place = max(found, key=lambda result: result[0])
+    # The whole job waits for its slowest link.
+    costs = (
+        case.no_cost() + exposed_ns * (1 - link["bandwidth_gbps"] / link["typical_gbps"]) / case.step_counts[place.rank]
+    )
+    others = f" {len(links):,} links are slow in all." * (len(links) > 1)
+    yield Finding(
+        f"The link from rank {link['src_rank']} to rank {link['dst_rank']} is slow".replace(
+            "rank <NA>", "another rank"
+        ),
+        costs,
+        f"{link['link']} reaches {link['bandwidth_gbps']:.1f} GB/s there and {link['typical_gbps']:.1f} GB/s elsewhere."
+        f" Compute does not hide {duration(costs.max())} a step of the extra time.{others}",
+        "Check both devices' link state and error counters with npu-smi and hccn_tool, and test the pair alone.",
+        ("slow_links", {}),
+        place,
+    )
+
+
+def _exposed_slow_transfers(job: RankJob, comm_ops: str, link: str, below_gbps: float) -> tuple[int, Place]:
+    """The time in which such transfers ran with no kernel beside them, and the longest stretch of them."""
+    from profnb.store.intervals import Intervals
+
+    query = f"""SELECT start_ns, dur_ns FROM comm_task WHERE op_id IN (SELECT op_id {comm_ops})
+        AND link = $link AND bytes >= {LATENCY_BOUND_BYTES} AND bytes < $gbps * dur_ns AND start_ns NOT NULL"""
+    slow = Intervals.of(job.arrow(query, link=link, gbps=below_gbps))
+    if not slow.length:
+        return 0, Place(job.rank.rank)
+    longest = (slow.ends - slow.starts).argmax()
+    return (slow - computing(job)).length, Place(job.rank.rank, int(slow.starts[longest]), int(slow.ends[longest]))
 
 
 @rule("retransmission", "comm_task")

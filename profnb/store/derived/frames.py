@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 MODULE = "nn.Module: "
-AUTOGRAD = "autograd::engine::evaluate_function"
+AUTOGRAD = ("autograd::engine::evaluate_function", "torch.distributed.ddp.reducer::")
 OPERATOR = re.compile(r"(?!profiler::)\w+::\w+(\.\w+)?")
 FRAME = re.compile(r"(?P<file>.*)\((?P<line>\d+)\): (?P<function>.*)", re.DOTALL)
 INSTALLED = re.compile(r".*/(site|dist)-packages/")
