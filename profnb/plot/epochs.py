@@ -111,7 +111,7 @@ def calendar(status: pd.DataFrame, epoch_seconds: int) -> go.Figure:
     yaxis = theme.category_axis(np.datetime_as_string((local[0] // DAY + np.arange(shape[0])).astype("M8[D]")).tolist())
     every = -(-shape[0] // 40)
     yaxis |= {name: yaxis[name][::every] for name in ("tickvals", "ticktext")}
-    height = 110 + int(min(max(shape[0] * 15, 40), 620))
+    height = 110 + int(min(max(shape[0] * 15, 70), 620))
     return theme.figure(traces, title, height, xaxis=xaxis, yaxis=yaxis, showlegend=True, uirevision="calendar")
 
 
