@@ -10,6 +10,7 @@ from profnb.analysis.listing import one_of, whole
 from profnb.errors import ProfnbError
 from profnb.store import Selection, Store
 from profnb.store.timeline.families import FAMILIES, Family, families_of, split_id
+from profnb.store.timeline.tracks import track_file
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
@@ -65,12 +66,17 @@ class Lanes(NamedTuple):
 
 
 def _each(job: RankJob, kinds: list[str], tracks: Any, work: Callable[..., T], args: tuple[Any, ...]) -> list[T]:
-    named = None if tracks is None else {split_id(track)[:2] for track in tracks}
-    return [
-        work(job, family, *args)
-        for family in families_of(job.rank, job.settings)
-        if family.kind in kinds and (named is None or (job.rank.rank, family) in named)
-    ]
+    import pyarrow.parquet as pq
+
+    results = []
+    for family in families_of(job.rank, job.settings):
+        named = [track for track in tracks or () if split_id(track)[:2] == (job.rank.rank, family)]
+        if family.kind in kinds and (named or tracks is None):
+            count = pq.read_metadata(track_file(job, family)).num_rows if named else 0
+            for track in (track for track in named if not 0 < split_id(track)[2] <= count):
+                raise unknown(track, "track")
+            results.append(work(job, family, *args))
+    return results
 
 
 def listed(values: Any) -> list[Any]:
