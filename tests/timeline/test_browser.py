@@ -29,7 +29,9 @@ class Screen:
     def painted(self, lane, name):
         """The first and last share of the width that has this name's colour, along the top of a lane's bars."""
         y = self.point(lane, 0)[1] - self.canvas.bounding_box()["y"]
-        row = self.canvas.evaluate("(c, y) => [...c.getContext('2d').getImageData(0, y, c.width, 1).data]", round(y) - 1)
+        row = self.canvas.evaluate(
+            "(c, y) => [...c.getContext('2d').getImageData(0, y, c.width, 1).data]", round(y) - 1
+        )
         colour = [*bytes.fromhex(PALETTE[colour_of(name)][1:]), 255]
         xs = [x / (len(row) / 4) for x in range(len(row) // 4) if row[x * 4 : x * 4 + 4] == colour]
         return xs and (xs[0], xs[-1])
@@ -43,12 +45,22 @@ def run(make_profile):
     db.kernel("Neighbour", TINY + 2000, 500)
     db.kernel("Tiny", T0 + 2 * HOUR - 1000, 1000)
     db.add("CONNECTION_IDS", id=0, connectionId=launched["connectionId"])
-    db.add("PYTORCH_API", startNs=TINY - 3000, endNs=TINY - 2000, globalTid=1, name="aten::<b>tiny", type=50001, connectionId=0)
+    db.add(
+        "PYTORCH_API",
+        startNs=TINY - 3000,
+        endNs=TINY - 2000,
+        globalTid=1,
+        name="aten::<b>tiny",
+        type=50001,
+        connectionId=0,
+    )
     return make_profile(db)
 
 
 def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
-    with lab.run(f"import profnb; view = profnb.open({str(run.registry.paths[0])!r}).view.timeline(height=400); view") as page:
+    with lab.run(
+        f"import profnb; view = profnb.open({str(run.registry.paths[0])!r}).view.timeline(height=400); view"
+    ) as page:
         screen, heading = Screen(page), page.locator(".pn-live .pn-card .pn-heading b").first
 
         def window(unlike):
@@ -75,7 +87,9 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
 
         # A click shows details and arrows, which keys and the table follow.
         page.mouse.click(*screen.point("Stream 2", 0.45))
-        expect(page.locator(".pn-live [data-table=chain] td:first-child")).to_have_text(["aten::<b>tiny", "launch", "Tiny"])
+        expect(page.locator(".pn-live [data-table=chain] td:first-child")).to_have_text(
+            ["aten::<b>tiny", "launch", "Tiny"]
+        )
         assert lab.python(page, "view.detail['start_ns']") == TINY
         assert page.evaluate("document.querySelector('.pn-timeline').timeline.state.linked.arrows.length") == 2
         page.keyboard.press("[")

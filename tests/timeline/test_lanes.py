@@ -15,7 +15,10 @@ INSIGHT_COLUMNS |= {"COMPUTE_TASK_INFO": "waitNs", "COMMUNICATION_OP": "waitNs"}
 
 
 def by_lane(run, kind):
-    rows = run.sql("SELECT t.name AS lane, s.name FROM slice s JOIN track t USING (track_id) WHERE kind = $kind ORDER BY track_id, s.start_ns", kind=kind)
+    rows = run.sql(
+        "SELECT t.name AS lane, s.name FROM slice s JOIN track t USING (track_id) WHERE kind = $kind ORDER BY track_id, s.start_ns",
+        kind=kind,
+    )
     return {lane: group["name"].tolist() for lane, group in rows.groupby("lane", sort=False)}
 
 
@@ -28,14 +31,32 @@ def arrows(run):
 
 
 def marker(db, name, start, connection, domain=None):
-    return db.add("MSTX_EVENTS", startNs=start, endNs=start + 5, eventType=2, message=name, globalTid=1, domainId=domain, connectionId=connection)
+    return db.add(
+        "MSTX_EVENTS",
+        startNs=start,
+        endNs=start + 5,
+        eventType=2,
+        message=name,
+        globalTid=1,
+        domainId=domain,
+        connectionId=connection,
+    )
 
 
 def host_op(db, name, start, links=(), kind=50001, **columns):
     row = len(db.rows.get("PYTORCH_API", ()))
     for link in links:
         db.add("CONNECTION_IDS", id=row, connectionId=link)
-    db.add("PYTORCH_API", startNs=start, endNs=start + 3, globalTid=1, name=name, type=kind, connectionId=row if links else None, **columns)
+    db.add(
+        "PYTORCH_API",
+        startNs=start,
+        endNs=start + 3,
+        globalTid=1,
+        name=name,
+        type=kind,
+        connectionId=row if links else None,
+        **columns,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +70,10 @@ def test_overlap_lanes_and_flow_counts_agree_with_what_insight_stored(rank0):
     for type_, total in enumerate([8_903_431, 102_108_100, 98_071_947]):
         ours = rank0.slices(lanes[type_])
         assert ours["dur_ns"].sum() == total
-        assert ours[["start_ns", "dur_ns"]].values.tolist() == stored[stored["type"] == type_][["startNs", "dur"]].values.tolist()
+        assert (
+            ours[["start_ns", "dur_ns"]].values.tolist()
+            == stored[stored["type"] == type_][["startNs", "dur"]].values.tolist()
+        )
     free = rank0.slices(lanes[3])  # Insight's lacks the time from the first copy to the first kernel
     assert free["dur_ns"].tolist()[1:] == stored[stored["type"] == 3]["dur"].tolist()
 
@@ -72,8 +96,16 @@ def test_a_copy_without_insights_additions_gives_the_same_rows_and_ids(rank0, tm
 
 
 def test_every_recorded_row_is_one_slice_and_ids_are_exact_in_javascript(level1):
-    count = level1.sql("SELECT kind, count(*) AS n FROM slice JOIN track USING (track_id) GROUP BY 1").set_index("kind")["n"]
-    tables = {"TASK": ["stream"], "COMMUNICATION_OP": ["comm"], "COMMUNICATION_TASK_INFO": ["plane"], "CANN_API": ["cann"], "PYTORCH_API": ["framework", "python"]}
+    count = level1.sql("SELECT kind, count(*) AS n FROM slice JOIN track USING (track_id) GROUP BY 1").set_index(
+        "kind"
+    )["n"]
+    tables = {
+        "TASK": ["stream"],
+        "COMMUNICATION_OP": ["comm"],
+        "COMMUNICATION_TASK_INFO": ["plane"],
+        "CANN_API": ["cann"],
+        "PYTORCH_API": ["framework", "python"],
+    }
     for table, kinds in tables.items():
         assert count[kinds].sum() == level1.raw_sql(f"SELECT count(*) AS n FROM {table}")["n"].sum()
     ids = level1.slices()["slice_id"]
@@ -151,12 +183,26 @@ def test_host_lanes_and_overlap_worked_by_hand(make_profile):
         db.kernel("K", T0 + start, length)
     db.comm("hcom_x__1_0_1", T0 + 35, 15)
     for i, level in enumerate((5000, 20000, 10000)):
-        db.add("CANN_API", startNs=T0, endNs=T0 + 1, type=level, globalTid=(7 << 32) + 8, connectionId=100 + i, name="c")
-    db.add("GC_RECORD", startNs=T0, endNs=T0 + 9, globalTid=1).add("OSRT_API", startNs=T0, endNs=T0 + 2, globalTid=1, name="ioctl")
+        db.add(
+            "CANN_API", startNs=T0, endNs=T0 + 1, type=level, globalTid=(7 << 32) + 8, connectionId=100 + i, name="c"
+        )
+    db.add("GC_RECORD", startNs=T0, endNs=T0 + 9, globalTid=1).add(
+        "OSRT_API", startNs=T0, endNs=T0 + 2, globalTid=1, name="ioctl"
+    )
     run = make_profile(db)
-    spans = [(name, start - T0, length) for name, start, length in run.slices(kinds="overlap")[["name", "start_ns", "dur_ns"]].values]
-    assert spans == [("Free", 10, 10), ("Computing", 20, 20), ("Communication", 35, 15), ("Communication(Not Overlapped)", 40, 10)]
-    assert run.tracks(kinds="cann")[["name", "pid", "tid"]].values.tolist() == [[f"CANN {level}", 7, 8] for level in ("acl", "node", "runtime")]
+    spans = [
+        (name, start - T0, length)
+        for name, start, length in run.slices(kinds="overlap")[["name", "start_ns", "dur_ns"]].values
+    ]
+    assert spans == [
+        ("Free", 10, 10),
+        ("Computing", 20, 20),
+        ("Communication", 35, 15),
+        ("Communication(Not Overlapped)", 40, 10),
+    ]
+    assert run.tracks(kinds="cann")[["name", "pid", "tid"]].values.tolist() == [
+        [f"CANN {level}", 7, 8] for level in ("acl", "node", "runtime")
+    ]
     assert by_lane(run, "system") == {"Python GC": ["Python GC"], "OS Runtime API": ["ioctl"]}
 
 
@@ -198,7 +244,12 @@ def test_details_match_the_vendor_tables(rank0):
 def test_details_of_copies_and_simt_kernels(make_profile):
     db = Db()
     for i, length in enumerate((4, 0)):
-        db.add("MEMCPY_INFO", globalTaskId=db.task(T0 + i, length, "MEMCPY_ASYNC")["globalTaskId"], size=100, memcpyOperation=1)
+        db.add(
+            "MEMCPY_INFO",
+            globalTaskId=db.task(T0 + i, length, "MEMCPY_ASYNC")["globalTaskId"],
+            size=100,
+            memcpyOperation=1,
+        )
     db.add("ENUM_MEMCPY_OPERATION", id=1, name="host to device")
     db.kernel("Simt", T0 + 10, 5, task_type="KERNEL_SIMT")
     db.rows["COMPUTE_TASK_INFO"][0] |= {"blockNum": 4, "gridDim": "2,1,1", "blockDim": 0}

@@ -47,7 +47,9 @@ def test_only_the_lanes_on_screen_are_built(make_profile):
     ask(view, "want", parts=[[29, "stream"]])
     before = view._canvas._state()["version"]
     settled(view)
-    assert [node["label"] for node in ask(view, "tree", version=[before[0], len(view.scene.log) - 1]).data["ranks"]] == ["Rank 29"]
+    assert [
+        node["label"] for node in ask(view, "tree", version=[before[0], len(view.scene.log) - 1]).data["ranks"]
+    ] == ["Rank 29"]
 
 
 def test_an_event_at_time_zero_does_not_flatten_the_picture(make_profile):
@@ -113,16 +115,24 @@ def test_hosts_whose_clocks_are_far_apart_are_aligned_and_so_is_a_collective(lat
     view = settled(late_rank.view.timeline())
     assert view.shifts[4] == pytest.approx(-83.25e9, abs=1e6) and view.window[1] - view.window[0] < 1e9
     view.shifts = {}
-    ops = late_rank.sql("SELECT rank, name, group_name, start_ns, start_ns + dur_ns AS end_ns FROM comm_op ORDER BY rank, start_ns")
+    ops = late_rank.sql(
+        "SELECT rank, name, group_name, start_ns, start_ns + dur_ns AS end_ns FROM comm_op ORDER BY rank, start_ns"
+    )
     same = max((group for _, group in ops.groupby(["name", "group_name"]) if group["rank"].iloc[0] == 0), key=len)
     rows = late_rank.find_slices(same["name"].iloc[0], ranks=0, kinds="comm")
     view.align_on(rows["slice_id"][0])
-    assert len(same) > 2 and {end + view.shifts[rank] for rank, end in same[["rank", "end_ns"]].values} == {same["end_ns"].iloc[0]}
+    assert len(same) > 2 and {end + view.shifts[rank] for rank, end in same[["rank", "end_ns"]].values} == {
+        same["end_ns"].iloc[0]
+    }
 
 
 def test_a_baseline_lies_on_the_chosen_step_and_has_statistics_of_its_own(cache):
     run, base = (profnb.open(profnb.sample(name)) for name in ("regressed", "baseline"))
-    starts = {step: start for side in (run, base) for step, start in side.sql("SELECT step, start_ns FROM step WHERE rank = 0").values}
+    starts = {
+        step: start
+        for side in (run, base)
+        for step, start in side.sql("SELECT step, start_ns FROM step WHERE rank = 0").values
+    }
     view = settled(run.view.timeline(baseline=base, ranks=0, steps=52))
     assert view.window[0] < starts[52] < starts[53] < view.window[1] < starts[54]
     assert starts[12] + view.scene.shift(~0) == starts[52]
@@ -139,10 +149,19 @@ def test_a_baseline_lies_on_the_chosen_step_and_has_statistics_of_its_own(cache)
 
 def test_filter_pin_hide_and_markers_show_in_the_static_picture(level1):
     streams = level1.tracks(kinds="stream").set_index(["rank", "name"])["track_id"]
-    view = level1.view.timeline(filter="stream 2, stream 3", hidden=[streams[0, "Stream 3"]], pinned=[streams[1, "Stream 4"]])
+    view = level1.view.timeline(
+        filter="stream 2, stream 3", hidden=[streams[0, "Stream 3"]], pinned=[streams[1, "Stream 4"]]
+    )
     view.add_marker(level1.origin_ns + 150_000_000, HOSTILE)
     shown = texts(settled(view))
-    assert [text for text in shown if text.startswith(("Rank", "Stream"))] == ["Stream 4 Rank 1", "Rank 0", "Stream 2", "Rank 1", "Stream 2", "Stream 3"]
+    assert [text for text in shown if text.startswith(("Rank", "Stream"))] == [
+        "Stream 4 Rank 1",
+        "Rank 0",
+        "Stream 2",
+        "Rank 1",
+        "Stream 2",
+        "Stream 3",
+    ]
     assert shown[-1].startswith("<img src=x") and "<img src=x" not in view._repr_html_()
 
 
@@ -152,7 +171,9 @@ def test_an_export_keeps_to_its_budget_and_says_when_it_is_reduced(level1):
         (mount,) = saved.save(view, "export", budget).mounts.values()
         assert len(json.dumps(mount)) < budget and bool(mount["data"]["note"]) == is_reduced
     (mount,) = saved.save(view, "export").mounts.values()
-    assert sum(strip["count"] for strip in mount["data"]["sheets"][0]["strips"] if "unit" in strip) == len(level1.slices())
+    assert sum(strip["count"] for strip in mount["data"]["sheets"][0]["strips"] if "unit" in strip) == len(
+        level1.slices()
+    )
 
 
 def test_the_plot_draws_the_reduced_slices(level1, make_profile):

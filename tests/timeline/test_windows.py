@@ -31,7 +31,14 @@ def planted(request, tmp_path_factory, cache):
     lanes = (truth["rank"] * 2 + truth["stream"]).tolist()
     truth["depth"], truth["self_ns"] = brute_nesting(truth["start_ns"].tolist(), truth["end_ns"].tolist(), lanes)
     run = profnb.open(write_run(tmp_path_factory.mktemp("planted"), *dbs))
-    sizes = {"SEGMENT_ROWS": 80, "SAMPLE_EVERY": 2, "CHUNK_ROWS": 32, "CHUNKS_PER_RUN": 9, "FEW_BARS": 8, "LEVEL_CHUNK_ROWS": 24}
+    sizes = {
+        "SEGMENT_ROWS": 80,
+        "SAMPLE_EVERY": 2,
+        "CHUNK_ROWS": 32,
+        "CHUNKS_PER_RUN": 9,
+        "FEW_BARS": 8,
+        "LEVEL_CHUNK_ROWS": 24,
+    }
     with pytest.MonkeyPatch.context() as patch:
         for name, size in sizes.items():
             patch.setattr(stacking if hasattr(stacking, name) else index, name, size)
@@ -44,7 +51,11 @@ def windows(truth, count=12):
     """Random ones, and some whose ends are exactly those of slices."""
     random = np.random.default_rng(0)
     edges = np.r_[truth["start_ns"], truth["end_ns"], T0 + random.integers(-100, LENGTH, len(truth))]
-    return [(T0 - 5, T0 + 2 * LENGTH), *(sorted(random.choice(edges, 2).tolist()) for _ in range(count)), (int(edges[9]),) * 2]
+    return [
+        (T0 - 5, T0 + 2 * LENGTH),
+        *(sorted(random.choice(edges, 2).tolist()) for _ in range(count)),
+        (int(edges[9]),) * 2,
+    ]
 
 
 def touching(truth, start, end):
@@ -58,7 +69,9 @@ def rows(frame, *more):
 def test_window_membership_depth_and_self_time(planted):
     run, truth = planted
     for start, end in windows(truth):
-        assert rows(run.slices(None, start, end, kinds="stream"), "self_ns") == rows(touching(truth, start, end), "self_ns")
+        assert rows(run.slices(None, start, end, kinds="stream"), "self_ns") == rows(
+            touching(truth, start, end), "self_ns"
+        )
     lane = truth["track_id"][0]
     assert rows(run.slices(lane)) == rows(truth[truth["track_id"] == lane])
 
@@ -74,9 +87,13 @@ def test_reduction_keeps_the_longest_slice_of_every_pixel(planted, snapped):
         pixel = bars.attrs["pixel_ns"]
         begun = truth[truth["start_ns"] <= end].assign(pixel=lambda rows, s=start, p=pixel: (rows["start_ns"] - s) // p)
         pixels = begun.groupby(["track_id", "depth", "pixel"])["dur_ns"]
-        longest = begun.assign(count=pixels.transform("size"), busy_ns=pixels.transform("sum")).loc[pixels.idxmax().sort_values()]
+        longest = begun.assign(count=pixels.transform("size"), busy_ns=pixels.transform("sum")).loc[
+            pixels.idxmax().sort_values()
+        ]
         assert rows(bars) == rows(touching(longest, start, end))
-        assert rows(bars[bars["start_ns"] >= start], "count", "busy_ns") == rows(longest[longest["pixel"] >= 0], "count", "busy_ns")
+        assert rows(bars[bars["start_ns"] >= start], "count", "busy_ns") == rows(
+            longest[longest["pixel"] >= 0], "count", "busy_ns"
+        )
         wide = touching(truth[truth["dur_ns"] > pixel], start, end)
         assert rows(bars[bars["dur_ns"] > pixel]) == rows(wide)
 
@@ -91,7 +108,13 @@ def test_range_statistics(planted):
     for (start, end), depths in zip(windows(truth), [None, (1, 2)] * 7, strict=True):
         inside = touching(truth, start, end)
         inside = inside[inside["depth"].between(*depths or (0, 999))]
-        expected = inside.groupby("name").agg(count=("dur_ns", "size"), total_ns=("dur_ns", "sum"), self_ns=("self_ns", "sum"), min_ns=("dur_ns", "min"), max_ns=("dur_ns", "max"))
+        expected = inside.groupby("name").agg(
+            count=("dur_ns", "size"),
+            total_ns=("dur_ns", "sum"),
+            self_ns=("self_ns", "sum"),
+            min_ns=("dur_ns", "min"),
+            max_ns=("dur_ns", "max"),
+        )
         found = run.range_stats(start, end, depths=depths).set_index("name")
         assert found[list(expected)].to_dict("index") == expected.to_dict("index")
 

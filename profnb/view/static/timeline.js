@@ -11,7 +11,7 @@ const MARGIN = 0.2; // of the window, fetched on each side so that small pans ne
 const MAX_WIDTH = 2800;
 const SETTLED_MS = 120;
 const GESTURE_GAP_MS = 600;
-const SLOW_MS = 1500;
+const WATCH_MS = 1000;
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 export function mount(element, host) {
@@ -33,6 +33,7 @@ class Timeline {
     this.lanes = new LanePainter(this);
     this.input = new Input(this, this.stop.signal);
     this.observers = [new ResizeObserver(() => this.redraw()), new MutationObserver(() => this.restyle())];
+    this.watching = setInterval(() => this.watch(), WATCH_MS);
     this.observers[0].observe(this.chrome.plot);
     this.observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.restyle(), { signal: this.stop.signal });
@@ -40,6 +41,7 @@ class Timeline {
 
   destroy() {
     this.stop.abort();
+    clearInterval(this.watching);
     this.input.held.clear();
     for (const observer of this.observers) observer.disconnect();
   }
@@ -258,21 +260,35 @@ class Timeline {
   // Asks for the next thing that the screen lacks, and says if anything is still to come.
   // One request is out at a time, so a fast gesture skips the windows in between.
   fetch() {
-    if (this.isFetching || this.failure) return !this.failure;
+    if (this.pending || this.failure) return !this.failure;
     const wanted = this.shown.filter((line) => !line.node.pinned).flatMap(wantedBy);
-    const current = same(this.tree.version[0], this.state.version[0]) && this.tree.version[1] >= this.state.version[1];
+    const current = this.tree.version[0] === this.state.version[0] && this.tree.version[1] >= this.state.version[1];
     if (current && !same(wanted, this.wanted)) this.tell("want", { parts: (this.wanted = wanted) });
     const task = !current && this.treeAskedFor !== this.state.version ? this.fetchTree() : (this.fetchStrips() ?? this.fetchOverview() ?? this.fetchArrows());
     if (!task) return wanted.length > 0;
-    this.isFetching = true;
-    const slow = setTimeout(() => ((this.isSlow = true), this.redraw()), SLOW_MS);
-    task.finally(() => {
-      clearTimeout(slow);
-      this.isFetching = this.isSlow = false;
-      cancelAnimationFrame(this.frame);
-      this.draw();
-    });
+    this.pending = task;
+    task.finally(() => this.finish(task));
     return true;
+  }
+
+  finish(task) {
+    if (this.pending !== task) return;
+    [this.pending, this.isSlow] = [null, false];
+    cancelAnimationFrame(this.frame);
+    this.draw();
+  }
+
+  // Messages can be lost, as when the connection drops. Replies come in order, so one that is overtaken will not come.
+  async watch() {
+    const [task, before] = [this.pending, this.watched];
+    this.watched = task;
+    if (!task || task !== before) return void (this.patience = 1);
+    this.isSlow = true;
+    this.redraw();
+    if (Math.log2(this.patience++) % 1) return;
+    await this.tell("want", { parts: this.wanted ?? [] });
+    if (this.pending === task) this.lastRequest = this.treeAskedFor = null;
+    this.finish(task);
   }
 
   async fetchTree() {
