@@ -10,7 +10,6 @@ from typing import Any
 from profnb.ascend import layout
 from profnb.model.sqltext import literal
 
-METADATA_FILE = "profiler_metadata.json"
 FIELDS = '[{"group_name": "TEXT", "dimension": "TEXT", "members": ["BIGINT"], "position": "INT", "least_size": "INT"}]'
 
 
@@ -18,7 +17,7 @@ def comm_group(
     folder: Path, metadata: Mapping[str, Any] | None = None, seen: Iterable[tuple[str, int | None, int]] = ()
 ) -> str:
     """SQL for `comm_group`. `seen` has each group's name, this rank's position and least size, from its transfers."""
-    entries = {**layout.read_json(folder / METADATA_FILE), **(metadata or {})}
+    entries = {**layout.read_json(folder / layout.METADATA_FILE), **(metadata or {})}
     rows: dict[str | None, dict[str, Any]] = {
         name: {"position": position, "least_size": size} for name, position, size in seen
     }
@@ -26,7 +25,7 @@ def comm_group(
         ranks = _object(info).get("global_ranks")
         members = [layout.whole_number(rank) for rank in ranks] if isinstance(ranks, list) else []
         row = rows.setdefault(name, {})
-        row["dimension"] = _object(info).get("group_name") or None
+        row["dimension"] = kind if isinstance(kind := _object(info).get("group_name"), str) and kind else None
         if members and None not in members:
             row |= {"members": members, "least_size": len(members)}
             row["position"] = layout.whole_number(_object(info).get("group_rank"))

@@ -18,6 +18,7 @@ Index = NDArray[np.intp]
 Pairs = tuple[Index, Index]
 
 TOGETHER_NS = 50_000  # ends this close count as simultaneous
+CONVINCING = 0.75  # a mean score for each pair, of at most 1
 MOST_DRIFT = 2e-4
 PROBES, PROBE_SPAN_NS, PEAKS = 48, 10**9, 3
 
@@ -78,8 +79,10 @@ class Guess:
         closeness = np.log2(1 + 100 / (1 + miss / 10_000)) / np.log2(101)  # 1 for equal ends, 0.15 at 1 ms
         self.score = float(np.where(self.fits, closeness * (0.5 + 0.5 * same_size), -0.25).sum())
         self.share = float(self.fits.sum()) / max(len(i), 1)
-        agree = (own.step[i] == other.step[j]) & (own.step[i] >= 0) & same_size
-        self.same_steps = agree.sum() > 0.8 * len(i)
+        known, same_step = (own.step[i] >= 0) & (other.step[j] >= 0), own.step[i] == other.step[j]
+        self.same_steps = (known & same_step & same_size).sum() > 0.8 * len(i)
+        if (known & ~same_step).sum() > 0.8 * len(i):  # possible, if ranks count steps from different starts
+            self.score *= 0.7
 
     def kept(self) -> Pairs:
         return self.pairs[0][self.fits], self.pairs[1][self.fits]
@@ -89,16 +92,14 @@ def align(own: Ops, other: Ops) -> Pairs:
     """Positions of the same collectives in two ranks' ops of one group; none if nothing fits."""
     most = min(len(own.end), len(other.end))
     named = Guess(own, other, _by_name(own, other))
-    complete = named.share >= 0.95 and len(named.fits) == most
-    if complete and named.same_steps:
+    complete = named.share == 1 and len(named.fits) == most
+    if complete and (named.same_steps or named.score >= CONVINCING * most):
         return named.pairs
-    if complete and named.score >= 0.75 * most:
-        return named.kept()
-    best, best_score = named, named.score * (1.5 if named.share >= 0.95 else 1)
+    best, best_score = named, named.score * (1.5 if named.share == 1 else 1)
     for pairs in _other_guesses(own, other):
         if (guess := Guess(own, other, pairs)).score > best_score:
             best, best_score = guess, guess.score
-        if best.share == 1 and len(best.fits) == most and best.score >= 0.75 * most:
+        if best.share == 1 and len(best.fits) == most and best.score >= CONVINCING * most:
             return best.pairs
     # Lost rows break a pairing by position, but its clock still finds the rest. Each round reaches further.
     while (guess := Guess(own, other, _by_time(own, other, best.clock))).score > best_score:
