@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -79,7 +80,7 @@ class OverviewView(ProfileView):
             yield Controls(Button(f"Analyse all {counted(len(chosen), 'rank')}", lambda: setattr(self, "whole", True)))
         if some and steps is not None:
             try:
-                yield from self._diagnosis(some, self.whole or self._affordable(every) == every)
+                yield from self._diagnosis(some, None if self.whole or self._affordable(every) == every else steps)
             except ProfnbError as error:
                 yield Note(profile.without_location(str(error)), "warning")
         captures = overview.captures(profile)
@@ -101,9 +102,12 @@ class OverviewView(ProfileView):
         first = ranks[:UNASKED_RANKS]
         return [rank for i, rank in enumerate(first) if source_bytes(self.profile, first[: i + 1]) <= UNASKED_BYTES]
 
-    def _diagnosis(self, ranks: list[int], is_whole: bool) -> Iterator[Block | None]:
+    def _diagnosis(self, ranks: list[int], known_steps: pd.DataFrame | None) -> Iterator[Block | None]:
         """Each part starts when the one before it is on screen."""
-        profile, steps = self.profile, self.steps or None
+        profile, steps, is_whole = self.profile, self.steps or None, known_steps is None
+        if known_steps is not None:  # so that no other rank is read for its step numbers
+            profile = copy.copy(profile)
+            profile.step_ids = sorted(set(known_steps["step"].tolist()))
         if not any(rank.source.no_times for rank in profile.registry):
             times = self.later(f"split {ranks} {steps}", lambda: step_breakdown(profile, ranks, steps))
             if times is None:
