@@ -147,8 +147,12 @@ def test_a_text_run_is_the_baseline_of_a_database_run(text, level1):
 )
 def test_older_and_damaged_lists_give_their_statistics(data, file):
     expected = pd.read_csv(data / "odd" / file).rename(columns=lambda c: c.replace("OP ", "").replace("Task D", "D"))
+    short = [i for i, row in enumerate(records(data / "odd" / file)) if None in row.values()]
+    assert len(short) == (file == "op_summary_1.csv")  # it has lost its duration
+    expected = expected.drop(short)
     expected = expected[~expected["Type"].str.startswith("hcom")].groupby("Type")["Duration(us)"].sum()
     run = profnb.open(data / "odd" / file)
+    assert run.problems().rows.max() == 1 if short else run.problems().empty
     found = run.op_stats(steps=run.step_ids).groupby("op_type").total_ns.sum() / 1000
     assert found.to_dict() == pytest.approx(expected.to_dict(), abs=0.01)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from profnb.ascend import groups, layout, names
-from profnb.ascend.text import kineto, lanes, numbers, side_files
+from profnb.ascend.text import kernel_list, kineto, lanes, numbers, side_files
 from profnb.ascend.text.export import Export
 from profnb.model.sqltext import literal
 
@@ -82,21 +82,22 @@ def task(export: Export) -> str:
     return f"SELECT * REPLACE (coalesce(task_type, core) AS task_type) FROM {_tasks(export)}"
 
 
-def _listed_kernels(export: Export) -> str:
-    return f"(SELECT task_id, line FROM {_tasks(export)}) JOIN {export.listed} USING (line)"
+def _by_task(export: Export, rows: str) -> str:
+    return f"(SELECT task_id, line FROM {_tasks(export)} WHERE dur_ns NOT NULL) JOIN {rows} USING (line)"
 
 
 def kernel_detail(export: Export) -> str | None:
     if export.paths("kineto"):
         return kineto.kernel_detail(export)
-    return f"FROM {_listed_kernels(export)}" if export.sheets else None
+    return f"FROM {_by_task(export, export.listed)}" if export.sheets else None
 
 
 def pmu(export: Export) -> str:
-    return f"""SELECT task_id, metric[5:] AS metric, value
-        FROM (UNPIVOT (SELECT task_id, COLUMNS('^pmu_.*') FROM {_listed_kernels(export)})
-            ON COLUMNS('^pmu_.*') INTO NAME metric VALUE value)
-        QUALIFY bool_or(value <> 0) OVER (PARTITION BY task_id) ORDER BY task_id, metric"""
+    """A kernel that was not measured has zeros throughout."""
+    measured = f"""SELECT task_id, COLUMNS('^pmu_(.*)') AS "\\1"
+        FROM {_by_task(export, export.over_slices("metrics", kernel_list.metric_rows))}
+        WHERE greatest(*COLUMNS('^pmu_')) > 0"""
+    return f"FROM (UNPIVOT ({measured}) ON COLUMNS(* EXCLUDE task_id) INTO NAME metric VALUE value)"
 
 
 def comm_op(export: Export) -> str:
@@ -137,7 +138,7 @@ def listed_steps(export: Export) -> str:
         FROM (SELECT step, min(start_ns) AS first_ns, max(start_ns + dur_ns) - first_ns AS span_ns,
             sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns
             FROM {export.listed} WHERE step + dur_ns NOT NULL GROUP BY step)
-        LEFT JOIN {preparing} USING (step)"""
+        LEFT JOIN {preparing} USING (step) ORDER BY step"""
 
 
 def listed_launch(export: Export, key: str) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from profnb.ascend.source import Source, Workspace
@@ -61,23 +61,28 @@ class Export:
     def list_has_times(self) -> bool:
         return not any(map(kernel_list.why_no_times, self.sheets))
 
-    @cached_property
-    def listed(self) -> str:
-        """This device's rows of the list of kernels; `line` counts on through its slices."""
+    def over_slices(self, name: str, query: Callable[[kernel_list.Sheet], str]) -> str:
+        """A query's rows for each slice of the list of kernels; `line` counts on through them."""
         parts, before = [], 0
         for number, sheet in enumerate(self.sheets):
-            part = self._staged_csv(
-                f"kernels{number}",
-                sheet.path,
-                lambda s=sheet: kernel_list.rows(s, self.list_has_times),  # type: ignore[misc]
-            )
-            count, devices = self.fetch(f"SELECT count(*), count(DISTINCT device) FROM {part}")[0]
-            if devices > max(1, len(kernel_list.devices(sheet))):
-                raise ProfnbError(f"{sheet.path} has a few rows of a further device. Save each device's rows apart.")
+            part = self._staged_csv(f"{name}{number}", sheet.path, partial(query, sheet))
             parts.append(f"SELECT * REPLACE (line + {before} AS line) FROM {part}")
-            before += count
-        mine = f"WHERE device = {self.source.device}" if self.source.shared else ""
-        return f"(FROM ({' UNION ALL BY NAME '.join(parts)}) {mine})"
+            before += self.fetch(f"SELECT count(*) FROM {part}")[0][0] if sheet is not self.sheets[-1] else 0
+        return f"({' UNION ALL BY NAME '.join(parts)})"
+
+    @cached_property
+    def listed(self) -> str:
+        """This device's rows of the list of kernels."""
+        rows = self.over_slices("kernels", partial(kernel_list.rows, has_times=self.list_has_times))
+        seen = {device for sheet in self.sheets for device in kernel_list.devices(sheet)}
+        others = self.fetch(f"""SELECT device FROM {rows}
+            WHERE dur_ns NOT NULL AND device NOT IN ({integers(seen or [-1])}) LIMIT 1""")
+        if seen and others:
+            raise ProfnbError(
+                f"{self.sheets[0].path} has a few rows of device {others[0][0]} among those of device {min(seen)}. "
+                "Save each device's rows in a file of its own."
+            )
+        return f"(FROM {rows} WHERE device = {self.source.device})" if self.source.shared else rows
 
     @cached_property
     def events(self) -> str:

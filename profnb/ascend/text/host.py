@@ -52,8 +52,9 @@ def _described_ops(export: Export) -> str:
 
 def _arguments(column: str) -> str:
     """`1,2;\\r\\n3` on Ascend and `[[1,2],[3]]` or `["float","int"]` from a GPU, as `1,2;3`."""
-    listed = rf"""regexp_replace(regexp_replace({column}, '\],\[|","', ';', 'g'), '[\[\]"]', '', 'g')"""
-    return f"if(starts_with({column}, '['), {listed}, replace({column}, E'\\r\\n', ''))"
+    entries = f"json_extract_string(TRY_CAST({column} AS JSON), '$[*]')"
+    listed = rf"""array_to_string([regexp_replace(entry, '[\[\]" ]|\.0\b', '', 'g') FOR entry IN {entries}], ';')"""
+    return f"CASE WHEN starts_with({column}, '[') THEN {listed} ELSE replace({column}, E'\\r\\n', '') END"
 
 
 def host_op_detail(export: Export) -> str:
@@ -74,7 +75,7 @@ def stack_frame(export: Export) -> str:
 def step(export: Export) -> str:
     steps = export.slices(f"{OPS} AND starts_with(name, 'ProfilerStep#')")
     return f"""SELECT {integer("name[14:]")} AS step, start_ns, dur_ns FROM {steps} WHERE step NOT NULL
-        QUALIFY row_number() OVER (PARTITION BY step ORDER BY start_ns, event_id) = 1"""
+        QUALIFY row_number() OVER (PARTITION BY step ORDER BY start_ns, event_id) = 1 ORDER BY step"""
 
 
 def backward_links(export: Export) -> str:

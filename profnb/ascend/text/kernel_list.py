@@ -8,7 +8,6 @@ from pathlib import Path
 
 from profnb.ascend.text import numbers
 from profnb.ascend.text.sheet import GROUPED, IN_NUMBERS, OTHER_MARK, Layout, Sheet, key_of
-from profnb.model.sqltext import literal
 
 TEXTS = {
     "input_types": ("Input Data Types",),
@@ -17,6 +16,7 @@ TEXTS = {
     "output_formats": ("Output Formats",),
     "op_state": ("OP State",),
 }
+SHAPES = ("input_shapes", "output_shapes")
 IDS = {
     "step": ("Step Id", "Step"),
     "device": ("Device_id",),
@@ -91,29 +91,35 @@ def why_no_times(sheet: Sheet) -> str:
 
 
 def rows(sheet: Sheet, has_times: bool) -> str:
-    """The file with the model's column names. Metrics are `pmu_NAME`."""
+    """The file with the model's column names."""
     start = numbers.time_ns("start") if "start" in sheet.places else numbers.integer("start")
-    ids = [f"{numbers.optional_id(sheet.number(name))} AS {name}" for name in IDS]
-    texts = [f"{sheet.text(name)} AS {name}" for name in TEXTS]
-    shapes = [f"""nullif(trim({sheet.text(c)}, '"'), 'N/A') AS {c}""" for c in ("input_shapes", "output_shapes")]
-    pmu = [f"{sheet.number(place)} AS pmu_{name}" for name, (place, _) in metrics(sheet).items()]
-    scaled = "".join(
-        f", round({numbers.real(f'pmu_{name}')} * {factor}, 9) AS pmu_{name}"
-        for name, (_, factor) in metrics(sheet).items()
-    )
+    cells = [f"{sheet.number(name)} AS {name}" for name in (*IDS, "duration", "wait")]
+    cells += [f"{sheet.word(name)} AS {name}" for name in (*TEXTS, "core")]
+    cells += [f"{sheet.text(name)} AS {name}" for name in (*SHAPES, "name", "type")]
+    typed = [f"{numbers.optional_id(name)} AS {name}" for name in IDS if name != "block_num"]
+    typed += [f"""nullif(replace({name}, '"', ''), 'N/A') AS {name}""" for name in SHAPES]
     return f"""
-        SELECT * EXCLUDE (start, duration, wait, ragged) REPLACE (nullif(block_num, 0) AS block_num {scaled}),
-            {start if has_times else "NULL::BIGINT"} AS start_ns, {numbers.duration_ns("wait")} AS wait_ns,
+        SELECT line, coalesce(name, type) AS name, type AS op_type, core, {", ".join(typed)},
+            COLUMNS('(in|out)put_(types|formats)'), lower(op_state) AS op_state,
+            nullif({numbers.integer("block_num")}, 0) AS block_num, start_ns, {numbers.duration_ns("wait")} AS wait_ns,
             CASE WHEN NOT ragged AND ({not has_times} OR start_ns >= {earliest(sheet)})
                 THEN {numbers.duration_ns("duration")} END AS dur_ns,
-            coalesce(regexp_full_match(core, {literal(COMMUNICATION)}), starts_with(name, 'hcom_'), false) AS is_comm
-        FROM (
-            SELECT line, ragged, nfc_normalize(coalesce({sheet.text("name")}, {sheet.text("type")})) AS name,
-                {sheet.text("type")} AS op_type, upper({sheet.text("core")}) AS core,
-                {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
-                {sheet.number("duration")} AS duration, {sheet.number("wait")} AS wait,
-                {", ".join([*ids, *texts, *shapes, *pmu])}
-            FROM {sheet.scan("name", "duration")})"""
+            coalesce(regexp_full_match(core, '{COMMUNICATION}'), starts_with(name, 'hcom_'), false) AS is_comm
+        FROM (SELECT *, {start if has_times else "NULL::BIGINT"} AS start_ns FROM (
+            SELECT line, ragged, {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
+                {", ".join(cells)}
+            FROM {sheet.scan("name", "duration")}))"""
+
+
+def metric_rows(sheet: Sheet) -> str:
+    """A column `pmu_NAME` for each metric, in the model's unit."""
+    found = metrics(sheet)
+    cells = "".join(f", TRY_CAST({sheet.number(place)} AS DOUBLE) AS {name}" for name, (place, _) in found.items())
+    scaled = "".join(
+        f", if(isfinite({name}), {name if factor == 1 else f'round({name} * {factor}, 9)'}, NULL) AS pmu_{name}"
+        for name, (_, factor) in found.items()
+    )
+    return f"SELECT line {scaled} FROM (SELECT line {cells} FROM {sheet.scan('name', 'duration')})"
 
 
 def earliest(sheet: Sheet) -> int:

@@ -17,7 +17,7 @@ def step(export: Export) -> str | None:
     if listed is None or not export.list_has_times:
         return host.step(export)
     return f"""WITH traced AS ({host.step(export)})
-        FROM traced UNION ALL FROM ({listed}) WHERE step NOT IN (SELECT step FROM traced)"""
+        FROM traced UNION ALL FROM ({listed}) WHERE step NOT IN (SELECT step FROM traced) ORDER BY step"""
 
 
 def reading(export: Export) -> str | None:

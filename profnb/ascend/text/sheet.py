@@ -6,6 +6,8 @@ import csv
 import io
 import itertools
 import re
+import statistics
+import string
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +26,9 @@ SAMPLE_ROWS = 200
 SEPARATORS = ",;\t|"
 PADDING = " \t\r\n\u00a0\u202f"
 IN_NUMBERS = PADDING + "'"  # what stands around a number or between its thousands
-WIDE_DIGITS = "０１２３４５６７８９．"
+ASCII = string.ascii_letters + string.digits + "._;"
+TRIMMED = f"trim(@, {literal(PADDING)})"
+IS_BARE = "ascii(@) > 32 AND strlen(@) = length(@) AND NOT (suffix(@, ' ') OR suffix(@, E'\\t') OR suffix(@, E'\\r'))"
 OTHER_MARK = {".": ",", ",": "."}
 TOTALS = "(?i)(grand |sub)?totals?:?|sum|合计|总计|汇总"
 #: By decimal mark: a number whose thousands are grouped with the other mark.
@@ -131,25 +135,37 @@ class Sheet:
             )
         return "," if commas else "."
 
-    def text(self, column: str | int) -> str:
-        """SQL for a cell of `scan`, by the layout's name or by position."""
+    def _cell(self, column: str | int, is_clean: str, clean: str, mended: str) -> str:
+        """SQL for a cell, written `@` in the three expressions. Nearly all are clean, and skip the costly mending."""
         place = self.places.get(column) if isinstance(column, str) else column
         if place is None:
             return "NULL::VARCHAR"
-        return f"nullif(nullif(trim(c{place}, {literal(PADDING)}), ''), 'N/A')"
+        cases = f"(CASE WHEN @ = 'N/A' OR @ = '' THEN NULL WHEN {is_clean} THEN {clean} ELSE {mended} END)"
+        return cases.replace("@", f"c{place}")
+
+    def text(self, column: str | int) -> str:
+        """SQL for a cell of `scan`, by the layout's name or by position."""
+        return self._cell(column, IS_BARE, "@", f"nullif(nullif(nfc_normalize({TRIMMED}), ''), 'N/A')")
+
+    def word(self, column: str) -> str:
+        """A cell that holds one of the profiler's own terms, such as AI_CORE, however it was typed."""
+        mended = f"nullif(nullif(upper(rtrim(nfc_normalize({_narrow(TRIMMED)}), '.')), ''), 'N/A')"
+        return self._cell(column, f"{IS_BARE} AND NOT suffix(@, '.')", "upper(@)", mended)
 
     def number(self, column: str | int) -> str:
-        """SQL for a cell with a decimal point and no grouping, still as text."""
+        """A cell with a decimal point, no grouping and no unit, still as text."""
         place = self.places.get(column) if isinstance(column, str) else column
         if place is None:
             return "NULL::VARCHAR"
         mark = self.decimal_mark(place)
         group = OTHER_MARK[mark]
-        bare = f"translate(c{place}, {literal(WIDE_DIGITS + IN_NUMBERS)}, '0123456789.')"
-        plain = r"\d+(\.\d+)?" if mark == "." else r"\d+"
-        return f"""(CASE WHEN regexp_full_match(c{place}, '{plain}') THEN c{place}
-            WHEN regexp_full_match({bare}, '{GROUPED[mark]}') THEN replace(replace({bare}, '{group}', ''), ',', '.')
-            ELSE replace({bare}, ',', '.') END)"""
+        unit = {"us": "[uµμ]s", "kb": "kb", "mb": "mb"}.get(key_of(self.header[place]).rpartition("_")[2], "")
+        bare = f"regexp_replace({_narrow('@')}, {literal(f'[{IN_NUMBERS}]|{unit}$')}, '', 'gi')"
+        mended = f"""replace(CASE WHEN regexp_full_match({bare}, '{GROUPED[mark]}')
+            THEN replace({bare}, '{group}', '') ELSE {bare} END, ',', '.')"""
+        clean = "replace(@, E'\\t', '')" if mark == "." else "replace(replace(@, E'\\t', ''), ',', '.')"
+        is_clean = f"NOT contains(@, '{group}') AND NOT contains(@, ' ') AND TRY_CAST({clean} AS DOUBLE) NOT NULL"
+        return self._cell(place, is_clean, clean, mended)
 
     def scan(self, label: str, measure: str) -> str:
         """The data rows, with `line` for their order and `ragged` where cells are missing or too many.
@@ -158,8 +174,8 @@ class Sheet:
         """
         width = len(self.header)
         columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width + 1))
-        # Where a line was cut short, the cell that ends it may be too.
-        closing = min(self.places[measure] + 1, width - 1)
+        # A row shorter than most has lost a cell, and those after it stand under the wrong titles.
+        closing = min(width, max(statistics.multimode(map(len, self.first_rows)), default=width)) - 1
         numeric = f"TRY_CAST({self.number(measure)} AS DOUBLE) NOT NULL"
         filled = " + ".join(f"({self.text(place)} NOT NULL)::INT" for place in sorted(self.places.values()))
         is_total = " OR ".join(f"regexp_full_match({self.text(c)}, '{TOTALS}')" for c in (0, label))
@@ -173,6 +189,11 @@ class Sheet:
                 max_line_size = {MAX_LINE_BYTES}, compression = '{"gzip" if files.is_gzip(self.path) else "none"}')
             WHERE CASE WHEN {numeric} THEN NOT coalesce({is_total}, false) OR {named}
                 ELSE {filled} > 1 AND {self.text(label)} <> {title} END)"""
+
+
+def _narrow(text: str) -> str:
+    """SQL that replaces full-width characters, as Chinese input methods type them."""
+    return f"translate({text}, '{''.join(chr(ord(c) + 0xFEE0) for c in ASCII)}', '{ASCII}')"
 
 
 def _lines(raw: bytes) -> Iterator[str]:

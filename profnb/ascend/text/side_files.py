@@ -41,7 +41,8 @@ def rows(path: Path, role: str) -> str:
     """The layout's columns as text, with numbers in their plain spelling."""
     columns = LAYOUTS[role]
     sheet = Sheet.open(path, columns)
-    cells = [f'{(sheet.text if name == "name" else sheet.number)(name)} AS "{name}"' for name in columns.titles]
+    label = sheet.text if role == ALLOCATIONS else sheet.word
+    cells = [f'{(label if name == "name" else sheet.number)(name)} AS "{name}"' for name in columns.titles]
     return f"SELECT line, {', '.join(cells)} FROM {sheet.scan(*columns.required)} WHERE NOT ragged"
 
 
