@@ -149,11 +149,13 @@ def main() -> None:
         "status of 30 days": status,
     }
     results = {}
+    print("| Case | Figure | Value |\n| --- | --- | --- |")
     for name, case in cases.items():
         if options.only in name:
             with tempfile.TemporaryDirectory() as folder:
                 results[name] = case(Path(folder))
-            print(name, *(f"  {key:36}{value:9.3f}" for key, value in results[name].items()), sep="\n", flush=True)
+            for key, value in results[name].items():
+                print(f"| {name} | {key.replace('_', ' ')} | {value:.3f} |", flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
 

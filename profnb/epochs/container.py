@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import math
+import os
 import threading
 import time
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -18,7 +20,7 @@ from profnb.epochs.job import Job
 from profnb.epochs.reader import EpochReader, Loaded, file_readers
 from profnb.epochs.records import Records
 from profnb.epochs.schedule import EpochLike, slice_starts
-from profnb.epochs.settings import seconds, warn
+from profnb.epochs.settings import Refused, seconds, warn
 from profnb.epochs.source import DataFile, Source
 from profnb.epochs.threads import Cancelled, in_parallel, spawn
 from profnb.errors import ProfnbError
@@ -75,7 +77,12 @@ class DatasetContainer:
         self._lacking: tuple[int, str] = (-1, "")  # the epoch that detection stopped at, and the done file it lacks
         self._listing_error = ""
         self._last_word = 0.0  # when the log last heard that the trainer wants data
+        self._pid = 0  # of the process whose threads fill the window
         _containers.add(self)
+
+    def __del__(self) -> None:
+        with suppress(Exception):  # else a watcher would see it running for ever
+            close_all([self])
 
     def __repr__(self) -> str:
         with self._changed:
@@ -147,7 +154,13 @@ class DatasetContainer:
         """Stops loading and frees the window, at once. Records already fetched stay valid."""
         close_all([self])
 
+    @property
+    def _is_forked(self) -> bool:
+        return self._pid not in (0, os.getpid())
+
     def check_open(self) -> None:
+        if self._is_forked:
+            raise ProfnbError(f"Source {self.name!r} began loading before a fork. Create a Dataset in each process.")
         if self._closed:
             raise DatasetClosed(f"Source {self.name!r} is closed. Create a new Dataset to read it again.")
 
@@ -177,8 +190,10 @@ class DatasetContainer:
     def _request(self, epoch: int, stop: int | None = None, *, follow: bool = False) -> None:
         step = self._job.schedule.epoch_seconds
         end = epoch + self.source.prefetch * step
+        self.check_open()  # after a fork the lock may be held for good
         with self._changed:
             self.check_open()
+            self._pid = os.getpid()
             moved = not self._window or epoch != self._window.start
             if moved or (follow and not self._following):
                 self._last_word = time.monotonic()
@@ -301,22 +316,22 @@ class DatasetContainer:
             self._load(slot)
 
     def _load(self, slot: _Slot) -> None:
-        attempts = 1 if self.source.unreadable else self._job.retries + 1
-        for attempt in range(attempts):
-            loaded, error = None, ""
+        for attempt in range(self._job.retries + 1):
+            loaded, error, final = None, "", attempt == self._job.retries
             try:
                 loaded = EpochReader(self._job, self.name, self.source, slot.epoch, slot.files, slot.dropped).read()
             except Cancelled:
                 return
             except BaseException as failure:  # a user's converter may even call sys.exit
                 error = str(failure) if isinstance(failure, ProfnbError) else repr(failure)
+                final |= isinstance(failure, Refused)
             with self._changed:
                 if slot.dropped.is_set():
                     return
                 if loaded:
                     slot.loaded, slot.status = loaded, DatasetStatus.READY
                     return self._record(slot, "ready")
-                if attempt + 1 == attempts:
+                if final:
                     slot.error, slot.status = error, DatasetStatus.DETECTED
                     logger.error("%s could not be read: %s", self._title(slot.epoch), error)
                     return self._record(slot, "failed", error=error)
@@ -347,6 +362,7 @@ def wait_for(
 ) -> list[Records]:
     """The epoch's records from each container of one dataset. Nothing from `stop` on is prefetched."""
     deadline = time.monotonic() + (math.inf if timeout is None else seconds("timeout", timeout))
+    containers[0].check_open()
     changed = containers[0]._changed
     with changed:
         for container in containers:
@@ -366,7 +382,7 @@ def finish_all(containers: Sequence[DatasetContainer]) -> None:
 
 def close_all(containers: Sequence[DatasetContainer]) -> None:
     threads = []
-    for container in containers:
+    for container in (each for each in containers if not each._is_forked):
         with container._changed:
             for slot in list(container._ring.values()):
                 container._drop(slot, quietly=True)

@@ -39,7 +39,7 @@ class EventLog:
     def __init__(self, path: str | os.PathLike | None, rank: int, world_size: int) -> None:
         self._identity = {"run": uuid.uuid4().hex[:8], "rank": rank, "world_size": world_size}
         self._events: deque[Event] = deque(maxlen=KEPT_IN_MEMORY)
-        self._lock, self._count = threading.Lock(), 0
+        self._lock, self._count = threading.RLock(), 0  # a container that is collected meanwhile records too
         self._followed = None if path is None else LogReader(path)
         self._path = None if self._followed is None else Path(self._followed.pattern.replace("{rank}", str(rank)))
         self._opened = self._torn = False
@@ -79,6 +79,10 @@ class EventLog:
             return self._followed.entries()
         with self._lock:
             return list(self._events)
+
+    def absent(self) -> str | None:
+        """The path of the log that is followed, while there is no such file."""
+        return self._followed.pattern if self._followed and not self._followed.paths() else None
 
     def revision(self) -> int:
         """A number that changes when there are new events."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import fsspec
 
+from profnb.epochs.settings import Refused
 from profnb.errors import ProfnbError
 
 _URL_PASSWORD = re.compile(r"(://[^/:@]*):(.*)@")
@@ -88,18 +89,12 @@ class Folder:
         for secret in self._secrets:
             if secret and isinstance(secret, str):
                 cause = cause.replace(secret, "***")
-        return ProfnbError(f"{self.join(inside)}: {cause}")
+        return (Refused if isinstance(error, Refused) else ProfnbError)(f"{self.join(inside)}: {cause}")
 
     def entries(self, inside: str) -> list[Entry] | None:
         """What a directory holds now, sorted by name, or None if it does not exist."""
-        if self._local:  # several times faster than fsspec's listing, which a survey calls thousands of times
-            try:
-                with os.scandir(f"{self._address}/{inside}") as found:
-                    return sorted(map(_local_entry, found))
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-            except OSError as error:
-                raise self._failure(inside, error) from None
+        if self._local:
+            return self._scan(inside, lambda found: sorted(map(_local_entry, found)))
         with self.access(inside) as (fs, path):
             fs.invalidate_cache(path)
             try:
@@ -109,7 +104,25 @@ class Folder:
 
     def directories(self, inside: str) -> list[str]:
         """Names of the directories in a directory."""
+        if self._local:
+            return self._scan(inside, lambda found: [entry.name for entry in found if entry.is_dir()]) or []
         return [entry.name for entry in self.entries(inside) or () if not entry.is_file]
+
+    def _scan(self, inside: str, collect: Callable[[Iterator[os.DirEntry]], list]) -> list | None:
+        """Several times faster than fsspec's listing, which counts when a survey lists thousands of directories."""
+        path: Any = f"{self._address}/{inside}"
+        try:
+            if os.scandir in os.supports_fd:  # spares each entry's stat a walk along the path
+                path = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            with os.scandir(path) as found:
+                return collect(found)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise self._failure(inside, error) from None
+        finally:
+            if isinstance(path, int):
+                os.close(path)
 
     @property
     def listing_threads(self) -> int:
@@ -122,7 +135,7 @@ def _local_entry(found: os.DirEntry) -> Entry:
         stat = found.stat()
     except FileNotFoundError:  # a broken link stays in the listing, so that its epoch fails instead of shrinking
         return Entry(found.name, True, 0, None)
-    return Entry(found.name, found.is_file(), stat.st_size, stat.st_mtime_ns)
+    return tuple.__new__(Entry, (found.name, found.is_file(), stat.st_size, stat.st_mtime_ns))
 
 
 def _is_child(info: Mapping[str, Any], path: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from profnb.errors import ProfnbError
+from profnb.epochs.settings import Refused
 
 NEWLINE, RETURN = b"\n\r"
 BLOCK_BYTES = 4 << 20
@@ -33,7 +33,7 @@ def read(stream: Any) -> Iterator[pa.Array]:
         starts = offsets(lines)
         rest = block[starts[-1] : size].tobytes()
         if len(rest) > LONGEST_LINE:
-            raise ProfnbError(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
+            raise Refused(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
         if RETURN in block[np.maximum(starts[1:] - 2, 0)].tobytes():
             lines = split(bytes(joined(lines)).replace(b"\r\n", b"\n"))
         if len(lines):

@@ -20,6 +20,7 @@ from profnb.epochs.folder import Folder
 from profnb.epochs.job import Job
 from profnb.epochs.parsers import Block
 from profnb.epochs.records import Records, permuted
+from profnb.epochs.settings import Refused
 from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler, fingerprint, readers, seeded
 from profnb.epochs.source import DataFile, Source
 from profnb.epochs.threads import Cancelled, in_parallel
@@ -44,7 +45,7 @@ def file_readers(source: Source, files: list[DataFile], world_size: int) -> list
 def read_lines(source: Source, file: DataFile, limit: int) -> Generator[pa.Array, None, None]:
     """A file's lines, a block at a time, decompressed and converted."""
     if source.unreadable:
-        raise ProfnbError(source.unreadable)
+        raise Refused(source.unreadable)
     with file.root.access(file.inside) as (fs, path), fs.open(path, "rb") as raw:
         zipped = file.name.lower().endswith(".gz")
         stream: Any = gzip.GzipFile(fileobj=raw) if zipped else raw
@@ -67,7 +68,7 @@ def _converted(result: object) -> bytes:
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise ProfnbError(
+        raise Refused(
             f"this worker's share of the epoch exceeds max_epoch_bytes, {limit:,}. Raise it, or use more workers"
         )
 
@@ -109,7 +110,11 @@ class EpochReader:
             if isinstance(shuffler, GlobalShuffler) and job.world_size > 1:
                 parts = self._read_global(shuffler)
             else:
-                parts = self._each(lambda at: self._parse(at, self._lines(at)), self._files_of({job.rank}))
+                own = self._files_of(job.rank)
+                _check_size(
+                    0 if self._source.converter else sum(self._files[at].size for at in own), job.max_epoch_bytes
+                )
+                parts = self._each(lambda at: self._parse(at, self._lines(at)), own)
         finally:
             self._over = True  # stops the threads of a failed attempt
         blocks = [block for part in parts for block in part.blocks]
@@ -119,8 +124,8 @@ class EpochReader:
             blocks = permuted(blocks, seeded(job.seed, self._name, self._epoch, job.rank))
         return Loaded(Records(self._source.parser, blocks, skipped), rejected)
 
-    def _files_of(self, ranks: set[int]) -> list[int]:
-        return [at for at, rank in enumerate(self._readers) if rank in ranks]
+    def _files_of(self, rank: int) -> list[int]:
+        return [at for at, reader in enumerate(self._readers) if reader == rank]
 
     def _each(self, work: Any, items: list[int]) -> list[Any]:
         return in_parallel(work, items, self._source.threads, self._cancel)
@@ -191,7 +196,7 @@ class EpochReader:
             return addressed
 
         packages: dict[int, list[Item]] = {rank: [] for rank in range(self._job.world_size)}
-        for addressed in self._each(sort, self._files_of({self._job.rank})):
+        for addressed in self._each(sort, self._files_of(self._job.rank)):
             for rank, item in addressed:
                 packages[rank].append(item)
         own = packages.pop(self._job.rank)

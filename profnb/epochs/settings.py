@@ -21,6 +21,10 @@ class SettingError(ProfnbError):
         return f"{self.setting} {self.problem}"
 
 
+class Refused(ProfnbError):
+    """A read that no retry can help: it is past a limit, or needs a converter."""
+
+
 def shown(value: object) -> str:
     """A value for a message. Lists and mappings are not spelt out: they may hold a password."""
     if value is None:

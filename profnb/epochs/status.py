@@ -49,6 +49,10 @@ class Frames:
             self._history = revision, History(self._job.log.entries())
         return self._history[1]
 
+    def absent_log(self) -> str | None:
+        """The path of the log that was given, while there is no such file."""
+        return self._job.log.absent()
+
     def finished(self) -> list[Finished]:
         """The lines of the progress log."""
         return self._progress.read() if self._progress else []
@@ -61,10 +65,8 @@ class Frames:
             raise ProfnbError(f"stop, {stop}, must be later than start, {start}.")
         return choose_span(list(self._chosen(source).values()), self.schedule, self.history(), first, end)
 
-    def survey(self, start: When = None, stop: When = None, source: str | None = None) -> Survey:
-        survey = Survey(self._chosen(source), self.schedule)
-        survey.update(self.span(start, stop, source))
-        return survey
+    def survey(self, start: When, stop: When, source: str | None, earlier: Survey | None = None) -> Survey:
+        return Survey(self._chosen(source), self.schedule, self.span(start, stop, source), earlier)
 
     def status(
         self, start: When = None, stop: When = None, source: str | None = None, late_after: float | None = None

@@ -67,32 +67,35 @@ def choose_span(
 
 
 class Survey:
-    """The slices of a span of epochs. Those that are done are listed once; the rest again on each `update`."""
+    """The slices of a span of epochs. Those that are done are listed once, or taken from an earlier survey."""
 
-    def __init__(self, containers: Mapping[str, DatasetContainer], schedule: Schedule) -> None:
-        self._containers, self._schedule = containers, schedule
-        self._slices: dict[str, list[Slice]] = {name: [] for name in containers}
-        self.span = range(0)
+    def __init__(
+        self, containers: Mapping[str, DatasetContainer], schedule: Schedule, span: range, earlier: Survey | None
+    ) -> None:
+        self._containers, self._schedule, self.span = containers, schedule, span
+        self._done: dict[tuple[str, Folder, int], Slice] = earlier._done if earlier else {}
+        self._slices = {name: self._list(name, span) for name in containers}
 
-    def update(self, span: range) -> bool:
-        """Whether anything has changed."""
-        before = self.span, self._slices
-        self.span, self._slices = span, {name: self._list(name, span) for name in self._containers}
-        return before != (self.span, self._slices)
+    def same_as(self, other: Survey) -> bool:
+        return (self.span, self._slices) == (other.span, other._slices)
 
     def _list(self, name: str, span: range) -> list[Slice]:
         source, layout, step = self._containers[name].source, self._containers[name].layout, span.step
-        known = {(each.root, each.start): each for each in self._slices[name] if each.is_done}
         named = [
             (epoch, *pair) for epoch in span for pair in layout.named(slice_starts(epoch, step, source.slice_seconds))
         ]
 
         def look(place: tuple[Folder, int, int, str]) -> Slice:
             root, _, start, directory = place
+            if found := self._done.get((name, root, start)):
+                return found
             try:
-                return known.get((root, start)) or Slice(*place, source.list_slice(root, directory), None)
+                found = Slice(*place, source.list_slice(root, directory), None)
             except ProfnbError as error:
                 return Slice(*place, None, str(error))
+            if found.is_done:
+                self._done[name, root, start] = found
+            return found
 
         places = [(root, *each) for root in source.roots for each in named]
         return in_parallel(look, places, source.roots[0].listing_threads)

@@ -166,7 +166,8 @@ def _bytes_by_source(frame: pd.DataFrame, x: str, hover: Iterable[str], title: s
         for source, rows in frame.assign(hover=list(hover)).groupby("source", sort=False)
     ]
     ticks = {"dtick": 1} if frame[x].max() < 16 else {}
-    return theme.figure(traces, title, 260, xaxis=xaxis | ticks, yaxis={"title": unit}, barmode="stack")
+    layout = {"barmode": "stack", "legend": {"traceorder": "normal"}}
+    return theme.figure(traces, title, 260, xaxis=xaxis | ticks, yaxis={"title": unit}, **layout)
 
 
 def balance(frame: pd.DataFrame) -> go.Figure:
@@ -282,9 +283,12 @@ def lanes(frame: pd.DataFrame, schedule: Schedule) -> go.Figure:
     if frame.empty:
         return theme.empty(title, NO_EVENTS)
     origin = int(frame["start_ns"].min()) // 10**9
-    unit, scale = unit_for(((frame["start_ns"] + frame["dur_ns"]).max() - origin * 10**9) / 2, LONG_UNITS)
+    # An epoch that stays ready after the loop has ended must not squeeze the rest.
+    ends, idle = frame["start_ns"] + frame["dur_ns"], frame["open"] & frame["state"].isin(("ready", "failed"))
+    reach = (ends if idle.all() else ends[~idle]).max() - origin * 10**9
+    unit, scale = unit_for(reach / 2, LONG_UNITS)
     traces, labels, cut = lane_bars(frame, schedule, origin * 10**9, scale)
-    xaxis = {"title": f"{unit} since {schedule.start(origin):%Y-%m-%d %H:%M:%S %Z}"}
+    xaxis = {"title": f"{unit} since {schedule.start(origin):%Y-%m-%d %H:%M:%S %Z}", "range": [0, reach / scale * 1.02]}
     return rows_figure(traces, f"{title}: {cut}" if cut else title, labels, xaxis)
 
 

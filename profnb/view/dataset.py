@@ -54,6 +54,7 @@ def epoch_column(schedule: Schedule) -> Col:
 
 
 class _Snapshot(NamedTuple):
+    scope: tuple[Any, ...]  # start, stop, source and late_after
     survey: Survey
     history: History
     slices: pd.DataFrame
@@ -83,7 +84,7 @@ class DatasetView(View):
 
     def __init__(self, dataset: Dataset, **traits: Any) -> None:
         self.dataset = dataset
-        self._snapshot: tuple[object, _Snapshot] | None = None
+        self._snapshot: _Snapshot | None = None
         self._follower: threading.Thread | None = None
         self._generation, self._taken = 0, 0.0
         super().__init__(**traits)
@@ -108,15 +109,15 @@ class DatasetView(View):
 
     def poll(self, *, afresh: bool = False) -> None:
         """Look at the folders and the events again, and redraw if they have changed."""
-        known, scope = self._snapshot, self._scope
+        known = self._snapshot
         try:
-            snapshot = self._take(known[1] if known and known[0] == scope and not afresh else None)
+            snapshot = self._take(None if afresh else known)
         except ProfnbError:  # the redraw meets it again, and shows it
             self._snapshot = None
         else:
-            if known and snapshot is known[1] and not (self.tab == "lanes" and snapshot.history.is_running):
+            if snapshot is known and not (self.tab == "lanes" and snapshot.history.is_running):
                 return
-            self._snapshot = scope, snapshot
+            self._snapshot = snapshot
         self._generation += 1
         self._redraw()
 
@@ -125,19 +126,29 @@ class DatasetView(View):
         return (*(None if moment == "" else moment for moment in (self.start, self.stop)), self.source, self.late_after)
 
     def _take(self, before: _Snapshot | None) -> _Snapshot:
-        dataset, (*span, late_after) = self.dataset, self._scope
-        survey, history = before.survey if before else dataset.survey(*span), dataset.history()
-        # Slices fall due, and the progress log grows, without either of the two changing.
-        unchanged = before and not survey.update(dataset.span(*span)) and history is before.history
-        if before and unchanged and time.monotonic() - self._taken < 30:
+        dataset, scope, history = self.dataset, self._scope, self.dataset.history()
+        start, stop, source, late_after = scope
+        if before and before.scope != scope and before.scope[:3] == scope[:3]:
+            survey = before.survey
+        else:
+            survey = dataset.survey(start, stop, source, before.survey if before else None)
+        is_recent = time.monotonic() - self._taken < 30  # slices fall due, and the progress log grows, unannounced
+        if (
+            before
+            and is_recent
+            and before.scope == scope
+            and history is before.history
+            and survey.same_as(before.survey)
+        ):
             return before
-        self._taken, notes = time.monotonic(), []
+        self._taken, absent = time.monotonic(), dataset.absent_log()
+        notes = [f"There is no log at {absent} yet."] if absent else []
         try:
             finished = dataset.finished()
         except ProfnbError as error:
-            finished, notes = [], [str(error)]
+            finished, notes = [], [*notes, str(error)]
         slices = survey.slices(history, None if late_after is None else seconds("late_after", late_after))
-        return _Snapshot(survey, history, slices, survey.status(slices, history, finished), notes)
+        return _Snapshot(scope, survey, history, slices, survey.status(slices, history, finished), notes)
 
     def blocks(self) -> Iterator[Block | None]:
         sources = {None: "All sources"} | {name: name for name in self.dataset}
@@ -151,9 +162,10 @@ class DatasetView(View):
             _Live("live", "Live", "Follow the folders and the events"),
             Button("Refresh", lambda: self.poll(afresh=True)),
         )
-        if self._snapshot is None or self._snapshot[0] != self._scope:
-            self._snapshot, self._generation = (self._scope, self._take(None)), self._generation + 1
-        now = self._snapshot[1]
+        now = self._snapshot
+        if now is None or now.scope != self._scope:
+            now = self._snapshot = self._take(now)
+            self._generation += 1
         yield from self._kept("summary", None, lambda: self._summary(now))
         tab = getattr(self, f"_{one_of(self.tab, TABS, 'tab')}")
         chart, *rest = self._kept(self.tab, self.workers, lambda: tab(now))

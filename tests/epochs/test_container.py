@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from profnb import ProfnbError
-from profnb.epochs import Dataset, DatasetClosed, DatasetStatus, EpochError, EpochTimeout, Source
+from profnb.epochs import Dataset, DatasetClosed, DatasetStatus, EpochError, EpochTimeout, Source, read_log
 from tests.epochs.feed import B, Z, dataset, ids, ids_of, until, write_slice
 
 EMPTY, DETECTED, DOWNLOADING, READY = DatasetStatus
@@ -104,11 +104,26 @@ def test_only_the_window_stays_in_memory(root):
     assert not any(ref() for ref in held)
 
 
-def test_a_dataset_that_is_forgotten_is_freed(root):
-    data = dataset(root)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_copy_refuses_instead_of_hanging(root):
+    with dataset(root) as data:
+        data.wait(B, 20)
+        if not (child := os.fork()):
+            try:
+                data.wait(T[5], 20)
+            except ProfnbError as error:
+                os._exit(7 if "fork" in str(error) else 1)
+            finally:
+                os._exit(0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_a_dataset_that_is_forgotten_is_freed_and_closed(root):
+    data = dataset(root, log=root / "log")
     held = weakref.ref(data.wait(B, 20)["s"])
     del data
     until(lambda: gc.collect() is not None and held() is None)
+    assert read_log(root / "log")["event"].iloc[-1] == "closed"
 
 
 def test_the_window_fills_while_the_loop_body_runs(root):

@@ -106,7 +106,7 @@ def test_input_past_the_limits_is_refused(tmp_path, monkeypatch):
         read(tmp_path, {"f.gz": gzip.compress(bytes(9 << 20))})
     for source in ({}, {"converter": bytes}):
         with pytest.raises(EpochError, match="max_epoch_bytes"):
-            read(tmp_path, {"f.gz": gzip.compress(b"a b\n" * 10**6)}, source, max_epoch_bytes=10**6)
+            read(tmp_path, {"f.gz": gzip.compress(b"a b\n" * 10**6)}, source, max_epoch_bytes=10**6, retry_seconds=99)
 
 
 ABACUS = f"u1 2 1 7:3 *hot {2**64 - 1}:65535 $4 @city=a,b|os=c #emb:0.5:-1 9:3"

@@ -56,6 +56,7 @@ def test_empty_views_say_what_to_do(tmp_path):
     view = data.view(epoch=B)
     for view.tab in TABS:
         assert "no data files" in shown(view)
+    assert "no log at" in shown(dataset(tmp_path).watch(tmp_path / "typo.jsonl").view())
     figures = {name: getattr(data.plot, name)() for name in PLOTS}
     assert "Check the roots" in figures["calendar"].layout.annotations[0].text
     assert "dataset.watch" in figures["lanes"].layout.annotations[0].text
