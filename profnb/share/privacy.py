@@ -37,6 +37,7 @@ VARIABLE = re.compile(r"""((["'])[A-Z][A-Z\d_]*\2: *(["']))(?:(?!\3).)+""")
 MARKUP = re.compile(r"<(style|script)\b.*?</\1>|<[^<>]*>|[^<]+", re.DOTALL)
 ATTRIBUTE = re.compile(r'(\s(?:title|alt|value|href|aria-label|placeholder|data-badge)=")([^"]*)')
 SVG_SOURCE = re.compile(r"(data:image/svg\+xml;base64,)([A-Za-z\d+/=]+)")
+PACKED_KEYS = ("bdata", "buffers")
 PACKED_NUMBERS = re.compile(r"[A-Za-z\d+/]{200,}=*")
 
 
@@ -167,9 +168,9 @@ class Scrubber:
         return in_markup(markup, self.text) if self._stand_ins else markup
 
     def data(self, value: Any) -> Any:
-        """JSON values. Keys and plotly's packed arrays stay."""
+        """JSON values. Keys and packed numbers stay."""
         if isinstance(value, dict):
-            return value if "bdata" in value else {key: self.data(item) for key, item in value.items()}
+            return {key: item if key in PACKED_KEYS else self.data(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.data(item) for item in value]
         return self.text(value) if isinstance(value, str) else value

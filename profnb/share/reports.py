@@ -82,6 +82,10 @@ def _sections(
     if base:
         yield "What changed", partial(view.compare, base, **chosen, **against)
     yield "Findings", partial(view.findings, top=ALL_FINDINGS, **chosen)
+    yield "Steps", partial(view.steps, baseline=base if base is not run else None, **chosen)
+    yield "Timeline", partial(_timeline, run, chosen)
+    if run.has("comm_op"):
+        yield "Communication", partial(view.comm, **chosen)
     if run.has("kernel"):
         yield "Operators", partial(view.ops, **chosen)
         yield "Idle time", partial(view.idle, **chosen)
@@ -92,6 +96,13 @@ def _sections(
     if run.has("memory"):
         yield "Memory", partial(view.memory, **chosen)
     yield "The capture", partial(CaptureView, run)
+
+
+def _timeline(run: Profile, chosen: dict[str, Any]) -> View:
+    """On the step of median length: the file then has that step in detail, and the rest in outline."""
+    lengths = run.step_breakdown(**chosen).groupby("step")["step_ns"].max().sort_values(kind="stable")
+    typical = {"steps": int(lengths.index[len(lengths) // 2])} if len(lengths) > 1 else {}
+    return run.view.timeline(**chosen | typical)
 
 
 def _saved(make: Callable[[], View], budget: int, profiles: list[Profile]) -> Saved:
