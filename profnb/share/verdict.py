@@ -46,7 +46,8 @@ class VerdictView(ProfileView):
             try:
                 below += part()
             except ProfnbError as error:
-                below += [note] * ((note := Note(str(error), "warning")) not in below)
+                if (note := Note(str(error), "warning")) not in below:
+                    below.append(note)
         ranks = self.profile.pick_ranks(self.ranks)
         yield Row(*self._tiles, Tile("Ranks", f"{len(ranks):,}", spell(ranks, 4)))
         if left_out := len(self.profile.registry.problems):

@@ -67,7 +67,8 @@ class StaticForm:
             self.view.publish()
         self._follow_cell()
         if has_user:
-            widget = {"model_id": self.view.model_id, "version_major": 2, "version_minor": 0}
+            with self.view._lock:  # a change made while the comm opens would never be sent
+                widget = {"model_id": self.view.model_id, "version_major": 2, "version_minor": 0}
             display({WIDGET: widget, "text/html": tag("span", class_="pn-placeholder"), "text/plain": ""}, raw=True)
         with self.view._lock:
             _outdated.discard(self)
