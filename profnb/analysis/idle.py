@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import one_of, top_count, whole
@@ -108,7 +109,7 @@ def _totals(job: RankJob, rows: str, per_step: bool) -> pa.Table:
 def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: str) -> str:
     """The op and source line in which the host spent a gap's cause; nothing if that takes long to read."""
     is_known = cause not in ("compilation", "launch-bound host", "unknown")  # those are many calls, or another thread's
-    if not (is_known and profile.has("host_op") and source_bytes(profile, [rank]) <= QUICK_BYTES):
+    if not (is_known and profile.has("host_op") and first_within(profile, [rank], QUICK_BYTES)):
         return ""
     return profile.on_rank(rank, _host_origin, start_ns, end_ns, cause)
 
@@ -127,5 +128,7 @@ def _host_origin(job: RankJob, start: int, end: int, cause: str) -> str:
     return " at ".join(filter(None, [op, origin["source"]]))
 
 
-def source_bytes(profile: Store, ranks: list[int]) -> int:
-    return sum(file[0] for rank in ranks for file in profile.registry.ranks[rank].source.stamp if file)
+def first_within(profile: Store, ranks: list[int], most_bytes: int) -> list[int]:
+    """The first ranks whose files together are no larger than this."""
+    sizes = (sum(file[0] for file in profile.registry.ranks[rank].source.stamp if file) for rank in ranks)
+    return [rank for rank, total in zip(ranks, accumulate(sizes), strict=True) if total <= most_bytes]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -13,6 +11,8 @@ from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.model.diagnosis import CAUSES
 from profnb.model.units import counted, duration
 from profnb.plot import theme
+from profnb.plot.operators import totals
+from profnb.plot.steps import binned
 
 CAUSE_COLOURS = dict(zip(CAUSES, [*theme.PALETTE[1:7], theme.BLUE, theme.GREY], strict=True))
 FLAME_BOXES = 1200
@@ -109,34 +109,15 @@ def queue(bins: pd.DataFrame, origin_ns: int = 0, title: str = "Queue depth and 
     )
 
 
-def ranked(labels: list[str], values: list[float], title: str, axis: str, colours: Any = theme.BLUE) -> go.Figure:
-    """Times as bars from the top down."""
-    if not labels:
-        return theme.empty(title, "Nothing to show")
-    unit, size = theme.time_scale(values)
-    bar = {
-        "type": "bar",
-        "orientation": "h",
-        "x": [value / size for value in values],
-        "y": list(range(len(values))),
-        "marker": {"color": colours},
-        "hovertext": [f"{theme.plain(n, 160)}<br>{duration(v)}" for n, v in zip(labels, values, strict=True)],
-        "hoverinfo": "text",
-    }
-    rows = theme.category_axis([theme.plain(label, 64) for label in labels])
-    height = 80 + 22 * max(len(labels), 2)
-    return theme.figure(
-        [bar], title, height, xaxis={"title": {"text": f"{axis} ({unit})"}}, yaxis=rows, margin={"t": 34}
-    )
-
-
 def findings(found: pd.DataFrame, title: str = "Step time at stake") -> go.Figure:
     """The frame of `findings`. Estimates, and parts of another finding, are paler."""
     if found.empty:
         return theme.empty(title, "No findings")
     firm = (found["basis"] == "measured") & found["part_of"].isna()
-    colours = [theme.BLUE if is_firm else "#a9c4f2" for is_firm in firm]
-    return ranked(found["title"].tolist(), found["cost_ns"].tolist(), title, "Per step", colours)
+    figure = totals(pd.DataFrame({"name": found["title"], "total_ns": found["cost_ns"]}), title, len(found))
+    figure.update_traces(marker_color=[theme.BLUE if is_firm else "#a9c4f2" for is_firm in firm])
+    figure.update_xaxes(title_text=f"Per step ({theme.time_scale(found['cost_ns'])[0]})")
+    return figure.update_yaxes(ticktext=[theme.plain(text, 64) for text in found["title"]])
 
 
 def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
@@ -146,10 +127,8 @@ def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
     if causes.empty:
         return theme.empty(title, "No idle time")
     wide = causes.pivot_table("total_ns", by, "cause", "sum", 0)
-    together = -(-len(wide) // MAX_BARS)
-    bar = np.arange(len(wide)) // together
-    ends = wide.index.to_series().groupby(bar).agg(["first", "last"]).to_numpy().tolist()
-    labels = [f"{first}-{last}" if last != first else str(first) for first, last in ends]
+    bar, labels = binned(wide.index.to_series(), MAX_BARS)
+    together = int((bar == 0).sum())
     wide = wide.groupby(bar).mean()
     unit, size = theme.time_scale(wide.sum(axis=1))
     traces = [

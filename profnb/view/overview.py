@@ -11,7 +11,7 @@ import traitlets
 
 from profnb.analysis import overview
 from profnb.analysis.findings import RULES, findings
-from profnb.analysis.idle import source_bytes
+from profnb.analysis.idle import first_within
 from profnb.analysis.steps import step_breakdown
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
@@ -99,8 +99,7 @@ class OverviewView(ProfileView):
             yield Table("missing", missing, ["what", "ranks", Col("option", "Recorded with", wrap=True)], footer=False)
 
     def _affordable(self, ranks: list[int]) -> list[int]:
-        first = ranks[:UNASKED_RANKS]
-        return [rank for i, rank in enumerate(first) if source_bytes(self.profile, first[: i + 1]) <= UNASKED_BYTES]
+        return first_within(self.profile, ranks[:UNASKED_RANKS], UNASKED_BYTES)
 
     def _diagnosis(self, ranks: list[int], known_steps: pd.DataFrame | None) -> Iterator[Block | None]:
         """Each part starts when the one before it is on screen."""

@@ -101,7 +101,7 @@ def contention(case: Case) -> Iterator[Finding]:
     return _faulty(case, "contended", "Transfers slow down beside matmuls", "{name} reaches {gbps:.1f} GB/s.", advice)
 
 
-@rule("slow link", "comm_task")
+@rule("slow link", "comm_task", reads_all_ranks=True)
 def slow_link(case: Case) -> Iterator[Finding]:
     if not len(links := case.ask(slow_links)):
         return
@@ -114,10 +114,12 @@ def slow_link(case: Case) -> Iterator[Finding]:
         _exposed_slow_transfers, case.scope.rows("comm_op"), link["link"], limit, ranks=ends or case.busiest
     )
     exposed_ns, place = max(found, key=lambda result: result[0])
+    lost = exposed_ns * (1 - link["bandwidth_gbps"] / link["typical_gbps"])
+    if place.start_ns is None:  # an RDMA send returns at once, so its task does not show when it was slow
+        step = case.mean_step.loc[place.rank]
+        lost = link["lost_ns"] * step["exposed_comm_ns"] / max(1, step["comm_ns"])
     # The whole job waits for its slowest link.
-    costs = (
-        case.no_cost() + exposed_ns * (1 - link["bandwidth_gbps"] / link["typical_gbps"]) / case.step_counts[place.rank]
-    )
+    costs = case.no_cost() + lost / case.step_counts[place.rank]
     others = f" {len(links):,} links are slow in all." * (len(links) > 1)
     yield Finding(
         f"The link from rank {link['src_rank']} to rank {link['dst_rank']} is slow".replace(

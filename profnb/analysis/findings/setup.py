@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from profnb.analysis.findings.rule import Case, Finding, Place, listed, rule
+from profnb.analysis.idle import first_within
 from profnb.analysis.memory import memory_trend
 from profnb.ascend.environment import environment
 from profnb.model.units import counted, size
@@ -23,7 +24,7 @@ SETTINGS: dict[str, tuple[Callable[[str], bool], str]] = {
         "set PYTORCH_NPU_ALLOC_CONF=expandable_segments:True",
     ),
 }
-LEAK_RANKS = 8
+LEAK_RANKS, LEAK_BYTES = 8, 1_000_000_000
 FOR_A_SLOW_HOST = list(SETTINGS)[-3:]
 
 
@@ -53,7 +54,8 @@ def settings(case: Case) -> Iterator[Finding]:
 @rule("memory growth", "memory", "step")
 def memory_leak(case: Case) -> Iterator[Finding]:
     # The code is the same on most ranks, and so is a leak.
-    trends = memory_trend(case.profile, case.scope.ranks[:LEAK_RANKS], case.scope.steps)
+    ranks = first_within(case.profile, case.scope.ranks[:LEAK_RANKS], LEAK_BYTES) or case.scope.ranks[:1]
+    trends = memory_trend(case.profile, ranks, case.scope.steps)
     for trend in trends[trends["is_growing"].astype(bool)].head(1).to_dict("records"):
         rank = trend["rank"]
         yield Finding(
