@@ -128,7 +128,11 @@ def _host_origin(job: RankJob, start: int, end: int, cause: str) -> str:
     return " at ".join(filter(None, [op, origin["source"]]))
 
 
+def source_bytes(profile: Store, ranks: list[int]) -> int:
+    return sum(file[0] for rank in ranks for file in profile.registry.ranks[rank].source.stamp if file)
+
+
 def first_within(profile: Store, ranks: list[int], most_bytes: int) -> list[int]:
     """The first ranks whose files together are no larger than this."""
-    sizes = (sum(file[0] for file in profile.registry.ranks[rank].source.stamp if file) for rank in ranks)
+    sizes = (source_bytes(profile, [rank]) for rank in ranks)
     return [rank for rank, total in zip(ranks, accumulate(sizes), strict=True) if total <= most_bytes]
