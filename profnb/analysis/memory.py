@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.attribution import UNATTRIBUTED
@@ -53,30 +54,49 @@ def memory_curves(
     `PTA+GE` is the total of `PTA` and `GE`. A curve with more than `points` samples is reduced to about that many
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
     """
-    rows, keep = _samples(profile.pick_steps(steps)), "true"
-    values = ", ".join(CURVES)
-    extremes = [f"arg_max(sample, (coalesce({curve}, -1), ts_ns))" for curve in CURVES]
-    extremes += ["arg_min(sample, (allocated_bytes, ts_ns))", "arg_max(sample, ts_ns)"]
-    buckets = 1
-    if points is not None:
-        buckets, keep = whole(points, "points", 10) // 4, f"samples <= {whole(points, 'points', 10)}"
-    query = f"""
-        WITH spans AS (SELECT component, count(*) AS samples, min(ts_ns) AS low, max(ts_ns) - low + 1 AS span
-            FROM {rows} GROUP BY component),
-        points AS NOT MATERIALIZED (
-            SELECT rank, component, samples, low, span, ts_ns, {values},
-                struct_pack(ts_ns, {values}) AS sample
-            FROM {rows} JOIN spans USING (component))
-        FROM (SELECT rank, component, samples, unnest(sample) FROM (
-            SELECT rank, component, samples, sample FROM points WHERE {keep}
-            UNION ALL SELECT rank, component, samples, unnest(list_distinct([{", ".join(extremes)}]))
-            FROM points WHERE NOT {keep} GROUP BY rank, component, samples, floor((ts_ns - low) / span * {buckets})))
-        ORDER BY component, ts_ns, allocated_bytes"""
-    frame = _each_rank(profile, query, ranks)
-    samples = int(frame.drop_duplicates(["rank", "component"])["samples"].sum())
-    frame = frame.drop(columns="samples")
-    frame.attrs["samples"] = samples
+    import pyarrow as pa
+
+    options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
+    found = profile.map_ranks(_curves, *options, ranks=ranks, label="Reading memory")
+    frame = engine.to_frame(pa.concat_tables(rows for rows, _ in found))
+    frame.attrs["samples"] = sum(samples for _, samples in found)
     return frame
+
+
+def _curves(job: RankJob, steps: list[int] | None, points: int | None) -> tuple[pa.Table, int]:
+    """The samples that are kept, and the number of all."""
+    import pyarrow as pa
+
+    query = f"SELECT ts_ns, {', '.join(CURVES)} FROM {_samples(steps)} WHERE component = $component"
+    kept, samples = [], 0
+    for (component,) in job.rows("SELECT DISTINCT component FROM memory WHERE component NOT NULL ORDER BY 1") or [
+        ("",)
+    ]:
+        rows = job.arrow(query, component=component)
+        times = rows["ts_ns"].to_numpy()
+        rows = rows if (times[1:] >= times[:-1]).all() else rows.sort_by("ts_ns")
+        samples += len(rows)
+        rows = rows if points is None or len(rows) <= points else rows.take(_extremes(rows, points // 4))
+        rows = rows.add_column(0, "component", pa.repeat(component, len(rows)))
+        kept.append(rows.add_column(0, "rank", pa.repeat(job.rank.rank, len(rows))))
+    return pa.concat_tables(kept), samples
+
+
+def _extremes(rows: pa.Table, spans: int) -> list[int]:
+    """In each of so many spans of time: the highest sample of each curve, the lowest allocated, and the last."""
+    import numpy as np
+
+    times = rows["ts_ns"].to_numpy()
+    edges = np.unique(
+        np.r_[
+            np.searchsorted(times - times[0], np.linspace(0, times[-1] - times[0], spans, endpoint=False)), len(times)
+        ]
+    )
+    curves = [rows[curve].fill_null(0).to_numpy() for curve in CURVES]
+    places = set()
+    for first, end in pairwise(edges.tolist()):
+        places |= {end - 1, first + curves[0][first:end].argmin(), *(first + c[first:end].argmax() for c in curves)}
+    return sorted(places)
 
 
 def memory_peaks(

@@ -24,7 +24,7 @@ from profnb.view.table import Table
 
 TABS = {"pipes": "Pipes", "flops": "TFLOP/s", "fusion": "Fusion"}
 #: A larger capture starts on its first rank, as counters are most of a capture.
-ALL_RANKS_BYTES = 500_000_000
+ALL_RANKS_BYTES, ALL_RANKS = 500_000_000, 16
 KEY: list[Col | str] = ["op_type", "input_shapes", "count", Col("total_ns", bar=True)]
 RATIOS = [Col(f"{pipe}_ratio", pipe, format=lambda ratio: f"{ratio * 100:.0f} %" if ratio else "") for pipe in PIPES]
 RATES: list[Col | str] = [
@@ -56,7 +56,8 @@ class EfficiencyView(ProfileView):
 
     def __init__(self, profile: Store, **traits: Any) -> None:
         ranks = profile.pick_ranks(None)
-        if source_bytes(profile, ranks) > ALL_RANKS_BYTES and not traits.get("shares_selection"):
+        is_large = len(ranks) > ALL_RANKS or source_bytes(profile, ranks) > ALL_RANKS_BYTES
+        if is_large and not traits.get("shares_selection"):
             traits.setdefault("ranks", ranks[0])
         super().__init__(profile, **traits)
 
