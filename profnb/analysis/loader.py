@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from profnb.analysis.listing import whole
 from profnb.analysis.steps import chosen_steps
 from profnb.errors import ProfnbError
+from profnb.model.sqltext import literal
 from profnb.store import Selection, Store, remembered
+from profnb.store.registry import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +78,7 @@ def loader_time(
     period = frame["step_ns"] + frame["gap_ns"]
     frame.insert(frame.columns.get_loc("checkpoint_ns"), "loader_share", frame["loader_ns"] / period.clip(lower=1))
     notes: list[str] = []
-    unprofiled = 0 if dataset is None else _join(frame, dataset, offset_seconds, epoch is None, notes)
+    unprofiled = 0 if dataset is None else _join(profile, frame, dataset, offset_seconds, epoch is None, notes)
     median = period.groupby(frame["rank"]).transform("quantile", 0.5, interpolation="lower")
     frame["excess_ns"], frame["is_slow"] = (period - median).astype("int64"), period > median * slow
     frame["cause"] = _causes(frame, unprofiled)
@@ -129,9 +131,12 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
 
     numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
     wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))
+    ranges = job.save(
+        f"loader-{digest(wanted)}",
+        lambda: f"FROM ({named(job, 'host_op', wanted)}) UNION ALL FROM ({named(job, 'mstx', wanted)})",
+    )
     rows = job.arrow(f"""FROM (
-        SELECT name, start_ns, dur_ns, NULL::BIGINT AS step FROM ({named(job, "host_op", wanted)})
-        UNION ALL SELECT name, start_ns, coalesce(dur_ns, 0), NULL FROM ({named(job, "mstx", wanted)})
+        SELECT name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM read_parquet({literal(ranges)})
         UNION ALL SELECT NULL, start_ns, dur_ns, step FROM step) WHERE start_ns NOT NULL ORDER BY start_ns""")
 
     def matching(pattern: str) -> pa.Table:
@@ -168,7 +173,9 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
     )
 
 
-def _join(frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup: bool, notes: list[str]) -> Any:
+def _join(
+    profile: Store, frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup: bool, notes: list[str]
+) -> Any:
     """Adds each step's overlap with its own worker's lanes. Returns its overlap with other workers' waiting."""
     import numpy as np
     import pandas as pd
@@ -189,12 +196,14 @@ def _join(frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup:
         return Intervals.union(lane_starts[rows], lane_ends[rows])
 
     by_worker = lanes.groupby("rank").indices
+    same_numbering = not by_worker.keys().isdisjoint(profile.pick_ranks(None))
     for rank, at in frame.groupby("rank").indices.items():
         own = by_worker.get(rank, np.arange(len(lanes)))
-        spans = {state: union(own[states[own] == state]) for state in OVERLAPS}
-        spans["blocked"] -= spans["waiting"]  # with several sources both can hold at once
-        for state, covered in spans.items():
-            overlaps[state][at] = covered.covered(starts[at], ends[at])
+        if rank in by_worker or not same_numbering:  # otherwise only the epoch is taken from the other workers
+            spans = {state: union(own[states[own] == state]) for state in OVERLAPS}
+            spans["blocked"] -= spans["waiting"]  # with several sources both can hold at once
+            for state, covered in spans.items():
+                overlaps[state][at] = covered.covered(starts[at], ends[at])
         trainer, middles = own[np.isin(states[own], TRAINER_STATES)], starts[at] + (ends[at] - starts[at]) // 2
         latest = np.searchsorted(lane_starts[trainer], middles, "right") - 1
         inside = middles < np.r_[np.maximum.accumulate(lane_ends[trainer]), 0][latest]

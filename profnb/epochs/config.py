@@ -239,6 +239,8 @@ def dataset_arguments(
         raise ProfnbError(f"{listed.path} names no source")
     for stray in set(converters) - set(sections):
         raise ProfnbError(f"converters= names {stray!r}, but the sources are {', '.join(sections)}")
+    for stray in set(parsers) - {*sections, *(section.class_name("parser") for section in sections.values())}:
+        warn(f"parsers= names {stray!r}, which is neither a source ({', '.join(sections)}) nor a parser class in use.")
     roots = {name: _roots(section, bases) for name, section in sections.items()}
     base = _choose_base([root for each in roots.values() for root in each], bases)
     locator, schedule = _Locator(config, base, storage_options), _schedule(epoch)

@@ -16,7 +16,7 @@ import fsspec
 from profnb.epochs.settings import Refused
 from profnb.errors import ProfnbError
 
-_URL_PASSWORD = re.compile(r"(://[^/:@]*):(.*)@")
+_URL_PASSWORD = re.compile(r"(://[^/:@]*):(?!\d+/)(.*)@")
 _SECRET_OPTION = re.compile("pass|secret|token|key|credential|connection_string", re.IGNORECASE)
 
 

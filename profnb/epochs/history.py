@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
@@ -88,11 +89,10 @@ class Worker:
         if kind == "requested" or (wanting and kind in ("detected", "ready")):
             self._enter(_TRAINER, epoch, {"EMPTY": "waiting", "READY": None}.get(standing.status, "blocked"))
 
-    def lanes(self, now_ns: int) -> list[tuple]:
+    def open_spans(self, now_ns: int) -> list[tuple]:
         waits = any(state == "waiting" for _, state, _ in self._open.values())
         end = min(now_ns, self._last_ns + (_SILENT_WAIT_NS if waits else _SILENT_NS))
-        going = ((self.source, self.rank, *span, end - span[2], end == now_ns) for span in self._open.values())
-        return [*self.spans, *going]
+        return [(self.source, self.rank, *span, end - span[2], end == now_ns) for span in self._open.values()]
 
 
 class History:
@@ -117,7 +117,13 @@ class History:
         return [worker for (name, _), worker in sorted(self.workers.items()) if name == source]
 
     def lanes(self, now_ns: int) -> pd.DataFrame:
-        return lane_frame(span for worker in self.workers.values() for span in worker.lanes(now_ns))
+        going = lane_frame(span for worker in self.workers.values() for span in worker.open_spans(now_ns))
+        parts = [part for part in (self._ended, going) if len(part)] or [going]
+        return pd.concat(parts).sort_values(["source", "rank", "start_ns"], kind="stable", ignore_index=True)
+
+    @cached_property
+    def _ended(self) -> pd.DataFrame:
+        return lane_frame(span for worker in self.workers.values() for span in worker.spans)
 
     def window(self, prefetch: Mapping[str, int], epoch_seconds: int) -> pd.DataFrame:
         rows = []
@@ -136,4 +142,4 @@ class History:
 def lane_frame(spans: Iterable[tuple]) -> pd.DataFrame:
     frame = pd.DataFrame(list(spans), columns=LANE_COLUMNS)
     frame = frame.astype({**dict.fromkeys(("rank", "epoch", "start_ns", "dur_ns"), "int64"), "open": bool})
-    return frame[frame["dur_ns"] > 0].sort_values(["source", "rank", "start_ns"], kind="stable", ignore_index=True)
+    return frame[frame["dur_ns"] > 0].reset_index(drop=True)

@@ -209,7 +209,7 @@ def window(frame: pd.DataFrame, schedule: Schedule) -> go.Figure:
 
 
 def _bars(name: str, colour: str, rows: Any, starts: Any, lengths: Any) -> dict[str, Any]:
-    where = {"y": np.asarray(rows), "base": np.asarray(starts).tolist(), "x": np.asarray(lengths), "width": 0.72}
+    where = {"y": np.asarray(rows), "base": np.asarray(starts, object), "x": np.asarray(lengths), "width": 0.72}
     text = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont": {"size": 11}}
     return {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}, **where, **text, **_HOVER}
 
@@ -219,7 +219,7 @@ def span_bars(name: str, colour: str, spans: pd.DataFrame, origin_ns: int, scale
     trace = _bars(name, colour, spans["row"], (spans["start_ns"] - origin_ns) / scale, spans["dur_ns"] / scale)
     trace["marker"]["line"] = {"width": 0.5 if len(spans) < 200 else 0, "color": "rgba(255,255,255,0.7)"}
     text = {"text": spans["label"].tolist(), "insidetextfont": {"color": "#fff"}} if len(spans) <= 100 else {}
-    return trace | text | {"hovertext": spans["hover"].tolist(), "customdata": spans["click"].tolist()}
+    return trace | text | {"hovertext": spans["hover"].to_numpy(object), "customdata": spans["click"].to_numpy(object)}
 
 
 def rows_figure(traces: list[Any], title: str, labels: list[str], xaxis: dict[str, Any], pitch: int = 26) -> go.Figure:

@@ -48,7 +48,12 @@ def step_bars(steps: pd.DataFrame) -> go.Figure:
     title += " on the rank that paused longest" * (steps["rank"].nunique() > 1)
     title += f", the worst of every {width} steps" * (width > 1)
     xaxis = {"title": "Step", **({"dtick": 1} if steps["step"].max() - steps["step"].min() < 20 else {})}
-    layout = {"barmode": "stack", "showlegend": True, "legend": {"traceorder": "normal"}}
+    layout = {
+        "barmode": "stack",
+        "bargap": 0.2 if len(rows) < 80 else 0,
+        "showlegend": True,
+        "legend": {"traceorder": "normal"},
+    }
     return theme.figure(traces, title, 280, xaxis=xaxis, yaxis={"title": unit}, **layout)
 
 
@@ -67,7 +72,7 @@ def share_map(steps: pd.DataFrame) -> go.Figure:
         "y": list(map(str, table.index)),
         "zmin": 0,
         "ygap": 1,
-        "colorscale": theme.SEQUENTIAL,
+        "colorscale": [[0, theme.GRID], [1, theme.ORANGE]],
         "colorbar": {"ticksuffix": " %", "thickness": 10, "outlinewidth": 0},
         "hovertemplate": "Step %{x}, rank %{y}: %{z:.1f} %<extra></extra>",
     }

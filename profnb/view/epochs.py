@@ -39,7 +39,7 @@ class EpochsView(ProfileView):
     table = traitlets.Unicode("steps")
 
     def __init__(self, profile: Store, dataset: Dataset | None = None, **traits: Any) -> None:
-        self.dataset, self._generation = dataset, 0
+        self.dataset, self._generation, self._has_all_ranks = dataset, 0, False
         super().__init__(profile, **traits)
 
     def content(self) -> Iterator[Block | None]:
@@ -69,7 +69,11 @@ class EpochsView(ProfileView):
         self.refresh()
 
     def _overview(self, options: dict[str, Any]) -> tuple[pd.DataFrame, list[Block]]:
-        steps = loader_time(self.profile, self.dataset, **options)
+        # Once all ranks have been read they stay, since a step may be slow because of a rank that is not shown.
+        self._has_all_ranks |= options["ranks"] is None
+        read: dict[str, Any] = {**options, "ranks": None if self._has_all_ranks else options["ranks"]}
+        steps = loader_time(self.profile, self.dataset, **read)
+        steps = steps[steps["rank"].isin(self.profile.pick_ranks(options["ranks"]))]
         blocks: list[Block] = [Note(note, "warning") for note in steps.attrs["notes"]]
         if not steps["loader_ns"].any():
             advice = "Record the CPU activity, or put an MSTX range named dataloader around fetching a batch."
@@ -92,14 +96,10 @@ class EpochsView(ProfileView):
         return steps, [*blocks, Row(*charts)]
 
     def _verdict(self, steps: pd.DataFrame) -> Heading:
-        slow, hint = steps[steps["is_slow"]], "Click a step to see it in the timeline."
+        slow, hint = _slowest_first(steps), "Click a step to see it in the timeline."
         if slow.empty:
             return Heading("No step is slow" if steps["step"].nunique() > 1 else "One step", hint)
-        own = slow[~slow["cause"].str.startswith("another") & (slow["cause"] != "other")]
-        top = slow[slow["step"] == slow.loc[slow["excess_ns"].idxmax(), "step"]]
-        worst = (
-            next(rows for rows in (own[own.index.isin(top.index)], top) if len(rows)).nlargest(1, "excess_ns").iloc[0]
-        )
+        worst = slow.iloc[0]
         text = f"Step {worst['step']} took {duration(worst['excess_ns'])} longer on rank {worst['rank']}: "
         detail = f"{counted(slow['step'].nunique(), 'slow step')}"
         if self.dataset is not None:
@@ -115,7 +115,7 @@ class EpochsView(ProfileView):
         if one_of(self.table, TABLES, "table") == "epochs":
             counts = [Col("first_step"), Col("steps"), Col("slow_steps")]
             return Table("epochs", per_epoch(steps), [*key, *counts, *LOADER, *WAITS], page_size=12)
-        rows = steps if self.table == "steps" else steps[steps["is_slow"]].sort_values("excess_ns", ascending=False)
+        rows = steps if self.table == "steps" else _slowest_first(steps)
         more = [Col("loading_ns"), Col("freshness_ns", "Data age", format=long_duration), Col("cause", "Slow because")]
         columns = [*key, "step", *LOADER, *WAITS, *more]
         return Table(self.table, rows, columns, self._show_step, page_size=12, empty="No step is slow.")
@@ -123,6 +123,15 @@ class EpochsView(ProfileView):
     def _show_step(self, row: dict[str, Any]) -> None:
         start = int(row["start_ns"])
         self.show_in_timeline(int(row["rank"]), start - int(row["gap_ns"]), start + int(row["step_ns"]))
+
+
+def _slowest_first(steps: pd.DataFrame) -> pd.DataFrame:
+    """The slow steps; within each, the ranks that caused it come before those that waited for them."""
+    slow = steps[steps["is_slow"]]
+    worst = slow.groupby("step")["excess_ns"].transform("max")
+    bystander = slow["cause"].str.startswith("another") | (slow["cause"] == "other")
+    keys = slow.assign(worst=-worst, bystander=bystander).sort_values(["worst", "step", "bystander", "rank"])
+    return slow.loc[keys.index]
 
 
 def _tiles(steps: pd.DataFrame) -> Iterator[Tile]:

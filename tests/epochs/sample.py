@@ -10,34 +10,14 @@ import sys
 from pathlib import Path
 
 import profnb
-from tests.epochs.feed import write_slice
+from tests.epochs.feed import CONFIG, write_slice
 
 S, MS = 10**9, 10**6
 NOW = 1_767_603_600  # 2026-01-05 17:00 +08:00, when the profile begins
 EPOCHS = range(NOW - 4800, NOW - 600, 600)
 LATE = ("app", NOW - 900)
 
-CONFIG = """\
-# Synthetic. events.jsonl is the log of the trainer that the sample profile loader_stall shows.
-epoch:
-  epoch_class: TimelyEpochAccessor
-  model_root_path: ./out
-  train_time_interval: 600
-  time_zone_seconds: 28800
-dataset:
-  data_list:
-    clicks:
-      prefetch_num: 3
-      root_path: [./web, ./app]
-      data_spit_interval: 300
-      data_path_formater: '%Y%m%d/%H%M'
-      data_reader: LineDataReader
-      done_file: _DONE
-      filename_prefix: part
-      pipeline_cmd: cat
-      parser: {class: LineDataParser}
-      shuffler: {class: LocalShuffler}
-"""
+HEADER = "# Synthetic. events.jsonl is the log of the trainer that the sample profile loader_stall shows.\n"
 
 
 def write_slices(folder, rng):
@@ -91,7 +71,7 @@ def write_sample(folder):
     log(end + 2 * MS, EPOCHS[-1], "closed")
     events.sort(key=lambda event: event["time_ns"])
     (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    (folder / "feed.yaml").write_text(CONFIG)
+    (folder / "feed.yaml").write_text(HEADER + CONFIG.replace("900       # E", "600"))
 
 
 if __name__ == "__main__":

@@ -137,6 +137,8 @@ def test_wrong_arguments(load, tmp_path):
         load()["click"]
     with pytest.raises(ProfnbError, match=r"nowhere\.yaml"):
         Dataset.from_yaml(tmp_path / "nowhere.yaml")
+    with pytest.warns(ProfnbWarning, match="'click', which is neither"):
+        load(parsers={"click": int})
     with pytest.warns(ProfnbWarning, match="listed twice"):
         assert len(Source([tmp_path, f"{tmp_path}/"], 300).roots) == 1
 

@@ -101,6 +101,7 @@ def test_lanes_are_joined_by_rank_and_clock(make_profile, tmp_path):
     expected = [[0, 3, "waiting for data"], [0, 5, "other"], [1, 3, "another rank waits for data"], [1, 5, "other"]]
     assert causes(frame) == expected
     assert causes(run.loader_time(logged(tmp_path, *story), ranks=1)) == expected[2:]
+    assert causes(run.loader_time(logged(tmp_path, *story[:6]))) == expected
     ahead = logged(tmp_path, *story, shift=90 * 10**9)
     assert "90.00 s after" in run.loader_time(ahead).attrs["notes"][0]
     assert causes(run.loader_time(ahead, offset_seconds=-90)) == expected

@@ -1,10 +1,13 @@
+import re
+
 import pytest
 
 import profnb
 from profnb import ProfnbError
+from profnb.ascend import synthetic
 from profnb.epochs import Dataset, EpochError
 from profnb.view.dataset import TABS
-from tests.epochs.feed import B, dataset, write_slice
+from tests.epochs.feed import B, dataset, until, write_slice
 from tests.epochs.sample import EPOCHS
 
 PLOTS = ("calendar", "slices", "sizes", "balance", "window", "lanes")
@@ -96,6 +99,15 @@ def test_steps_with_and_without_a_dataset(sample):
     assert "Nothing in the dataset" in shown(joined)
 
 
+def test_the_rank_that_caused_a_slow_step_comes_first(tmp_path):
+    stall = synthetic.LoaderStall(60_000_000, ranks=[1], steps=[3])
+    view = profnb.open(synthetic.synthesize(tmp_path, layers=1, faults=[stall], detail=False).path).view.epochs()
+    view.table = "slow"
+    assert view.frame["rank"].tolist() == [1, 0] and "on rank 1: data loader" in shown(view)
+    view.ranks = 0
+    assert view.frame["cause"].tolist() == ["another rank's loader"]
+
+
 def test_real_captures(level1, data):
     view = level1.view.epochs()
     assert "3.54 ms" in shown(view)
@@ -121,3 +133,19 @@ def test_in_jupyterlab_the_view_follows_another_process(lab, tmp_path):
         live.get_by_role("button", name="Window").click()
         expect(live.locator("[data-table=window]")).to_contain_text("READY")
         assert lab.python(page, "[view.tab, view.epoch]") == ["window", B]
+
+
+def test_in_jupyterlab_a_click_on_a_slow_step_asks_for_its_timeline(lab):
+    cell = """import profnb
+folder, jumps = profnb.sample("dataset"), []
+dataset = profnb.epochs.Dataset.from_yaml(folder / "feed.yaml").watch(folder / "events.jsonl")
+view = profnb.open(profnb.sample("loader_stall")).view.epochs(dataset)
+view.on_jump = lambda **target: jumps.append(target["end_ns"] - target["start_ns"])
+view"""
+    with lab.run(cell) as page:
+        label = page.locator(".pn-live .bartext", has_text=re.compile("^9$"))
+        label.hover(force=True)
+        page.locator(".pn-live .hovertext", has_text="Slow: waiting for data").wait_for()
+        label.click(force=True)
+        until(lambda: lab.python(page, "jumps"))
+        assert lab.python(page, "jumps") == [298_647_946]
