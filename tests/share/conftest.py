@@ -1,6 +1,11 @@
-from contextlib import contextmanager
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
+
+import profnb
+from tests.share.names import MARKUP
 
 
 @pytest.fixture
@@ -27,3 +32,32 @@ def offline(browser):
             context.close()
 
     return opened
+
+
+def spoil(sample, folder):
+    """A copy of a sample with markup in its names, and private hosts, homes and variables."""
+    shutil.copytree(profnb.sample(sample), folder)
+    named = """SELECT name FROM COMPUTE_TASK_INFO UNION SELECT opType FROM COMPUTE_TASK_INFO
+        UNION SELECT inputShapes FROM COMPUTE_TASK_INFO WHERE rowid % 50 = 0 UNION SELECT message FROM MSTX_EVENTS
+        UNION SELECT opType FROM COMMUNICATION_OP UNION SELECT name FROM CANN_API WHERE rowid % 50 = 0"""
+    for file in folder.rglob("ascend_pytorch_profiler*.db"):
+        with closing(sqlite3.connect(file)) as db, db:
+            change = "UPDATE STRING_IDS SET value = "
+            db.execute(f"{change} '=cmd()' || value || ? WHERE id IN ({named}) OR value LIKE 'aten::%'", [MARKUP])
+            db.execute(f"{change} '/home/private-user/' || value || ? WHERE value LIKE '%.py(%'", [MARKUP])
+            db.execute(f"{change} replace(value, '192.0.2.1', '198.51.100.77') || ? WHERE value LIKE '192.%'", [MARKUP])
+            db.execute("UPDATE HOST_INFO SET hostName = 'private-host'")
+            db.execute("""INSERT INTO META_DATA VALUES ('ENV_VARIABLES', '{"HCCL_ALGO": "secret-value"}')""")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hostile_paths(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("secret-place")
+    return spoil("regressed", folder / "<img src=x onerror=alert(1)>"), spoil("baseline", folder / "base")
+
+
+@pytest.fixture(scope="session")
+def hostile(hostile_paths, cache):
+    """A run and its baseline."""
+    return tuple(map(profnb.open, hostile_paths))

@@ -1,0 +1,103 @@
+"""Every view in every state, and every plot, on a capture with hostile names and private details."""
+
+import base64
+import csv
+import inspect
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect
+
+from profnb.plot.svg import svg
+from profnb.profile import Plots, Views
+from profnb.share.document import scrubber_for
+from profnb.view import saved
+from profnb.view.base import _flattened
+from profnb.view.blocks import Choice, Controls, Toggle
+from tests.share.names import MARKUP, PRIVATE
+
+VIEWS, PLOTS = ([name for name in dir(kind) if not name.startswith("_")] for kind in (Views, Plots))
+ACTIVE = re.compile(r"<img src=x|</script|<a href")
+
+
+def states(view):
+    """The view as it opens, then with each option of each control, as controls appear."""
+    tried = set()
+
+    def visit():
+        view.settle()
+        yield view
+        for control in [c for block in _flattened(view.shown) if isinstance(block, Controls) for c in block.controls]:
+            before = getattr(view, control.trait, None)
+            values = control.options if isinstance(control, Choice) else [not before] * isinstance(control, Toggle)
+            for value in values:
+                if value != before and (control.trait, value) not in tried:
+                    tried.add((control.trait, value))
+                    setattr(view, control.trait, value)
+                    yield from visit()
+                    setattr(view, control.trait, before)
+
+    return visit()
+
+
+def labels(value, key=""):
+    """The strings of a figure that plotly may read as markup."""
+    if isinstance(value, dict):
+        unread = {"ids", "parents", "meta"} | ({"customdata"} if "customdata" not in str(value.get("hovertemplate")) else set())
+        for name, item in value.items():
+            yield from labels(item, name) if name not in unread else ()
+    elif isinstance(value, list):
+        for item in value:
+            yield from labels(item, key)
+    elif isinstance(value, str) and (ACTIVE.search(value) or "$a$" in value):
+        yield key, value
+
+
+def pictures(markup):
+    return [base64.b64decode(found).decode() for found in re.findall(r"svg\+xml;base64,([\w+/=]+)", markup)]
+
+
+@pytest.mark.parametrize("name", [name for name in VIEWS if name != "explore"])
+def test_view(hostile, name, tmp_path):
+    run, base = hostile
+    for view in states(getattr(run.view, name)(baseline=base)):
+        forms = [saved.save(view, mode) for mode in ("live", "export", "static")]
+        for form in forms:
+            assert not ACTIVE.search(form.html)
+            assert not list(labels([mount for mount in form.mounts.values() if mount["module"] == "chart.js"]))
+            assert "secret-" not in form.html + json.dumps(form.mounts)
+        for picture in pictures(forms[2].html):
+            assert "shows in JupyterLab" not in "".join(ElementTree.fromstring(picture).itertext())
+        assert not forms[2].mounts and not re.search("<(button|input|select)", forms[1].html + forms[2].html)
+
+        scrubber = scrubber_for("", forms[1:2], True)
+        anonymous = scrubber.html(forms[1].html) + json.dumps(scrubber.data(forms[1].mounts))
+        assert not [word for word in PRIVATE if word in anonymous]
+    assert len(json.dumps(output := saved.bundle(view))) < 500_000 and saved.MIME in output
+    with view.to_csv(tmp_path / "view.csv").open(encoding="utf-8") as file:
+        assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_plot(hostile, name):
+    run, base = hostile
+    plot = getattr(run.plot, name)
+    options = {"baseline": base} if "baseline" in inspect.signature(plot).parameters else {}
+    figure = plot(**options)
+    assert not list(labels(json.loads(figure.to_json())))
+    assert "shows in JupyterLab" not in "".join(ElementTree.fromstring(svg(figure)).itertext())
+
+
+def test_names_are_text_in_jupyterlab(lab, hostile_paths):
+    opening = f"import profnb; run, base = map(profnb.open, {list(map(str, hostile_paths))!r})"
+    with lab.run(opening, "view = run.view.explore(base); view") as page:
+        dialogs = []
+        page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
+        live = page.locator(".pn-live")
+        for tab in ("Operators", "Compare", "Timeline"):
+            live.locator(".pn-tabs").first.get_by_role("button", name=tab, exact=True).click()
+            expect(live.locator(".pn-tabs [aria-pressed=true]").first).to_have_text(tab)
+            expect(live).to_contain_text(MARKUP)
+        assert not dialogs and not page.locator(".jp-OutputArea img[src=x], .jp-OutputArea a[href=x]").count()
