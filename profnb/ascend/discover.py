@@ -20,6 +20,7 @@ from profnb.errors import ProfnbError
 
 DB_SUFFIXES = (".db", ".sqlite")
 MAX_UNNAMED = 5000  # files that are tried by their content
+ARCHIVE = re.compile(r"\.(zip|tar|tgz|rar|7z|tar\.\w+)$", re.IGNORECASE)
 DERIVED_DBS = {"analysis.db", "cluster_analysis.db", "mindstudio_insight_data.db"}
 SKIPPED_FOLDERS = re.compile(r"sqlite|cluster_analysis_output|FRAMEWORK|__MACOSX|\..+")
 HOW_TO_PARSE = (
@@ -50,6 +51,8 @@ def discover(path: Path) -> Found:
 def _named_file(path: Path) -> Found:
     if not path.is_file():
         raise ProfnbError(f"{path} is not a regular file. Give a profile's file, rank folder or run folder.")
+    if ARCHIVE.search(path.name):
+        raise ProfnbError(f"{path} is an archive. Unpack it, and open the folder.")
     found = Found()
     with files.opened(path, limit=None) as file:
         is_database = file.read(len(MAGIC)) == MAGIC or path.suffix.lower() in DB_SUFFIXES

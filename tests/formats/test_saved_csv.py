@@ -148,3 +148,12 @@ def test_msprof_slices_devices_and_repeated_exports(tmp_path):
         (13, "A", 2000),
         (13, "A", 4000),
     ]
+
+
+@pytest.mark.parametrize("names, expected", [(("a", "b"), [0, 1]), (("rank_12", "Rank3"), [3, 12])])
+def test_lists_copied_from_ranks_that_started_apart_are_one_run(tmp_path, names, expected):
+    for name, late in zip(names, (0, 4000), strict=True):
+        lines = [f"1,2,Add,Add,AI_CORE,{US0 + late + 10 * i}.5,2,0," for i in range(1000)]
+        write(tmp_path / name / "kernel_details.csv", [HEADER, *lines])
+    run = profnb.open(tmp_path)
+    assert (list(run.ranks["rank"]), totals(run)) == (expected, {"Add": (2000, 4_000_000)})

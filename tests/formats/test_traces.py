@@ -188,3 +188,25 @@ def test_a_port_compares_with_its_gpu_original_by_framework_op(gpu, tmp_path):
     port = profnb.open(write_export(tmp_path / "npu", steps=1))
     times = [dict(run.device_time(by="op", ranks=0)[["op", "total_ns"]].values) for run in (gpu, port)]
     assert times == [{"aten::mm": 40_250, "c10d::allreduce_": 300_000}, {"aten::mm": 30_500, "aten::add": 10_000}]
+
+
+@pytest.mark.parametrize("with_trace", [False, True])
+def test_the_kernel_that_carries_a_collective_is_neither_compute_nor_a_second_op(tmp_path, with_trace):
+    lines = [
+        f"1,N/A,hcom_allReduce__5_0_1,hcom_allReduce_,COMMUNICATION,{traces.stamp(500)},9,0,N/A",
+        f"1,4,AivKernel,hcom_allReduce_,COMMUNICATION,{traces.stamp(500)},9,0,N/A",
+        f"1,N/A,hcom_allReduce__5_1_1,hcom_allReduce_,COMMUNICATION,{traces.stamp(600)},20,0,N/A",
+        f"1,5,allreduceAicpuKernel,allreduceAicpuKernel,AI_CPU,{traces.stamp(599)},22,0,N/A",
+    ]
+    path = write(write_export(tmp_path) / "kernel_details.csv", [HEADER, *kernel_rows(), *lines])
+    run = profnb.open(tmp_path if with_trace else path)
+    assert totals(run) == {"MatMul": (2, 61_000), "Add": (2, 20_000)}
+    assert totals(run, by="comm") == {"hcom_allReduce_": (2, 29_000)}
+    assert rows(run, "SELECT count(*) FROM task") == [(6,)]
+
+
+def test_a_list_and_a_trace_of_different_runs_are_not_merged(tmp_path):
+    write(tmp_path / "trace_view.json", ascend_events())
+    write(tmp_path / "kernel_details.csv", [HEADER, f"1,2,Cast,Cast,AI_CORE,{traces.stamp(4 * 10**9)},3,0,"])
+    assert totals(profnb.open(tmp_path)) == {"Cast": (1, 3000)}
+    assert rows(profnb.open(tmp_path, capture=0), KERNELS) == EXPECTED

@@ -18,9 +18,9 @@ def _merged(export: Export, name: str, is_listed: str, traced: Callable[[Export]
 
     An event without a row counts as work only if every row has its event, so that none can count twice.
     """
-    listed = f"(SELECT line, op_type IS NULL OR core IS NULL AS inferred, dur_ns, {', '.join(IN_BOTH)}"
+    listed = f"(SELECT line, op_type IS NULL OR core IS NULL AS inferred, is_carrier, dur_ns, {', '.join(IN_BOTH)}"
     if not export.trace_files:
-        return f"""(SELECT *, line AS id, true AS is_work, NULL::BIGINT AS connection_id, NULL AS task_type,
+        return f"""(SELECT *, line AS id, NOT is_carrier AS is_work, NULL::BIGINT AS connection_id, NULL AS task_type,
             NULL::VARCHAR AS group_name FROM {listed} FROM {export.listed} WHERE {is_listed}))"""
 
     def merge() -> str:
@@ -47,8 +47,8 @@ def _merged(export: Export, name: str, is_listed: str, traced: Callable[[Export]
                 CASE WHEN coalesce(r.start_ns, e.start_ns) NOT NULL THEN coalesce(r.dur_ns, e.dur_ns) END AS dur_ns,
                 coalesce(r.inferred, true) AS inferred,
                 coalesce(e.event_id, (SELECT count(*) FROM {export.events}) + r.line) AS id,
-                r.line NOT NULL
-                    OR {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs) AS is_work
+                coalesce(NOT r.is_carrier,
+                    {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs)) AS is_work
             FROM r LEFT JOIN pairs USING (line) FULL JOIN e USING (event_id)
             ORDER BY coalesce(r.start_ns, e.start_ns), id"""
 
@@ -69,7 +69,7 @@ def _tasks(export: Export) -> str:
     # The executions of a graph's task have the same numbers.
     replayable = "(1::BIGINT << 48) + (hash(model_id, stream, stream_task_id, context_id) >> 17)::BIGINT"
     return f"""(SELECT *, id AS task_id, if(model_id + stream_task_id IS NULL, id, {replayable}) AS global_task_id
-        FROM {_merged(export, "tasks", "NOT is_comm", traced, "is_kernel")})"""
+        FROM {_merged(export, "tasks", "NOT is_comm OR is_carrier", traced, "is_kernel")})"""
 
 
 def kernel(export: Export) -> str:
@@ -112,7 +112,7 @@ def comm_op(export: Export) -> str:
             coalesce(op_type, {names.comm_type_from("name")}) AS op_type,
             coalesce(group_name, CASE lpad({tag}, 3, '0') WHEN '' THEN NULL {named} ELSE {tag} END) AS group_name),
             id AS op_id
-        FROM {_merged(export, "comm_ops", "is_comm", traced, "true")} WHERE is_work"""
+        FROM {_merged(export, "comm_ops", "is_comm AND NOT is_carrier", traced, "true")} WHERE is_work"""
 
 
 def comm_group(export: Export) -> str:

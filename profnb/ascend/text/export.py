@@ -82,7 +82,11 @@ class Export:
                 f"{self.sheets[0].path} has a few rows of device {others[0][0]} among those of device {min(seen)}. "
                 "Save each device's rows in a file of its own."
             )
-        return f"(FROM {rows} WHERE device = {self.source.device})" if self.source.shared else rows
+        mine = f"WHERE device = {self.source.device}" if self.source.shared else ""
+        # The kernel that carries out a collective has a row beside the collective's own.
+        carries = f"stream NOT NULL AND coalesce(regexp_full_match(name, '{kernel_list.CARRIERS}'), false)"
+        has_ops = bool(self.fetch(f"SELECT 1 FROM {rows} WHERE is_comm AND NOT ({carries}) LIMIT 1"))
+        return f"(SELECT *, {has_ops} AND {carries} AS is_carrier FROM {rows} {mine})"
 
     @cached_property
     def events(self) -> str:

@@ -27,6 +27,7 @@ ROLES = {
     "trace": re.compile(r"(?:trace_view|msprof(?!_tx))(.*)\.json(?:\.gz)?"),
     "kineto": re.compile(r"(.*)\.pt\.trace\.json(?:\.gz)?"),
 }
+OTHER_RUN_NS = 600 * 10**9  # a list and a trace that lie so far apart are two captures
 GROUPS_FILE = "communication.json"
 #: The tables that a large trace fills only if one of these options is on.
 SWITCHES = {
@@ -96,6 +97,16 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
     stamps = {path: stamp([path])[0] for paths in members.values() for path in paths}
     sheets = _usable(members.get("kernels", []), kernel_list.open_sheet, problems)
     traces = _usable(members.get("trace", []), Glance, problems)
+    no_times = next(filter(None, map(kernel_list.why_no_times, sheets.values())), "")
+    traced = [time for trace in traces.values() for time in trace.times_ns()]
+    listed = [int(s * 1000) for sheet in sheets.values() for s in kernel_list.starts_seen(sheet) if s and not no_times]
+    if traced and listed and max(min(listed) - max(traced), min(traced) - max(listed)) > OTHER_RUN_NS:
+        rest = {
+            role: list(sheets) if role == "kernels" else paths for role, paths in members.items() if role != "trace"
+        }
+        apart = _describe({"trace": list(traces)}, problems)
+        device = apart[0].device if len(apart) == 1 else None
+        return apart + [replace(s, device=device) if s.device is None else s for s in _describe(rest, problems)]
     is_kineto = any(trace.is_kineto for trace in traces.values())
     roles = dict.fromkeys(traces, "kineto" if is_kineto else "trace") | dict.fromkeys(sheets, "kernels")
     for role, columns in side_files.LAYOUTS.items():
@@ -117,11 +128,7 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
         if traces or sheets:
             problems.append(Problem(path, f"{path} holds no kernels and no host calls. Export the profile again."))
         return []
-    no_times = next(filter(None, map(kernel_list.why_no_times, sheets.values())), "")
-    times = [time for trace in traces.values() for time in trace.times_ns()]
-    if not no_times:
-        times += [int(start * 1000) for sheet in sheets.values() for start in kernel_list.starts_seen(sheet) if start]
-    start, end = _span(times, folder)
+    start, end = _span(traced + listed, folder)
     first = next(iter(traces.values()), None)
     source = Source(
         path,
@@ -141,7 +148,18 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
     )
     devices = _devices(list(sheets.values()), list(traces.values()))
     rank = first.rank if first else None
-    return [layout.identified(replace(source, device=d, shared=len(devices) > 1), rank) for d in devices]
+    sources = [layout.identified(replace(source, device=d, shared=len(devices) > 1), rank) for d in devices]
+    has_end = any(file.look.has_end for file in (*sheets.values(), *traces.values()))  # type: ignore[attr-defined]
+    return [_by_name(one, has_end) if one.recorded_rank is None else one for one in sources]
+
+
+def _by_name(source: Source, has_end: bool) -> Source:
+    """Text records no rank, but people put it in names. Without one, too early an end would make ranks repeats."""
+    place = source.path.parent if source.folder == source.path else source.folder
+    named = re.search(r"(?<![a-z0-9])rank[-_]?(\d{1,6})(?!\d)", f"{source.path.name} {place.name}".lower())
+    if named and not source.shared:
+        return replace(source, recorded_rank=int(named[1]))
+    return source if has_end else replace(source, end_ns=None)
 
 
 def _tables(sheets: list[Sheet], traces: list[Glance], roles: dict[Path, str], folder: Path) -> set[str]:

@@ -45,6 +45,7 @@ LAYOUT = Layout(
     required=("name", "duration"),
 )
 COMMUNICATION = "HCCL|COMMUNICATION"
+CARRIERS = ".*(Aiv|Aicpu)Kernel"
 METRIC = re.compile(r"(ai[cv]|aicore|mac|vec|scalar|mte\d|fixpipe|icache|cube|vector|ub|l[012][abc]?|main_mem)_.+")
 OTHER_METRICS = ("total_cycles", "memory_bound")
 TOTAL_TIMES = {"aicore_time": "aic_total_time", "aiv_time": "aiv_total_time"}
@@ -62,7 +63,7 @@ def metrics(sheet: Sheet) -> dict[str, tuple[int, float]]:
 
 
 def starts_seen(sheet: Sheet) -> list[Decimal]:
-    """The first rows' start times, in microseconds and with the digits that the file has."""
+    """The edge rows' start times, in microseconds and with the digits that the file has."""
     found = []
     for cell in sheet.seen("start") or sheet.seen("start_ns"):
         cell = re.sub(f"[{IN_NUMBERS}]", "", cell)

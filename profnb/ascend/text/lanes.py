@@ -5,13 +5,13 @@ from __future__ import annotations
 from profnb.ascend import names
 from profnb.ascend.text.export import Export
 from profnb.ascend.text.glance import DEVICE_BITS
+from profnb.ascend.text.kernel_list import CARRIERS
 from profnb.ascend.text.numbers import integer, optional_id, real
 from profnb.model.sqltext import literal
 
 HARDWARE = "Ascend Hardware"
 COMMUNICATION = ("HCCL", "Communication")
 KERNEL_TYPES = "AI_CORE|AI_VECTOR_CORE|AI_CPU|MIX_AI[CV]|DSA_SQE|KERNEL_.*"
-COMMUNICATION_KERNELS = "hcom_.*|.*(Aiv|Aicpu)Kernel"
 #: A counter's family as the SQLite export has it, by its lane.
 FAMILIES = {
     "AI Core Freq": "AI Core frequency",
@@ -34,7 +34,7 @@ def tasks(export: Export) -> str:
     return f"""
         SELECT event_id, name, pid, tid, start_ns, dur_ns, {optional_id("connection")} AS connection_id,
             coalesce(regexp_full_match(kind, '{KERNEL_TYPES}') AND name <> kind
-                AND NOT regexp_full_match(name, '{COMMUNICATION_KERNELS}'), false) AS is_kernel,
+                AND NOT regexp_full_match(name, 'hcom_.*|{CARRIERS}'), false) AS is_kernel,
             if(is_kernel OR NOT regexp_full_match(name, '[A-Z_]+'), coalesce(kind, name), name) AS task_type,
             if(is_kernel, {names.op_type_from("name")}, NULL) AS op_type,
             if(is_kernel, {names.core_from("kind", optional_id("subtask"), "name")}, NULL) AS core,

@@ -23,6 +23,7 @@ MAX_LINE_BYTES = 2 * 10**6
 MAX_COLUMNS = 2000
 HEADER_WITHIN = 50  # lines
 SAMPLE_ROWS = 200
+EDGE_ROWS, EDGE_BYTES = 20, 2**14
 SEPARATORS = ",;\t|"
 PADDING = " \t\r\n\u00a0\u202f"
 IN_NUMBERS = PADDING + "'"  # what stands around a number or between its thousands
@@ -86,19 +87,26 @@ class Sheet:
             "Give the file that the profiler wrote, or its folder."
         )
 
-    def _seen(self, window: int) -> Iterator[list[str]]:
-        lines = itertools.islice(_lines(self.look.windows[window]), 1 if window else self.header_line, None)
+    def _whole_rows(self, raw: bytes, skipped: int) -> Iterator[list[str]]:
+        lines = itertools.islice(_lines(raw), skipped, None)
         return (row for row in _rows(lines, self.separator) if len(row) > max(self.places.values()))
 
     @cached_property
     def first_rows(self) -> list[list[str]]:
-        return list(itertools.islice(self._seen(0), SAMPLE_ROWS))
+        return list(itertools.islice(self._whole_rows(self.look.windows[0], self.header_line), SAMPLE_ROWS))
+
+    @cached_property
+    def edge_rows(self) -> list[list[str]]:
+        """A few of the first rows and of the last."""
+        last = self._whole_rows(self.look.windows[-1][-EDGE_BYTES:], 1) if len(self.first_rows) > EDGE_ROWS else ()
+        return [*self.first_rows[:EDGE_ROWS], *list(last)[-EDGE_ROWS:]]
 
     def seen(self, name: str, *, everywhere: bool = False) -> list[str]:
-        """A column's values in the first rows, or in all that was looked at."""
+        """A column's values in the edge rows, or in all that was looked at."""
         if name not in self.places:
             return []
-        rows = itertools.chain(*map(self._seen, range(len(self.look.windows)))) if everywhere else self.first_rows
+        windows = (self._whole_rows(raw, 1 if i else self.header_line) for i, raw in enumerate(self.look.windows))
+        rows = itertools.chain.from_iterable(windows) if everywhere else self.edge_rows
         return [row[self.places[name]].strip(PADDING) for row in rows]
 
     def _spellings(self, place: int) -> tuple[dict[str, str], list[str]]:
