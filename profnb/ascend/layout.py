@@ -19,7 +19,7 @@ RANK_IN_NAME = re.compile(r"(?:ascend_\w+_profiler|msmonitor_\d+_\d+|profiler_in
 
 
 def _export_root(file: Path) -> Path:
-    if file.parent.name in OLD_OUTPUT_FOLDERS and DEVICE_FOLDER.fullmatch(file.parent.parent.name):
+    if device_of_folder(file) is not None:
         return file.parents[2]
     return file.parent.parent if file.parent.name in OUTPUT_FOLDERS else file.parent
 
@@ -78,6 +78,17 @@ def identified(source: Source, rank: int | None) -> Source:
     found = next((n for n in map(whole_number, [*hints, beside.get("rank_id")]) if n is not None), None)
     host_id = source.host_id or beside.get("hostUid")
     return replace(source, recorded_rank=found, host_id=str(host_id) if host_id else None)
+
+
+def identity(source: Source) -> tuple[Path, int | None]:
+    """The same for a source that is reached twice: through a link, or through two files of one text export."""
+    is_export = source.format == "text" and source.path.parent.name in OUTPUT_FOLDERS
+    return (source.path.parent if is_export else source.path).resolve(), source.device
+
+
+def device_of_folder(file: Path) -> int | None:
+    match = DEVICE_FOLDER.fullmatch(file.parent.parent.name) if file.parent.name in OLD_OUTPUT_FOLDERS else None
+    return int(match[1]) if match else None
 
 
 def host_in_name(folder: Path) -> str | None:

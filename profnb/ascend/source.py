@@ -49,11 +49,6 @@ class Source:
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # for text, what each of `files` is
 
-    @property
-    def identity(self) -> tuple[Path, int | None]:
-        """The same for a source that is reached twice, as through a link, or through two of its text files."""
-        return (self.folder if self.format == "text" else self.path).resolve(), self.device
-
 
 class Problem(NamedTuple):
     """Input that could not be used."""

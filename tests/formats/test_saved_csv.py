@@ -157,3 +157,12 @@ def test_lists_copied_from_ranks_that_started_apart_are_one_run(tmp_path, names,
         write(tmp_path / name / "kernel_details.csv", [HEADER, *lines])
     run = profnb.open(tmp_path)
     assert (list(run.ranks["rank"]), totals(run)) == (expected, {"Add": (2000, 4_000_000)})
+
+
+def test_older_msprof_has_a_folder_for_each_device_and_nanosecond_starts(tmp_path):
+    for device in (0, 2):
+        lines = ["Op Name,OP Type,Task Type,Task Start Time,Task Duration(us)", f"A,A,AI_CORE,{ns(device)},1.5"]
+        write(tmp_path / "PROF_1" / f"device_{device}" / "summary" / f"op_summary_{device}_1_1.csv", lines)
+    run = profnb.open(tmp_path)
+    assert list(run.ranks.device) == [0, 2]
+    assert rows(run, "SELECT start_ns, dur_ns FROM kernel ORDER BY rank") == [(ns(0), 1500), (ns(2), 1500)]

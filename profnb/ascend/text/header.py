@@ -146,7 +146,8 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
         no_times="" if traces and "task" in tables else no_times,
         roles=tuple(roles.values()),
     )
-    devices = _devices(list(sheets.values()), list(traces.values()))
+    own = layout.device_of_folder(path)
+    devices = _devices(list(sheets.values()), list(traces.values())) if own is None else [own]
     rank = first.rank if first else None
     sources = [layout.identified(replace(source, device=d, shared=len(devices) > 1), rank) for d in devices]
     has_end = any(file.look.has_end for file in (*sheets.values(), *traces.values()))  # type: ignore[attr-defined]
