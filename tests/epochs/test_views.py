@@ -148,4 +148,4 @@ view"""
         page.locator(".pn-live .hovertext", has_text="Slow: waiting for data").wait_for()
         label.click(force=True)
         until(lambda: lab.python(page, "jumps"))
-        assert lab.python(page, "jumps") == [298_647_946]
+        assert lab.python(page, "jumps") == [12_000 + 298_647_946]  # step 9, and the gap before it
