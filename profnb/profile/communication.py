@@ -63,7 +63,7 @@ class Plots(Namespace):
 
     def step_heatmap(
         self,
-        metric: str = "compute_ns",
+        metric: str = "exposed_comm_ns",
         ranks: Selection = None,
         steps: Selection = None,
         baseline: Store | None = None,

@@ -30,7 +30,7 @@ class StepsView(ProfileView):
     """`step_breakdown` as stacked bars, a heat map of one `metric` by rank and step, and a table."""
 
     by = traitlets.Unicode(help="`step` or `rank`; by default, whichever there are more of")
-    metric = traitlets.Unicode("compute_ns")
+    metric = traitlets.Unicode("exposed_comm_ns")
 
     def __init__(self, profile: Store, **traits: Any) -> None:
         self._whole: pd.DataFrame | None = None
