@@ -28,7 +28,7 @@ FIRST_PICTURE = """async () => {
     const start = performance.now();
     commands.execute("notebook:run-cell");
     const hasStreams = (timeline) =>
-        timeline?.shown.some(({ node }) => node.label.startsWith("Stream") && timeline.strips.byKey.has(`${node.key}:0`));
+        timeline?.shown.some(({ node }) => /^Stream/.test(node.label) && timeline.strips.byKey.has(`${node.key}:0`));
     while (!hasStreams(document.querySelector(".pn-timeline")?.timeline)) await new Promise((go) => setTimeout(go, 5));
     return performance.now() - start;
 }"""
@@ -40,7 +40,8 @@ WINDOWS = """async (count) => {
     const found = { levels: [], frames: [], replies: [] };
     timeline.host.request = async (value) => {
         const reply = await request(value);
-        found.replies.push(reply.buffers.reduce((sum, b) => sum + b.byteLength, JSON.stringify(reply.data ?? "").length));
+        const header = JSON.stringify(reply.data ?? "").length;
+        found.replies.push(reply.buffers.reduce((sum, buffer) => sum + buffer.byteLength, header));
         return reply;
     };
     let place = 0.5;
@@ -80,9 +81,10 @@ CLICKS = """async (count) => {
             Array.from({ length: timeline.width / 4 }, (_, x) => timeline.input.barAt({ x: x * 4, y: top + 8 })));
         const bar = bars.find((bar) => bar?.name.startsWith("aclnn"));
         if (!bar) continue;
-        const [before, card] = [performance.now(), document.querySelector(".pn-live .pn-card")?.textContent];
+        const card = () => document.querySelector(".pn-live .pn-card")?.textContent ?? "";
+        const [before, previous] = [performance.now(), card()];
         timeline.select(bar);
-        await until(() => !/^$|Reading its/.test((document.querySelector(".pn-live .pn-card")?.textContent ?? "").replace(card, "")));
+        await until(() => card() !== previous && !card().includes("Reading its"));
         times.push(performance.now() - before);
     }
     return times.slice(1);  // the first builds the tables

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
-PEELED_ROWS = 6
+#: Rows are peeled off whole while one in this many slices is in the top row.
+PEELED_SHARE = 24
 FEW = 64
 
 
@@ -57,7 +58,7 @@ def stacking_order(starts: Ints, ends: Ints) -> Ints:
     return order
 
 
-def depths(starts: Ints, ends: Ints, peel: int = PEELED_ROWS) -> Ints:
+def depths(starts: Ints, ends: Ints) -> Ints:
     """The rows of slices that are in stacking order."""
     heads = _heads(starts, ends)
     if heads.all():
@@ -71,10 +72,10 @@ def depths(starts: Ints, ends: Ints, peel: int = PEELED_ROWS) -> Ints:
     cluster = np.cumsum(heads) - 1
     tangled = np.flatnonzero(np.bincount(cluster[crossing], minlength=cluster[-1] + 1)[cluster])
     starts, ends = starts[tangled], ends[tangled]
-    if peel and len(tangled) > FEW:
-        below = ~_top_row(starts, ends)
+    below = ~_top_row(starts, ends)
+    if len(tangled) > FEW and (~below).sum() * PEELED_SHARE >= len(tangled):
         depth[tangled] = 0
-        depth[tangled[below]] = 1 + depths(starts[below], ends[below], peel - 1)
+        depth[tangled[below]] = 1 + depths(starts[below], ends[below])
     else:
         depth[tangled] = _one_by_one(starts, ends)
     return depth

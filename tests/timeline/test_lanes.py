@@ -16,7 +16,8 @@ INSIGHT_COLUMNS |= {"COMPUTE_TASK_INFO": "waitNs", "COMMUNICATION_OP": "waitNs"}
 
 def by_lane(run, kind):
     rows = run.sql(
-        "SELECT t.name AS lane, s.name FROM slice s JOIN track t USING (track_id) WHERE kind = $kind ORDER BY track_id, s.start_ns",
+        """SELECT t.name AS lane, s.name FROM slice s JOIN track t USING (track_id)
+        WHERE kind = $kind ORDER BY track_id, s.start_ns""",
         kind=kind,
     )
     return {lane: group["name"].tolist() for lane, group in rows.groupby("lane", sort=False)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,8 @@ from profnb.store.timeline.tracks import on_tracks
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
-SEGMENT_ROWS = 600_000
+T = TypeVar("T")
+SEGMENT_ROWS = 400_000
 SAMPLE_EVERY = 256
 #: The unit of reading: a Parquet row group, whose slices are neighbours in time.
 CHUNK_ROWS = 16_384
@@ -42,16 +45,28 @@ def writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 def slice_file(job: RankJob, family: Family) -> Path:
     def write(draft: Path) -> None:
-        with writer(draft, SCHEMA) as file:
-            for slices in _segments(job, family):
-                if len(slices):
-                    file.write_table(slices, CHUNK_ROWS)
+        with (
+            writer(draft, SCHEMA) as file,
+            closing(_ahead(_segments(job, family))) as read,
+            closing(_ahead(_stacked_segments(read))) as stacked,
+        ):
+            for slices in filter(len, stacked):
+                file.write_table(slices, CHUNK_ROWS)
 
     return job.settings.cache.publish(job.path(f"slice-{family.kind}"), write)
 
 
-def _segments(job: RankJob, family: Family) -> Iterator[pa.Table]:
-    """A slice that is still open at the end of a segment is held over, and written with the one in which it ends."""
+def _ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """Makes each item on another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+def _segments(job: RankJob, family: Family) -> Iterator[tuple[int, int, pa.Table]]:
+    """Stretches of time, and the slices that start in each. The capture is read here, on the job's own thread."""
     rows = family.sql(job)
     sample = job.arrow(f"SELECT start_ns FROM ({rows}) WHERE hash(start_ns) % {SAMPLE_EVERY} = 0 ORDER BY 1")
     stride = SEGMENT_ROWS // SAMPLE_EVERY
@@ -60,9 +75,14 @@ def _segments(job: RankJob, family: Family) -> Iterator[pa.Table]:
         SELECT {job.rank.rank}::{RANK.type} AS rank, {family.first_id(job.rank.rank)} + n AS slice_id, track_id,
             coalesce(r.name, '(unnamed)') AS name, 0 AS depth, r.start_ns, dur_ns, dur_ns AS self_ns
         FROM {on_tracks(job, family, rows)} WHERE r.start_ns >= $first AND r.start_ns < $until"""
+    stretches = pairwise([-FOREVER, *cuts, FOREVER])
+    return ((first, until, job.arrow(query, first=first, until=until).cast(SCHEMA)) for first, until in stretches)
+
+
+def _stacked_segments(segments: Iterator[tuple[int, int, pa.Table]]) -> Iterator[pa.Table]:
+    """A slice that is still open at the end of a segment is held over, and comes with the one in which it ends."""
     held = SCHEMA.empty_table()
-    for first, until in pairwise([-FOREVER, *cuts, FOREVER]):
-        new = job.arrow(query, first=first, until=until).cast(SCHEMA)
+    for first, until, new in segments:
         by_id = np.argsort(new["slice_id"].to_numpy(), kind="stable")
         starts = new["start_ns"].to_numpy()[by_id]
         order = by_id[nesting.stacking_order(starts, starts + new["dur_ns"].to_numpy()[by_id])]

@@ -32,23 +32,18 @@ class Timeline {
     this.chrome = new Chrome(this, element);
     this.lanes = new LanePainter(this);
     this.input = new Input(this, this.stop.signal);
-    this.observers = [new ResizeObserver(() => this.redraw()), new MutationObserver(() => this.restyle())];
     this.watching = setInterval(() => this.watch(), WATCH_MS);
-    this.observers[0].observe(this.chrome.plot);
-    this.observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.restyle(), { signal: this.stop.signal });
+    this.resized = new ResizeObserver(() => this.redraw());
+    this.resized.observe(this.chrome.plot);
+    // The plot's colour has a transition, which ends once a new theme has really loaded.
+    this.chrome.plot.ontransitionend = () => this.redraw();
   }
 
   destroy() {
     this.stop.abort();
     clearInterval(this.watching);
     this.input.held.clear();
-    for (const observer of this.observers) observer.disconnect();
-  }
-
-  restyle() {
-    this.theme = null;
-    this.redraw();
+    this.resized.disconnect();
   }
 
   async update(state) {
@@ -236,7 +231,7 @@ class Timeline {
     for (const side of ["width", "height"]) {
       if (canvas[side] !== Math.round(this[side] * this.ratio)) canvas[side] = Math.round(this[side] * this.ratio);
     }
-    this.theme ??= themeOf(this.element);
+    if (this.theme?.text !== getComputedStyle(this.element).color) this.theme = themeOf(this.element);
     this.scrollToFocus();
     this.scroll = this.clamped(this.scroll);
     this.shown = this.layout.visible(this.scroll, this.height);

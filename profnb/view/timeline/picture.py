@@ -58,7 +58,7 @@ class Picture:
 
     def _ruler(self) -> Iterator[str]:
         first, last = (time - self.scene.origin_ns for time in self.window)
-        step = max(1, int(round_step((last - first) / 6)))
+        step = max(1, int(round_step((last - first) / 9)))
         unit, size = unit_for(max(abs(first), abs(last)))
         decimals = max(0, -math.floor(math.log10(step / size)))
         for time in range(-(-first // step) * step, last, step):
@@ -75,7 +75,7 @@ class Picture:
 
     def _line(self, line: Line, top: int, found: list[strips.Strip | None]) -> Iterator[str]:
         node, is_lane = line.node, "track" in line.node
-        text = " ".join(filter(None, [node["label"], node.get("note") if node.get("pinned") else ""]))
+        text = " ".join(filter(None, [node["label"], node["note"] if node.get("pinned") else node.get("shift")]))
         x = 2 + INDENT * line.level
         yield label(fitted(text, LABELS - x - 4), x, RULER + top + 10, font_weight=None if is_lane else 600)
         yield element("rect", y=RULER + top, width=LABELS + PLOT, height=1, fill=theme.GREY, opacity=0.2)
@@ -104,7 +104,9 @@ class Picture:
         for i in np.flatnonzero(rights - lefts > 1).tolist():
             scan[lefts[i] : rights[i] - (rights[i] - lefts[i] > 4)] = colours[i]
             if (room := rights[i] - lefts[i]) >= LABELLED_PIXELS:
-                yield label(fitted(bars.name[i], room - 4), LABELS + lefts[i] + 3, RULER + top + 7, fill=LABEL_INK)
+                yield label(
+                    fitted(bars.name[i], 0.9 * room - 4), LABELS + lefts[i] + 3, RULER + top + 7, fill=LABEL_INK
+                )
         self.pixels[top : top + ROW - 1] = scan
 
     def _curve(self, strip: strips.Strip, area: Any) -> None:

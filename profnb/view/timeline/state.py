@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -67,6 +67,7 @@ class TimelineState(ProfileView):
 
     _tasks: dict[str, Task]
     _threads: list[threading.Thread]
+    _asked: set[str]  # the slots that the latest drawing asked for
 
     @traitlets.validate("markers")
     def _check_markers(self, proposal: Any) -> list[dict[str, Any]]:
@@ -103,12 +104,14 @@ class TimelineState(ProfileView):
     def soon(self, slot: str, inputs: object, compute: Callable[[], T]) -> T | None:
         """The result if it comes at once; else None, and the view redraws when it is there.
 
-        A slot runs one task at a time, so quick changes of `inputs` do not pile up work.
+        A slot runs one task at a time, so quick changes of `inputs` do not pile up work. A task whose slot
+        the latest drawing did not ask for is stopped.
         """
+        self._asked.add(slot)
         task = self._tasks.get(slot)
         if task is None or (task.inputs != inputs and task.future.done()):
             task = self._tasks[slot] = Task(inputs)
-            thread = threading.Thread(target=self._run, args=(task, compute), name=f"profnb-{slot}")
+            thread = threading.Thread(target=self._run, args=(slot, task, compute), name=f"profnb-{slot}")
             thread.start()
             self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
             wait([task.future], PATIENCE_S)
@@ -117,8 +120,15 @@ class TimelineState(ProfileView):
         task.is_late = True
         return None
 
-    def _run(self, task: Task, compute: Callable[[], Any]) -> None:
-        listener.set(self._report)
+    def _run(self, slot: str, task: Task, compute: Callable[[], Any]) -> None:
+        def report(text: str) -> None:
+            with self._lock:
+                if text and slot not in self._asked:
+                    self._tasks.pop(slot, None)
+                    raise CancelledError
+            self._report(text)
+
+        listener.set(report)
         try:
             task.future.set_result(compute())
         except Exception as error:

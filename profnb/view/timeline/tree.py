@@ -65,13 +65,9 @@ class Tree:
         """Ranks of which nothing was read have no children yet, so that thousands of them stay small."""
         scene = self.scene
         source, kinds = scene.store(rank).registry.ranks[own(rank)].source, scene.kinds(rank)
-        shift = scene.shifts.get(rank)
-        notes: list[Any] = [
-            shift and duration(shift, signed=True),
-            source.host,
-            source.device is not None and f"NPU {source.device}",
-        ]
-        node: Node = {"key": str(rank), "label": rank_label(rank), "note": " · ".join(filter(None, notes))}
+        shift = duration(scene.shifts[rank], signed=True) if scene.shifts.get(rank) else ""
+        note = " · ".join(filter(None, [shift, source.host, "" if source.device is None else f"NPU {source.device}"]))
+        node: Node = {"key": str(rank), "label": rank_label(rank), "note": note, "shift": shift}
         node |= {"rank": rank, "open": self.opens(rank), "children": []}
         glance = ["overlap"] if "overlap" in kinds else kinds[-1:] if kinds[:1] == ["step"] else kinds[:1]
         node |= self._activity(rank, glance)

@@ -32,7 +32,15 @@ FRAME_PIXELS = 1000
 FRAME_PATIENCE_S = 3600
 SAVE_AFTER_S = 1.5
 MARKER_CONTROLS = 20
-ARROW_LABELS = ["Op → device", "Launch → device", "Enqueue → dequeue", "Forward → backward", "MSTX", "Call → task"]
+ARROW_LABELS = [
+    "Of the selection",
+    "Op → device",
+    "Launch → device",
+    "Enqueue → dequeue",
+    "Forward → backward",
+    "MSTX",
+    "Call → task",
+]
 
 
 class TimelineView(Navigation):
@@ -55,7 +63,7 @@ class TimelineView(Navigation):
     def __init__(self, profile: Store, **traits: Any) -> None:
         self.scene = Scene(profile, self._redraw)
         self._canvas = Canvas(self)
-        self._tasks, self._threads = {}, []
+        self._tasks, self._threads, self._asked = {}, [], set()
         self._flow_ranks: list[int] = []
         self._saving: threading.Timer | None = None
         self._aligning = "shifts" not in traits and _clocks_differ(profile)
@@ -115,6 +123,7 @@ class TimelineView(Navigation):
         self._saving.start()
 
     def content(self) -> Iterator[Block | None]:
+        self._asked.clear()
         yield Controls(*self._controls())
         self._configure()
         scene = self.scene
@@ -133,7 +142,7 @@ class TimelineView(Navigation):
         scene.want(self._canvas.wanted())
         if failure:
             raise failure
-        for text in dict.fromkeys(list(scene.errors.values())):
+        for text in [*dict.fromkeys(list(scene.errors.values()))][:3]:
             yield Note(scene.profile.without_location(text), "error")
         if self.markers:
             yield Controls(*(MarkerControl(self, i) for i in range(len(self.markers))[-MARKER_CONTROLS:]))
@@ -152,9 +161,7 @@ class TimelineView(Navigation):
             yield Button("‹ Step", partial(self.next_step, -1))
             yield Button("Step ›", self.next_step)
         yield Entry("filter", "Lanes", "Filter lanes", 9, instant=True)
-        yield Choice(
-            "arrows", "Arrows", {"": "Of the selection", **dict(zip(KINDS, ARROW_LABELS, strict=True))}, "list"
-        )
+        yield ArrowChoice("arrows", "Arrows", dict(zip(["", *KINDS], ARROW_LABELS, strict=True)), "list")
         yield self.compare_toggle()
         if self.base is not None and self.base.has("step"):
             yield Entry("base_step", "Baseline step", "in order", 6)
@@ -251,6 +258,11 @@ class TimelineView(Navigation):
         if len(self.profile.registry) > 1:
             searched = f"Searched rank{'s' * (len(hits.lanes.ranks) > 1)} {spell(hits.lanes.ranks)}"
             yield Note(f"{searched}: {panels.hit_counts(hits) or 'no hits'}.")
+
+
+class ArrowChoice(Choice):
+    def summary(self, view: Any) -> str:
+        return ""  # they are drawn only with a kernel
 
 
 class MarkerControl(Control):
