@@ -16,7 +16,7 @@ def style() -> str:
 
 @functools.cache
 def script() -> str:
-    """One ES module that holds all the others, and exports what `widget.js` does."""
+    """One ES module that holds all the others, and is a widget's script."""
     sources = {file.name: file.read_text("utf-8") for file in sorted(STATIC.glob("*.js"))}
     loader = sources.pop("loader.js")
     return f"const SOURCES = {json.dumps(sources)};\n{loader}".replace("</", "<\\/").replace("<!--", "<\\!--")

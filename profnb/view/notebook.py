@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 import threading
+import uuid
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import anywidget
+import traitlets
 from IPython import get_ipython
 from IPython.display import display, update_display
 
@@ -36,6 +38,7 @@ class Widget(anywidget.AnyWidget):
     """Reaches the browser only once something refers to it, so that views inside views add no widget state."""
 
     _is_wanted = False
+    _comm_id = traitlets.Unicode().tag(sync=True)
 
     def open(self) -> None:
         if self._is_wanted:
@@ -45,6 +48,7 @@ class Widget(anywidget.AnyWidget):
     def model_id(self) -> str:
         if self.comm is None:
             self._is_wanted = True
+            self._model_id = self._comm_id = uuid.uuid4().hex
             self.layout.open()
             self.open()
         return self.comm.comm_id

@@ -84,6 +84,14 @@ def test_a_saved_notebook_shows_the_view_as_it_was_left(lab, opening, offline):
         expect(first_column(page)).to_have_text(["MatMul", "Mul"])
 
 
+def test_a_view_works_after_the_browser_stalled_while_loading_it(lab, opening):
+    stall = """const timeout = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (ms) => timeout(ms === 2000 ? 0 : ms);"""  # anywidget's limit for loading a widget
+    with lab.run(opening, f"__import__('IPython').display.Javascript({stall!r})", "run.view.ops()") as page:
+        page.locator(".pn-live th[data-column=count]").click()
+        expect(first_column(page.locator(".pn-live"))).to_have_text(["Mul", "MatMul", "Add"])
+
+
 def test_a_batch_run_shows_in_plain_nbconvert_without_scripts(opening, tmp_path, browser, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     cells = [opening, "view = run.view.ops(); view", "view.search = 'add'", "run.plot.ops()"]

@@ -1,5 +1,7 @@
 
 // Follows the views' own script in an exported page, and brings each saved view to life, from the top down.
+const { Screen } = await load("screen.js");
+Screen.load = load;
 window.profnbPlotly = Promise.resolve(window.Plotly);
 
 // Charts and the timeline take their colours anew when this attribute changes, as it does in JupyterLab.

@@ -8,6 +8,5 @@ const url = (name) =>
   ));
 const load = (name) => import(url(name));
 
-export const { Screen } = await load("screen.js");
-Screen.load = load;
-export default (await load("widget.js")).default;
+// Nothing is awaited up here: anywidget gives a module only two seconds to load.
+export default { render: async (context) => (await load("widget.js")).render(context, load) };

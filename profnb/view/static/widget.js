@@ -1,7 +1,21 @@
 // Connects a Screen to the kernel. Each request has an id, and gets data and buffers or an error.
 import { Screen } from "./screen.js";
 
-function render({ model, el }) {
+// If the browser was too busy to load a widget within two seconds, anywidget drops all its messages from then on.
+// They then go straight to the base model, and the state is fetched again.
+async function keepListening(model) {
+  const inner = await model.widget_manager.get_model(model.get("_comm_id"));
+  await inner._handle_comm_msg({ content: { data: {} } }).catch(() => {
+    const base = Object.getPrototypeOf(Object.getPrototypeOf(inner));
+    inner._handle_comm_msg = base._handle_comm_msg;
+    inner.comm.on_msg((message) => inner._handle_comm_msg(message));
+    inner.comm.send({ method: "request_state" }, {});
+  });
+}
+
+export async function render({ model, el }, load) {
+  Screen.load = load;
+  await keepListening(model).catch(() => {}); // other front ends have other managers
   const client = Math.random().toString(36).slice(2);
   const pending = new Map();
   let count = 0;
@@ -28,5 +42,3 @@ function render({ model, el }) {
   status();
   return () => screen.destroy();
 }
-
-export default { render };
