@@ -134,6 +134,6 @@ def communicator_hash(name: str) -> int:
 
 def communicators(folder: Path) -> dict[str, str]:
     """The communicators in `profiler_metadata.json`, by the three digits that tell them apart."""
-    names = list(_section(read_json(folder / METADATA_FILE), "parallel_group_info"))
+    names = list(filter(str.isprintable, _section(read_json(folder / METADATA_FILE), "parallel_group_info")))
     tags = [f"{communicator_hash(name) % 1000:03}" for name in names]
     return {tag: name for tag, name in zip(tags, names, strict=True) if tags.count(tag) == 1}

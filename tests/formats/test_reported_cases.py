@@ -157,6 +157,14 @@ def test_unusable_rows_are_counted_and_the_rest_is_kept(make_profile):
     assert dict(run.problems()[["table", "rows"]].values) == {"kernel": 4, "task": 4, "comm_op": 1}
 
 
+def test_a_string_that_is_not_utf8_costs_only_its_odd_bytes(tmp_path):
+    db = one_kernel()
+    db.kernel("Mul", T0, 20, name="Mul-?")
+    path = db.save(tmp_path / "a.db")
+    path.write_bytes(path.read_bytes().replace(b"Mul-?", b"Mul-\xb5"))
+    assert rows(profnb.open(path), "SELECT name, dur_ns FROM kernel ORDER BY 1") == [("Add", 10), ("Mul-\ufffd", 20)]
+
+
 @pytest.mark.parametrize("form", ["db", "text"])
 def test_two_profiles_in_one_folder_are_never_mixed(tmp_path, form):
     for hour, dur in [(8, 1), (9, 2)]:

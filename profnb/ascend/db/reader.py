@@ -6,17 +6,35 @@ from collections.abc import Iterable
 
 from profnb.ascend.db.attached import AttachedDb, Declared
 from profnb.ascend.db.tables import READERS
+from profnb.errors import ProfnbError
 from profnb.model.sqltext import identifier
 
 
 class DbReader(AttachedDb):
+    has_stray_bytes = False  # some string is not UTF-8, which DuckDB refuses
+
     def select(self, part: str) -> str | None:
         return READERS[part][1](self) if part in READERS else None
 
     def recover(self, error: Exception) -> bool:
+        if "Invalid unicode" in str(error):
+            if self.has_stray_bytes:
+                raise ProfnbError(f"{self.source.path} is damaged: it has text that is not UTF-8. Copy it again.")
+            self.has_stray_bytes = True
+            return True
         retry = not self.lenient and "Mismatch Type" in str(error)
         self.lenient = True
         return retry
+
+    def _scan(self, table: str, used: set[Declared], where: str = "") -> str:
+        if not (self.has_stray_bytes and table == "STRING_IDS"):
+            return super()._scan(table, used, where)
+        import pyarrow as pa
+
+        rows = self.sqlite.execute("SELECT rowid, CAST(id AS INTEGER), CAST(value AS TEXT) FROM STRING_IDS").fetchall()
+        columns = {name: [row[i] for row in rows] for i, name in enumerate(("rowid", "id", "value"))}
+        self.workspace.connection.register("decoded_strings", pa.table(columns))
+        return "decoded_strings"
 
     def vendor_views(self, names: Iterable[str]) -> dict[str, str]:
         """SQL for those of the file's own tables that are named: this device's rows, with exact integers."""

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from profnb.ascend.source import Source, Workspace
-from profnb.ascend.text import chrome, files, kernel_list, side_files
+from profnb.ascend.text import chrome, files, kernel_list, numbers, side_files
 from profnb.ascend.text.glance import DEVICE_BITS, Glance
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import integers, literal
@@ -100,8 +100,9 @@ class Export:
         base = int(pq.read_metadata(path).metadata[b"base_ns"])
         earliest = int((self.source.start_ns or 0) > UNIX_CLOCK_NS)
         return f"""(
-            SELECT * EXCLUDE (ts, dur, file_row_number), file_row_number + 1 AS event_id, TRY(ts + {base}) AS start_ns,
-                CASE WHEN ts >= {earliest} AND start_ns < 9 * 10 ** 18 THEN if(ph = 'X', dur, 0) END AS dur_ns
+            SELECT * EXCLUDE (ts, dur, file_row_number), file_row_number + 1 AS event_id,
+                CASE WHEN ts BETWEEN {earliest} AND {numbers.LATEST_NS - base} THEN ts + {base} END AS start_ns,
+                CASE WHEN start_ns NOT NULL THEN if(ph = 'X', dur, 0) END AS dur_ns
             FROM read_parquet({files.exact_path(path)}, file_row_number = true))"""
 
     @cached_property
@@ -111,7 +112,8 @@ class Export:
             "labels",
             lambda: (
                 f"""SELECT name, pid, tid, min(args ->> ['name', 'labels'])::VARCHAR[] AS texts,
-                coalesce(texts[1], texts[2]) AS label FROM {self.events} WHERE ph = 'M' GROUP BY name, pid, tid"""
+                replace(coalesce(texts[1], texts[2]), chr(0), '') AS label
+                FROM {self.events} WHERE ph = 'M' GROUP BY name, pid, tid"""
             ),
         )
 

@@ -79,7 +79,7 @@ def step(export: Export) -> str:
 
 
 def backward_links(export: Export) -> str:
-    return f"""SELECT host_op_id, {BACKWARD_LINKS} + {optional_id("id")} AS connection_id
+    return f"""SELECT host_op_id, {BACKWARD_LINKS} + {optional_id("id")} % {QUEUE_LINKS} AS connection_id
         FROM (SELECT id, pid, tid, start_ns FROM {export.events} WHERE cat = 'fwdbwd')
         JOIN {OPS_BY_START} USING (pid, tid, start_ns)"""
 
@@ -99,7 +99,7 @@ def host_link(export: Export) -> str:
             FROM (SELECT id, nth, host_op_id FROM ends JOIN {OPS_BY_START} USING (pid, tid, start_ns) WHERE ph = 's')
             JOIN (SELECT id, nth, connection_id FROM ends JOIN {work} USING (pid, tid, start_ns) WHERE ph = 'f')
                 USING (id, nth)
-            UNION ALL SELECT event_id, {QUEUE_LINKS} + {optional_id("correlation")} FROM {queue}
+            UNION ALL SELECT event_id, {QUEUE_LINKS} + {optional_id("correlation")} % {QUEUE_LINKS} FROM {queue}
             UNION ALL {backward_links(export)})
         WHERE connection_id NOT NULL ORDER BY ALL"""
 

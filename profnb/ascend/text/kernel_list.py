@@ -103,10 +103,11 @@ def rows(sheet: Sheet, has_times: bool) -> str:
         SELECT line, coalesce(name, type) AS name, type AS op_type, core, {", ".join(typed)},
             COLUMNS('(in|out)put_(types|formats)'), lower(op_state) AS op_state,
             nullif({numbers.integer("block_num")}, 0) AS block_num, start_ns, {numbers.duration_ns("wait")} AS wait_ns,
-            CASE WHEN NOT ragged AND ({not has_times} OR start_ns >= {earliest(sheet)})
+            CASE WHEN NOT ragged AND ({not has_times} OR start_ns NOT NULL)
                 THEN {numbers.duration_ns("duration")} END AS dur_ns,
             coalesce(regexp_full_match(core, '{COMMUNICATION}'), starts_with(name, 'hcom_'), false) AS is_comm
-        FROM (SELECT *, {start if has_times else "NULL::BIGINT"} AS start_ns FROM (
+        FROM (SELECT *, {start if has_times else "NULL::BIGINT"} AS read_ns,
+            CASE WHEN read_ns BETWEEN {earliest(sheet)} AND {numbers.LATEST_NS} THEN read_ns END AS start_ns FROM (
             SELECT line, ragged, {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
                 {", ".join(cells)}
             FROM {sheet.scan("name", "duration")}))"""
