@@ -194,10 +194,11 @@ class CommView(ProfileView):
 
     def _links(self) -> Iterator[Block]:
         rows = self._ask(links.link_matrix, "src_rank dst_rank link", "bandwidth_gbps")
+        if rows.empty:
+            yield Note(f"No transfers were recorded here. They need {TABLES['comm_task'].recorded_by}.", "warning")
+            return
         figure = plot.matrix(rows, self.metric, self._before(links.link_matrix))
         yield Chart("matrix", figure, lambda point: self._show_transfers(point["customdata"][0]))
-        if rows.empty:
-            return
         ends = f"src_rank dst_rank {'unknown' * bool(rows['unknown'].notna().any())} link"
         jump = {"on_click": lambda row: self._show_transfers(row["src_rank"])}
         slow = links.slow_links(self.profile, self.ranks or None, self.steps or None)

@@ -8,6 +8,7 @@ from profnb.ascend import groups
 from profnb.ascend.db import device, host
 from profnb.ascend.db.attached import AttachedDb
 from profnb.ascend.mstx2commop.rebuild import data_types, has_rows, rebuild
+from profnb.model.sqltext import literal
 
 SAMPLED_TRANSFERS = 20_000
 
@@ -19,17 +20,17 @@ def comm_op(db: AttachedDb) -> str:
     if has_rows(db.sqlite, "COMMUNICATION_OP"):
         return device.comm_op(db)
     rebuilt, known = rebuild(db.sqlite), data_types(db.sqlite)
-    rows: list[tuple[object, ...]] = [
-        (i, name, op_type, group, element.upper() if element.upper() in known or not known else None, count, *times)
-        for i, (name, start, end, link, on, (op_type, group, element, count, _)) in enumerate(rebuilt.ops)
-        if on == db.source.device or not db.source.shared
-        for times in [(start, end - start, link)]
-    ]
-    rows += [(len(rebuilt.ops) + i, *[None] * 8) for i in range(rebuilt.malformed + rebuilt.unpaired)]
-    names = "op_id name op_type group_name data_type count start_ns dur_ns connection_id".split()  # noqa: SIM905
-    columns = {name: [row[i] for row in rows] for i, name in enumerate(names)}
-    db.workspace.connection.register("marked_ops", pa.table(columns))
-    return "SELECT *, false AS inferred FROM marked_ops"
+    ops = rebuilt.ops
+    columns = {name: [op[i] for op in ops] for i, name in enumerate(("name", "start_ns", "end_ns", "link", "device"))}
+    columns |= {name: [op.message[i] for op in ops] for i, name in enumerate(("op_type", "group", "element", "count"))}
+    db.workspace.connection.register("marked", pa.table({"op_id": list(range(len(ops))), **columns}))
+    is_known = f"upper(element::VARCHAR) IN ({', '.join(map(literal, known))})" if known else "true"
+    return f"""
+        SELECT op_id::BIGINT AS op_id, name, op_type, false AS inferred, "group" AS group_name, count, start_ns,
+            if({is_known}, upper(element::VARCHAR), NULL) AS data_type, end_ns::BIGINT - start_ns AS dur_ns,
+            link AS connection_id
+        FROM marked WHERE {f"device = {db.source.device}" if db.source.shared else "true"}
+        UNION ALL BY NAME SELECT {len(ops)} + range AS op_id FROM range({rebuilt.malformed + rebuilt.unpaired})"""
 
 
 def launch(db: AttachedDb) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from operator import itemgetter
 from typing import NamedTuple
 
 KEYS = ("streamId", "count", "dataType", "groupName", "opName")
 QUOTED_KEY = re.compile(rf'"({"|".join(KEYS)})"\s*:')
 PREFIX_LENGTH = len("comm:Hccl")
 ELEMENT_TYPE = re.compile(r"u?int\d+|b?fp\d\w*|hif8", re.IGNORECASE)
-NUMBER = re.compile(r"\s*[0-9]{1,19}\s*")
+_fields = itemgetter(*KEYS)
 
 
 class Message(NamedTuple):
@@ -27,33 +28,41 @@ class Malformed(ValueError):
 
 def parse(text: str) -> Message | None:
     """None for a message about something else."""
+    if "{" not in text and '":' not in text:
+        return _from_commas(text)
     plain = text.replace('\\"', '"')
+    if message := _from_json(plain) or _from_json(text):
+        return message
     keys = set(QUOTED_KEY.findall(plain))
     if len(keys) > 2 and keys & {"streamId", "groupName"}:
-        return _from_json(text, plain)
-    fields = [field.strip() for field in text.split(",")]
-    names_hccl = len(fields) > 1 and fields[0][PREFIX_LENGTH - 4 : PREFIX_LENGTH].lower() == "hccl"
-    if len(fields) == 4 and len(fields[0]) > PREFIX_LENGTH and fields[1] and not text.startswith("{"):
-        op, group, data_type, count = fields
+        raise Malformed
+    return None if text.startswith("{") else _from_commas(text)
+
+
+def _from_json(text: str) -> Message | None:
+    try:
+        stream, count, data_type, group, op = _fields(json.loads(text))
+        f"{op}{group}".encode()  # JSON can spell text that no file can hold
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    if isinstance(op, str) and op and isinstance(group, (str, int)) and (elements := _number(count)) is not None:
+        return Message(f"{op}_", str(group), str(data_type), elements, _number(stream))
+    return None
+
+
+def _from_commas(text: str) -> Message | None:
+    """Any prefix will do, so a message must name HCCL or an element type to tell it from a user's own."""
+    op, *rest = map(str.strip, text.split(","))
+    names_hccl = op[PREFIX_LENGTH - 4 : PREFIX_LENGTH].lower() == "hccl"
+    if len(rest) == 3 and len(op) > PREFIX_LENGTH and rest[0]:
+        group, data_type, count = rest
         if (elements := _number(count)) is not None and (names_hccl or ELEMENT_TYPE.fullmatch(data_type)):
             return Message(f"hcom_{op[PREFIX_LENGTH:]}_", group, data_type, elements, None)
-    if names_hccl:
+    if names_hccl and rest:
         raise Malformed
     return None
 
 
-def _from_json(*spellings: str) -> Message:
-    for text in spellings:
-        try:
-            fields = json.loads(text)
-            stream, count, data_type, group, op = (fields[key] for key in KEYS)
-            f"{op}{group}".encode()  # JSON can spell text that no file can hold
-        except (ValueError, KeyError, TypeError, RecursionError):
-            continue
-        if isinstance(op, str) and op and isinstance(group, str | int) and (elements := _number(count)) is not None:
-            return Message(f"{op}_", str(group), str(data_type), elements, _number(stream))
-    raise Malformed
-
-
 def _number(value: object) -> int | None:
-    return int(str(value)) if NUMBER.fullmatch(str(value)) and int(str(value)) < 2**63 else None
+    digits = str(value).strip()
+    return int(digits) if digits.isdecimal() and len(digits) < 19 else None

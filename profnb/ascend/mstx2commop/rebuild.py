@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sqlite3
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -45,6 +48,19 @@ def data_types(db: sqlite3.Connection) -> dict[str, int]:
     return {str(name).upper(): code for name, code in rows}
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Collections would take a quarter of the time, to find that millions of tuples hold no cycle."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_gc()
 def rebuild(db: sqlite3.Connection, first_ns: int = 0, last_ns: int = 2**63) -> Rebuilt:
     """The ops whose markers were made between two times, ends included."""
     markers, malformed = _markers(db)

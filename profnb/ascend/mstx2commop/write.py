@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from profnb.ascend.db import files
@@ -19,7 +20,7 @@ CREATE = """CREATE TABLE COMMUNICATION_OP (opId INTEGER PRIMARY KEY, opName INTE
 def add_table(path: Path, ops: list[Op], *, mark: bool = False) -> None:
     """Write COMMUNICATION_OP and its strings in one transaction. The file may have the table, but no rows in it."""
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.text_factory = lambda raw: raw.decode(errors="replace")
+        db.text_factory = partial(str, errors="replace")
         db.execute("BEGIN IMMEDIATE")
         types = data_types(db)
         invalid = types.get("INVALID_TYPE", INVALID_TYPE)
