@@ -18,15 +18,18 @@ from profnb.store.timeline.families import OVERLAP_LANES
 PALETTE = """#6ea3f5 #b597ea #f2a855 #b4bcc8 #6cc495 #ee8888 #5cc3d1 #d8c35a #e592c3 #9fca66 #8f9df0 #d9a57e
     #7fd0b8 #c98fe0 #f09a72 #84bbe8 #bfc95f #e88aa3 #79c67a #a9a4e0 #e3b650 #66b8b0 #cf9fb4 #a3b98a""".split()  # noqa: SIM905
 LABEL_INK = "#151a23"
+WAITING = re.compile("(event|notify)[ _]wait", re.IGNORECASE)
 ROW_PIXELS = 16
 LABELLED_SHARE = 0.04
 
 
 @functools.lru_cache(maxsize=65_536)
 def colour_of(name: str) -> int:
-    """A place in `PALETTE`. Names that differ only in their counters share it."""
+    """A place in `PALETTE`. Names that differ only in their counters share it, and waiting is grey."""
     if name in OVERLAP_LANES:
         return OVERLAP_LANES.index(name)
+    if WAITING.match(name):
+        return OVERLAP_LANES.index("Free")
     return 4 + zlib.crc32(re.sub(r"[\d_ #]+$", "", name).encode()) % (len(PALETTE) - 4)
 
 

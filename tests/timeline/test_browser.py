@@ -150,6 +150,21 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         expect(page.locator(".pn-tl-note")).to_contain_text("is gone since it was opened")
 
 
+def test_an_embedded_timeline_keeps_its_place_while_the_page_redraws(lab, run):
+    cell = f"import profnb; ops = profnb.open({str(run.registry.paths[0])!r}).view.ops()"
+    with lab.run(f"{cell}; ops.show_in_timeline(0, {TINY}, {TINY + 1000}); ops", height=1900) as page:
+        screen = Screen(page)
+        screen.label("Stream 2").wait_for()
+        page.mouse.move(*screen.point("Stream 2", 0.5))
+        page.mouse.wheel(0, 100)
+        page.wait_for_function("document.querySelector('.pn-timeline').timeline.span > 3500")
+        page.locator(".pn-live th", has_text="Count").click()
+        expect(page.locator(".pn-live th[aria-sort]")).to_contain_text("Count")
+        assert page.evaluate("document.querySelector('.pn-timeline').timeline.span") > 3500
+        page.mouse.click(*screen.point("Stream 2", 0.5))
+        expect(page.locator(".pn-live .pn-card .pn-heading b")).to_have_text("Tiny")
+
+
 def test_an_exported_page_zooms_and_names_slices_without_a_kernel(browser, run, tmp_path):
     view = run.view.timeline(window=(TINY - 4000, TINY + 6000))
     page = browser.new_page(viewport={"width": 1300, "height": 900})

@@ -58,7 +58,7 @@ export class LanePainter {
       for (let i = firstWhere(strip.count, (j) => offset + to[j] * unit >= low); i < strip.count; i++) {
         const left = Math.max(low, Math.floor(offset + from[i] * unit + 1e-6));
         if (left >= high) break;
-        const right = Math.min(high, Math.max(left + thin, Math.round(offset + to[i] * unit)));
+        const right = Math.min(high, Math.max(left + thin, Math.floor(offset + to[i] * unit + 1e-6)));
         const dimmed = matches && !matches[name[i]];
         const isThin = right - left <= thin;
         // Merged slices are paler where they leave more of the pixel empty.

@@ -66,15 +66,16 @@ class Canvas:
 
     def html(self, page: Page) -> Html:
         view, scene = self.view, self.scene
+        window = view.window or scene.extent
         if page.mode == "static":
             marks = [(marker["start_ns"], marker["end_ns"], marker["name"]) for marker in view.markers]
             spans = [view.selected_range, view._revealed, view._row and scene.place(view._row)]
-            return Picture(scene, self.lines(), view.window).html([*marks, *((*span, "") for span in spans if span)])
+            return Picture(scene, self.lines(), window).html([*marks, *((*span, "") for span in spans if span)])
         extra = {}
         if page.mode == "export" and page.budget >= FILE_BUDGET // 4:
-            extra = offline.for_file(view.tree, view.open_ranks, view.window, int(page.budget * 0.95))
+            extra = offline.for_file(view.tree, view.open_ranks, window, int(page.budget * 0.95))
         elif page.mode == "export":
-            extra = offline.for_notebook(view.tree, self.lines(), view.window, int(page.budget * 0.95))
+            extra = offline.for_notebook(view.tree, self.lines(), window, int(page.budget * 0.95))
         return page.mount("timeline", "timeline.js", self._state() | extra, self.answer, class_="pn-timeline")
 
     def _changes(self, name: str, value: object) -> int:
@@ -106,7 +107,7 @@ class Canvas:
             **{name: getattr(view, name) for name in sorted(SETTABLE)},
             "look": METRICS | {"palette": PALETTE, "ink": LABEL_INK},
             "extent": self._relative(self.scene.extent),
-            "window": self._relative(view.window),
+            "window": self._relative(view.window or self.scene.extent),
             "moves": view._moves,
             "fits": view._fits,
             "focus": view._focus,

@@ -174,7 +174,7 @@ class Navigation(TimelineState):
         other = list(theirs)[min(list(ours).index(step), len(theirs) - 1)]
         if self.base_step:
             other = choose(self.base_step, theirs, "baseline step")[0]
-        return ours[step][0] + self.scene.shift(first) - theirs[other][0]
+        return ours[step][0] - theirs[other][0]
 
     def _search(self) -> Hits | None:
         """None while it is under way."""
