@@ -90,9 +90,13 @@ class AttachedDb:
         tail = ""
         if self.source.shared and "deviceid" in declared:
             tail = f"WHERE {cell('deviceId')} = {self.source.device}"
-        if unique.lower() in declared and not declared[unique.lower()].is_key:
+        if unique.lower() in declared and self._repeats(table, declared[unique.lower()]):
             tail += f" QUALIFY row_number() OVER (PARTITION BY {cell(unique)} ORDER BY {cell('rowid')}) = 1"
         return f"(SELECT {', '.join(select)} FROM {self._scan(table, used, where)} t {' '.join(joins)} {tail})"
+
+    def _repeats(self, table: str, column: Declared) -> bool:
+        query = f"SELECT 1 FROM {identifier(table)} GROUP BY {identifier(column.name)} HAVING count(*) > 1 LIMIT 1"
+        return not column.is_key and bool(self.sqlite.execute(query).fetchone())
 
     def _scan(self, table: str, used: set[Declared], where: str) -> str:
         if not used:
