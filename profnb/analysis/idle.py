@@ -57,16 +57,25 @@ def idle_gaps(
     scope, limit = Scope.of(profile, ranks, steps), top_count(top)
     size = "dur_ns" if cause is None else CAUSES[one_of(cause, CAUSES, "cause")]
     order = f"ORDER BY {size} DESC, rank, start_ns"
-    rows = f"FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, 'min_ns', 0)}"
-    if limit is not None and per_rank:
-        rows += f" QUALIFY row_number() OVER (PARTITION BY rank {order}) <= {limit}"
-    elif limit is not None:
-        rows += f" {order} LIMIT {limit}"
-    return profile.query(
-        f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
-            {f", {PARTS}" if parts else f", {size}" * (cause is not None)} FROM ({rows}) {order}""",
-        ranks=scope.ranks,
-    )
+    query = f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
+            {f", {PARTS}" if parts else f", {size}" * (cause is not None)}
+        FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)} {order}"""
+    if limit is None:
+        return profile.query(query, ranks=scope.ranks)
+    longest = _longest(profile, f"{query} LIMIT {limit}", order, scope.ranks)
+    return longest if per_rank else longest.head(limit)
+
+
+@remembered
+def _longest(profile: Store, query: str, order: str, ranks: list[int]) -> pd.DataFrame:
+    import pyarrow as pa
+
+    found = profile.map_ranks(_rows, query, ranks=ranks, label="Finding idle time")
+    return profile.query(f"FROM found {order}", tables={"found": pa.concat_tables(found)})
+
+
+def _rows(job: RankJob, query: str) -> pa.Table:
+    return job.arrow(query)
 
 
 @remembered

@@ -14,7 +14,7 @@ from profnb.analysis.steps import step_breakdown
 from profnb.model.diagnosis import CAUSES
 from profnb.model.units import duration
 from profnb.plot import diagnosis as plot
-from profnb.store import Store, remembered
+from profnb.store import Store
 from profnb.view.blocks import Chart, Choice, Controls, Heading, Note, Row
 from profnb.view.cells import Col
 from profnb.view.findings import show_span
@@ -23,7 +23,6 @@ from profnb.view.profile import ProfileView
 from profnb.view.table import Table
 
 LISTED_GAPS = 1000
-_remembered_gaps = remembered(idle_gaps)
 
 
 class IdleView(ProfileView):
@@ -78,7 +77,7 @@ class IdleView(ProfileView):
         )
 
     def _gaps(self) -> pd.DataFrame:
-        gaps = _remembered_gaps(self.profile, self.ranks, self.steps, LISTED_GAPS, cause=self.cause or None, parts=True)
+        gaps = idle_gaps(self.profile, self.ranks, self.steps, LISTED_GAPS, cause=self.cause or None, parts=True)
         parts = (
             sorted(zip(row, CAUSES, strict=True))[:-4:-1] for row in gaps[list(CAUSES.values())].to_numpy().tolist()
         )

@@ -68,7 +68,7 @@ def idle(job: RankJob) -> pa.Table | None:
             "start_ns": begin,
             "dur_ns": end - begin,
             "step": pa.array(np.r_[step_ids, 0][step], mask=begin >= np.r_[step_ends, np.iinfo(np.int64).min][step]),
-            "position": pa.array(["before", "between", "after"]).take(position[gap]),
+            "position": pa.DictionaryArray.from_arrays(position[gap].astype(np.int8), ["before", "between", "after"]),
             "split_from_ns": pa.array(gaps.starts[gap], mask=end - begin == (gaps.ends - gaps.starts)[gap]),
             **{CAUSES[cause]: part for cause, part in parts.items()},
         }
