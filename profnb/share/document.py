@@ -18,7 +18,7 @@ STATIC = Path(__file__).parent / "static"
 #: The browser itself refuses any request, and any script but ours. plotly's WebGL charts need eval.
 POLICY = (
     "default-src 'none'; img-src data: blob:; media-src data:; font-src data:; style-src 'unsafe-inline'; "
-    "base-uri 'none'; form-action 'none'; script-src blob: 'unsafe-eval'"
+    "base-uri 'none'; form-action 'none'; script-src blob: 'unsafe-eval' 'sha256-{}'"
 )
 
 #: Markup, or a view.
@@ -44,22 +44,22 @@ def scrubber_for(title: str, parts: Sequence[Part], anonymize: bool) -> Scrubber
 def write(path: Path, title: str, parts: Sequence[Part], scrubber: Scrubber, style: str = "") -> Path:
     views = [part for part in parts if isinstance(part, Saved)]
     body = join(_view(part, scrubber) if isinstance(part, Saved) else Html(scrubber.html(part)) for part in parts)
-    scripts = {assets.script() + (STATIC / "page.js").read_text("utf-8"): "module"}
+    script = assets.script() + (STATIC / "page.js").read_text("utf-8")
+    code = [tag("script", Html(script), type="module")]
     if any(mount["module"] == "chart.js" for view in views for mount in view.mounts.values()):
         from plotly.offline import get_plotlyjs
 
-        scripts = {get_plotlyjs(): "text/javascript", **scripts}
-    hashes = (f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'" for script in scripts)
+        code.append(tag("script", Html(get_plotlyjs()), type="text/plain", id="plotly-source"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     head = join(
         [
             Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'),
-            Html(f'<meta http-equiv="Content-Security-Policy" content="{POLICY} {" ".join(hashes)}">'),
+            Html(f'<meta http-equiv="Content-Security-Policy" content="{POLICY.format(digest)}">'),
             Html('<link rel="icon" href="data:,">'),
             tag("title", scrubber.text(title)),
             tag("style", Html(assets.style() + (STATIC / "page.css").read_text("utf-8") + style)),
         ]
     )
-    code = (tag("script", Html(script), type=kind) for script, kind in scripts.items())
     page = tag("html", tag("head", head), tag("body", tag("main", body), *code), lang="en")
     return write_atomically(
         path, lambda draft: draft.write_bytes(f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from profnb.analysis.idle import first_within
 from profnb.errors import ProfnbError
 from profnb.profile import Profile, open
 from profnb.share import document
@@ -23,6 +24,8 @@ from profnb.view.saved import Saved, hosts_of, save
 #: Bytes for a block: 200 rows of a table, and the timeline's slices.
 SECTION_BUDGET, TIMELINE_BUDGET = 240_000, 3_000_000
 ALL_FINDINGS = 50
+#: Attribution, efficiency and memory are costly and alike on all ranks: they cover the first ranks within these.
+DETAIL_RANKS, DETAIL_BYTES = 16, 1_000_000_000
 
 
 def report(
@@ -77,11 +80,12 @@ def _sections(
     run: Profile, base: Profile | None, chosen: dict[str, Any], against: dict[str, Any]
 ) -> Iterator[tuple[str, Callable[[], View]]]:
     """Those that the capture has the data for."""
-    view = run.view
+    view, ranks = run.view, run.pick_ranks(chosen.get("ranks"))
+    affordable = first_within(run, ranks[:DETAIL_RANKS], DETAIL_BYTES) or ranks[:1]
+    some = chosen | ({"ranks": affordable} if affordable != ranks else {})
     yield "Verdict", partial(VerdictView, run, baseline=base, **chosen, **against)
     if base:
         yield "What changed", partial(view.compare, base, **chosen, **against)
-    yield "Findings", partial(view.findings, top=ALL_FINDINGS, **chosen)
     yield "Steps", partial(view.steps, baseline=base if base is not run else None, **chosen)
     yield "Timeline", partial(_timeline, run, chosen)
     if run.has("comm_op"):
@@ -90,11 +94,12 @@ def _sections(
         yield "Operators", partial(view.ops, **chosen)
         yield "Idle time", partial(view.idle, **chosen)
     if run.has("kernel") and run.has("host_op"):
-        yield "Where device time comes from", partial(view.attribution, **chosen)
+        yield "Where device time comes from", partial(view.attribution, **some)
     if run.has("pmu"):
-        yield "Kernel efficiency", partial(view.efficiency, **chosen)
+        yield "Kernel efficiency", partial(view.efficiency, **some)
     if run.has("memory"):
-        yield "Memory", partial(view.memory, **chosen)
+        yield "Memory", partial(view.memory, **some)
+    yield "All findings", partial(view.findings, top=ALL_FINDINGS, **chosen)
     yield "The capture", partial(CaptureView, run)
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -5,7 +6,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import profnb
-from tests.share.names import MARKUP
+from tests.share.names import MARKUP, VARIABLES
 
 
 @pytest.fixture
@@ -47,7 +48,8 @@ def spoil(sample, folder):
             db.execute(f"{change} '/home/private-user/' || value || ? WHERE value LIKE '%.py(%'", [MARKUP])
             db.execute(f"{change} replace(value, '192.0.2.1', '198.51.100.77') || ? WHERE value LIKE '192.%'", [MARKUP])
             db.execute("UPDATE HOST_INFO SET hostName = 'private-host'")
-            db.execute("""INSERT INTO META_DATA VALUES ('ENV_VARIABLES', '{"HCCL_ALGO": "secret-value"}')""")
+            db.execute("DELETE FROM META_DATA WHERE name = 'ENV_VARIABLES'")
+            db.execute("""INSERT INTO META_DATA VALUES ('ENV_VARIABLES', ?)""", [json.dumps(VARIABLES)])
     return folder
 
 

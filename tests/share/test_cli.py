@@ -67,7 +67,13 @@ def test_info_steps_and_findings_on_a_real_capture(cli, data):
 
 @pytest.mark.parametrize(
     "duration, steps, limit, status",
-    [(1_100_000, 4, "5%", 1), (1_100_000, 1, "5 %", 1), (1_030_000, 4, "5%", 0), (900_000, 4, "0%", 0), (1_005_000, 4, "0.2%", 1)],
+    [
+        (1_100_000, 4, "5%", 1),
+        (1_100_000, 1, "5 %", 1),
+        (1_030_000, 4, "5%", 0),
+        (900_000, 4, "0%", 0),
+        (1_005_000, 4, "0.2%", 1),
+    ],
 )
 def test_compare_gates_on_a_regression(cli, tmp_path, duration, steps, limit, status):
     run, base = steady(tmp_path / "run", duration, steps=steps), steady(tmp_path / "base", 1_000_000, steps=steps)

@@ -45,7 +45,9 @@ def states(view):
 def labels(value, key=""):
     """The strings of a figure that plotly may read as markup."""
     if isinstance(value, dict):
-        unread = {"ids", "parents", "meta"} | ({"customdata"} if "customdata" not in str(value.get("hovertemplate")) else set())
+        unread = {"ids", "parents", "meta"} | (
+            {"customdata"} if "customdata" not in str(value.get("hovertemplate")) else set()
+        )
         for name, item in value.items():
             yield from labels(item, name) if name not in unread else ()
     elif isinstance(value, list):

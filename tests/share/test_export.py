@@ -29,8 +29,9 @@ def test_other_outputs_show_without_scripts_or_requests(tmp_path, offline):
     active = f"""<script>alert(1)</script><img src=x onerror=alert(2)><iframe src={away}></iframe>
         <style>@import "{away}/s.css"; p {{background: url({away}/p)}}</style><p onclick=alert(3)>kept</p>"""
     scripted = go.Figure(go.Bar(x=["a"], y=[1])).to_html(include_plotlyjs="cdn", full_html=False)
-    cells = new_markdown_cell(text, attachments={"b.png": {"image/png": PIXEL}}), showing(
-        {"text/html": active}, {"text/html": scripted}, {"image/png": PIXEL}, {"text/plain": "\x1b[31m<b>red"}
+    cells = (
+        new_markdown_cell(text, attachments={"b.png": {"image/png": PIXEL}}),
+        showing({"text/html": active}, {"text/html": scripted}, {"image/png": PIXEL}, {"text/plain": "\x1b[31m<b>red"}),
     )
     with offline(profnb.export(written(tmp_path, *cells))) as page:
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [1, 1, 1]

@@ -60,12 +60,16 @@ def test_the_printed_address_opens_a_starter_that_runs(tmp_path, browser):
     options += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     command = [sys.executable, "-m", "profnb", "lab", capture(tmp_path / "my 运行"), *options]
-    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(ROOT)}, stderr=subprocess.PIPE, text=True) as lab:
+    with subprocess.Popen(
+        command, env={**os.environ, "PYTHONPATH": str(ROOT)}, stderr=subprocess.PIPE, text=True
+    ) as lab:
         try:
             address = next(found[0] for line in lab.stderr if (found := re.search(r"http://127\S+token=\w+", line)))
             page = browser.new_page()
             page.goto(address)
-            page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+            page.wait_for_function(
+                "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+            )
             page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
             expect(page.locator(".pn-live").first).to_contain_text("my 运行")
             page.close()

@@ -50,7 +50,9 @@ def test_a_saved_notebook_shows_the_view_as_it_was_left(lab, opening, offline):
         expect(first_column(live)).to_have_text(["Mul", "MatMul"])
         expect(first_column(still)).to_have_text(["Mul", "MatMul"])
         expect(still).to_be_hidden()
-        (lab.folder / "untrusted.ipynb").write_text(text := save(lab, page, "left.ipynb").replace("run.plot", "run .plot"))
+        (lab.folder / "untrusted.ipynb").write_text(
+            text := save(lab, page, "left.ipynb").replace("run.plot", "run .plot")
+        )
         (lab.folder / "trusted.ipynb").write_text(text.replace("run .plot", "run  .plot"))
         assert text.count("secret") == 1  # in the user's own code
 

@@ -44,7 +44,9 @@ def test_labels_cut_anywhere_show_no_fragment(limit):
 def test_markup_keeps_its_tags_and_pictures_are_cleaned():
     def page(host):
         picture = base64.b64encode(f"<svg><text>{host}</text></svg>".encode()).decode()
-        return f'<table class="table"><td title="{host}">{host} &lt;</td><img src="data:image/svg+xml;base64,{picture}">'
+        return (
+            f'<table class="table"><td title="{host}">{host} &lt;</td><img src="data:image/svg+xml;base64,{picture}">'
+        )
 
     assert anonymous().html(page("table")) == page("host-1")
 

@@ -38,7 +38,9 @@ def test_a_report_sorts_zooms_and_hovers_offline(hostile, tmp_path, offline):
         page.mouse.down()
         page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 50, steps=4)
         page.mouse.up()
-        page.wait_for_function("([c, was]) => c.layout.xaxis.range[1] < was * 0.6", arg=[chart.element_handle(), before])
+        page.wait_for_function(
+            "([c, was]) => c.layout.xaxis.range[1] < was * 0.6", arg=[chart.element_handle(), before]
+        )
 
         timeline = page.locator(".pn-timeline")
         timeline.scroll_into_view_if_needed()

@@ -3,19 +3,20 @@ import { Screen } from "./screen.js";
 
 // If the browser was too busy to load a widget within two seconds, anywidget drops all its messages from then on.
 // They then go straight to the base model, and the state is fetched again.
-async function keepListening(model) {
+async function listeningModel(model) {
   const inner = await model.widget_manager.get_model(model.get("_comm_id"));
   await inner._handle_comm_msg({ content: { data: {} } }).catch(() => {
     const base = Object.getPrototypeOf(Object.getPrototypeOf(inner));
     inner._handle_comm_msg = base._handle_comm_msg;
-    inner.comm.on_msg((message) => inner._handle_comm_msg(message));
-    inner.comm.send({ method: "request_state" }, {});
+    inner.comm?.on_msg((message) => inner._handle_comm_msg(message));
+    inner.comm?.send({ method: "request_state" }, {});
   });
+  return inner;
 }
 
 export async function render({ model, el }, load) {
   Screen.load = load;
-  await keepListening(model).catch(() => {}); // other front ends have other managers
+  const inner = await listeningModel(model).catch(() => {}); // other front ends have other managers
   const client = Math.random().toString(36).slice(2);
   const pending = new Map();
   let count = 0;
@@ -38,6 +39,14 @@ export async function render({ model, el }, load) {
   model.on("msg:custom", receive);
   model.on("change:_page", show);
   model.on("change:_status", status);
+  // Without a kernel, as after a restart or from saved widget state, the static form below takes over.
+  const liveness = () => {
+    const isDead = inner?.comm_live === false;
+    screen.root.classList.toggle("pn-live", !isDead);
+    screen.root.classList.toggle("pn-placeholder", isDead);
+  };
+  model.on("comm_live_update", liveness);
+  liveness();
   show();
   status();
   return () => screen.destroy();
