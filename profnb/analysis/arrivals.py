@@ -27,10 +27,10 @@ def collectives(profile: Store, ranks: Selection = None, steps: Selection = None
         wait_ns, transfer_ns: the longest waiting of a chosen rank, and the time after the last arrival.
     """
     query = f"""
-        SELECT collective, unnest(arg_min(
-            struct_pack(name, op_type, dimension, bytes, step, ranks, last_rank := rank, start_ns),
-            (wait_ns, rank))), max(wait_ns) AS wait_ns, min(transfer_ns) AS transfer_ns
-        FROM {timed_ops(profile, steps)} GROUP BY collective ORDER BY max(wait_ns) DESC, collective"""
+        SELECT collective, name, op_type, dimension, bytes, step, ranks, rank AS last_rank, start_ns,
+            max(o.wait_ns) OVER (PARTITION BY collective) AS wait_ns, transfer_ns
+        FROM {timed_ops(profile, steps)} o
+        QUALIFY row_number() OVER (PARTITION BY collective ORDER BY o.wait_ns, rank) = 1 ORDER BY 10 DESC, 1"""
     return over_matched(profile, query, ranks)
 
 

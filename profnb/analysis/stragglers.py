@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 STRAGGLER_SHARE = 0.02  # of the run's time, beyond the typical rank's delay
+FEW_OPS = 2000  # on a rank; beyond them its transfers are read only to check an accusation
 EXPLAINED_RANKS, NAMED_OPS = 3, 3
 
 
@@ -66,8 +67,9 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame = frame.reindex(every, fill_value=0).astype("int64").rename_axis("rank").reset_index()
     span = _span(profile, chosen, ops)
     frame["delay_share"] = frame["delay_ns"] / span
-    absent_ns, absent = _absent_straggler(profile, steps, STRAGGLER_SHARE * span)
     frame["stands_out"] = frame["excess"] >= STRAGGLER_SHARE * span
+    worth_reading = frame["stands_out"].any() or len(matched(profile)) <= FEW_OPS * len(every)
+    absent_ns, absent = _absent_straggler(profile, steps, STRAGGLER_SHARE * span) if worth_reading else (0, "")
     frame["is_straggler"] = frame["stands_out"] & (frame["delay_ns"] > absent_ns)
     cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
     frame["cause"] = cause.where(frame["delay_ns"] > 0, "")

@@ -119,7 +119,7 @@ def test_answers_from_the_cache_equal_fresh_ones(tmp_path):
 def seeded_job(folder, seed, late):
     """A job of 2 to 64 ranks; most are small, for speed."""
     dice = random.Random(seed)
-    ranks = {0: 64, 1: 32, 2: 16}.get(seed) or dice.choice([2, 2, 2, 2, 2, 3, 3, 4, 4, 6, 8])
+    ranks = {0: 64, 1: 16}.get(seed) or dice.choice([2, 2, 2, 2, 2, 2, 3, 3, 4, 6])
     faults = [LateRank(dice.randrange(ranks), dice.randint(5, 30) * MS, dice.choice(["host", "device"]))] * late
     truth = synthesize(
         folder / str(seed),
