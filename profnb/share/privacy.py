@@ -15,7 +15,7 @@ from profnb.store import Store
 from profnb.view.saved import hosts_of
 
 PART = r"""[^/\\\s"'<>…:;,()|]+"""
-HOME = re.compile(rf"(?:(?<![\w.~])(?:/{PART})*?/(?:home\d*|Users)/|\b[A-Za-z]:\\+Users\\+)({PART})")
+HOME = re.compile(rf"(?:(?<![\w.~])(?:/{PART}){{0,6}}?/(?:home\d*|Users)/|\b[A-Za-z]:\\+Users\\+)({PART})")
 ROOT_HOME = r"(?<![\w.~/])/root(?![\w.-])"
 IPV4 = r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
 IPV6 = r"(?<![A-Za-z\d:])(?:[\dA-Fa-f]{0,4}:){2,7}[\dA-Fa-f]{0,4}(?![A-Za-z\d:])"

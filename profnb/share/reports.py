@@ -51,7 +51,7 @@ def report(
     base = baseline if baseline is None or isinstance(baseline, Profile) else open(baseline)
     if base is None and (base_ranks is not None or base_steps is not None):
         base = run
-    profiles = [run, base] if base else [run]
+    profiles = [run, base] if base and base is not run else [run]
     name = Scrubber.of(profiles, [run.name] if anonymize else None).text(run.name)
     target = checked(f"{name}-report.html" if out is None else out, profiles)
     chosen = _selection(run, ranks, steps)

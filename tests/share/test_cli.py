@@ -8,6 +8,7 @@ import pytest
 
 import profnb
 from profnb.cli import main
+from tests.support.lab import ROOT
 from tests.support.tiny import T0, Db, write_run
 
 
@@ -120,6 +121,25 @@ def test_an_interrupted_write_keeps_the_old_file(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("profnb.share.traces.row_for", interrupt)
     assert cli("trace", path, "-o", out)[0] == 130
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_commands_that_write_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = steady(tmp_path / "run", 1000)
+    assert cli("report", path, "--steps", "2-3", "--base-steps", "0-1")[:2] == (0, "")
+    assert "over 2 steps here and 2 in the baseline" in (tmp_path / "run-report.html").read_text("utf-8")
+    assert cli("export", ROOT / "notebooks" / "sql.ipynb", "-o", "sql.html")[2].startswith("profnb: wrote sql.html")
+
+    status, out, _ = cli("mstx2commop", profnb.sample("markers_only"), "-o", "rebuilt", "--format", "json")
+    written = profnb.open("rebuilt").raw_sql("SELECT count(*) AS ops FROM COMMUNICATION_OP")["ops"].tolist()
+    assert status == 0 and [row["ops"] for row in json.loads(out)] == written and all(written)
+
+    spans = []
+    for options in ([], ["--align"]):  # the sample's two hosts are 83 s apart
+        cli("trace", profnb.sample("late_rank"), "--ranks", "0,7", *options)
+        events = json.loads((tmp_path / "late_rank-trace.json").read_bytes())["traceEvents"]
+        spans.append(round(max(event.get("ts", 0) for event in events) / 1e6))
+    assert spans[0] > 80 and spans[1] <= 1
 
 
 def test_cache(cli, tmp_path, monkeypatch):

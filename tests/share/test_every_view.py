@@ -98,7 +98,7 @@ def test_names_are_text_in_jupyterlab(lab, hostile_paths):
         dialogs = []
         page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
         live = page.locator(".pn-live")
-        for tab in ("Operators", "Compare", "Timeline"):
+        for tab in ("Operators", "Compare", "Attribution"):
             live.locator(".pn-tabs").first.get_by_role("button", name=tab, exact=True).click()
             expect(live.locator(".pn-tabs [aria-pressed=true]").first).to_have_text(tab)
             expect(live).to_contain_text(MARKUP)

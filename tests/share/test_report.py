@@ -31,6 +31,7 @@ def test_a_report_sorts_zooms_and_hovers_offline(hostile, tmp_path, offline):
         assert counts == sorted(run.op_stats()["count"], reverse=True) != run.op_stats()["count"].tolist()
 
         chart = operators.locator(".pn-chart").first
+        chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
         chart.locator(".bars .point").first.hover(force=True)
         expect(chart.locator(".hovertext")).to_contain_text(f"=cmd()MatMulV2{MARKUP}")
         before, box = chart.evaluate("chart => chart.layout.xaxis.range[1]"), chart.locator(".nsewdrag").bounding_box()

@@ -106,7 +106,7 @@ class Drawing:
             axis.start, axis.end = self._paper(name[0], first), self._paper(name[0], last)
 
     def _room(self, axis: Axis) -> float:
-        widest = max((width_of(text) for _, text in axis.ticks(self.height // 50)), default=0)
+        widest = max((width_of(text) for _, text in axis.ticks(self.height // 40)), default=0)
         return min(widest, self.width * 0.42) + 10 + 20 * bool(axis.title)
 
     def _paper(self, letter: str, share: float) -> float:
@@ -154,7 +154,7 @@ class Drawing:
         yield from map(self._annotation, self.layout.get("annotations", [])[:MAX_NOTES])
 
     def _x_axis(self, axis: Axis, y: Axis) -> Iterator[str]:
-        ticks = sorted((axis.pixel(n), text) for n, text in axis.ticks(int((axis.end - axis.start) // 90)))
+        ticks = sorted((axis.pixel(n), text) for n, text in axis.ticks(int((axis.end - axis.start) // 65)))
         room = max((axis.end - axis.start) / max(len(ticks), 1) - 4, 9 * CHARACTER)
         free = -CHARACTER
         for pixel, text in ticks:
@@ -167,7 +167,7 @@ class Drawing:
 
     def _y_axis(self, axis: Axis, x: Axis) -> Iterator[str]:
         on_right, room, free = axis.options.get("side") == "right", self._room(axis), 0.0
-        for pixel, text in sorted((axis.pixel(n), text) for n, text in axis.ticks(int(axis.start - axis.end) // 40)):
+        for pixel, text in sorted((axis.pixel(n), text) for n, text in axis.ticks(int(axis.start - axis.end) // 30)):
             if pixel >= free:
                 free = pixel + LINE - 3
                 place = (x.end + 6, pixel, None) if on_right else (x.start - 6, pixel, "end")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import colorsys
 import html
 import re
 from collections.abc import Mapping
@@ -53,7 +54,7 @@ def words(label: object) -> str:
 
 
 def width_of(text: str) -> float:
-    return CHARACTER * sum(2 if character >= "\u2e80" else 1 for character in text)
+    return CHARACTER * sum(2 if c >= "\u2e80" else 1.2 if c.isupper() or c.isdigit() else 1 for c in text)
 
 
 def fitted(text: str, room: float) -> str:
@@ -75,6 +76,9 @@ def label(text: str, x: float, y: float, anchor: str | None = None, turn: int = 
 def rgb(colour: str) -> tuple[float, ...]:
     if re.fullmatch(r"#[0-9a-fA-F]{6}|#[0-9a-fA-F]{3}", colour):
         return hex_to_rgb(colour if len(colour) == 7 else "#" + "".join(digit * 2 for digit in colour[1:]))
+    if found := re.fullmatch(r"hsla?\(([\d.]+)[, ]+([\d.]+)%[, ]+([\d.]+)%.*", colour):
+        hue, saturation, lightness = map(float, found.groups())
+        return tuple(255 * part for part in colorsys.hls_to_rgb(hue / 360, lightness / 100, saturation / 100))
     return unlabel_rgb(colour) if re.fullmatch(r"rgba?\([\d., ]+\)", colour) else hex_to_rgb(INK)
 
 

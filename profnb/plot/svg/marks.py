@@ -18,7 +18,7 @@ from profnb.plot.svg.ink import Shades, at, each, words
 Trace = dict[str, Any]
 Point = tuple[float, float]
 TOTALS = {"increasing": theme.WORSE, "decreasing": theme.BETTER, "totals": theme.BLUE}
-HEATMAP_CELLS = 128
+HEATMAP_CELLS, LABELLED_CELLS = 128, 16
 
 
 class Box(NamedTuple):
@@ -221,6 +221,8 @@ class Panel:
         if grid.ndim != 2 or not grid.size:
             return
         shades = self._shades(marks, trace, grid[np.isfinite(grid)].tolist(), True)
+        trace["textposition"] = "inside"
+        is_labelled = trace.get("texttemplate") and max(grid.shape) <= LABELLED_CELLS and "%{z" in trace["texttemplate"]
         spans = []
         for dimension, (axis, letter) in enumerate(((self.y, "y"), (self.x, "x"))):
             edges = _edges([axis.number(value) for value in values(trace, letter)], grid.shape[dimension])
@@ -230,7 +232,7 @@ class Panel:
         for rows, numbers in zip(spans[0], grid.tolist(), strict=True):
             for columns, number in zip(spans[1], numbers, strict=True):
                 if number == number:
-                    marks.box(rows, columns, shades(number))
+                    marks.box(rows, columns, shades(number), f"{number:.3g}" if is_labelled else "")
 
 
 DRAWERS: dict[str, Callable[[Panel, Marks], None]] = {
