@@ -78,9 +78,9 @@ def _search(root: Path) -> Found:
             elif text.SUFFIX.search(name) and (folder / name).is_file():
                 texts[folder.parent if folder.name in layout.OLD_OUTPUT_FOLDERS else folder].append(folder / name)
     # Looking into text costs more, and nothing beats a framework's database that has kernels.
-    settled = {_place(s) for s in found.sources if "kernel" in s.tables and _is_frameworks(s)}
+    settled = {s.folder for s in found.sources if "kernel" in s.tables and _is_frameworks(s)}
     for paths in texts.values():
-        if _place_of(paths[0]) not in settled:
+        if layout.place(paths[0]) not in settled:
             found.sources += text.sources_in(paths, found.problems)
     if not found.sources and not found.problems and not rank_folders:
         found.sources = _by_content([path for paths in texts.values() for path in paths], found.problems)
@@ -105,16 +105,6 @@ def _by_content(paths: list[Path], problems: list[Problem]) -> list[Source]:
     return sources
 
 
-def _place_of(file: Path) -> Path:
-    """The folder within which two forms are the same capture."""
-    folder = layout.rank_folder(file)
-    return file.parent if folder == file else folder
-
-
-def _place(source: Source) -> Path:
-    return source.path.parent if source.folder == source.path else source.folder
-
-
 def _is_frameworks(source: Source) -> bool:
     return source.path.parent.name == layout.OUTPUT_FOLDERS[0]
 
@@ -129,11 +119,9 @@ def _most_complete(sources: list[Source]) -> list[Source]:
         holds = (table in source.tables for table in ("kernel", "step", "host_op"))
         return *holds, source.format == "db", _is_frameworks(source)
 
-    def competes(source: Source) -> bool:
-        return "kineto" not in source.roles
-
-    best = {_place(source): form(source) for source in sorted(filter(competes, sources), key=worth)}
-    return [source for source in sources if not competes(source) or best[_place(source)] == form(source)]
+    places = {source.path: layout.place(source.path) for source in sources if "kineto" not in source.roles}
+    best = {places[s.path]: form(s) for s in sorted(sources, key=worth) if s.path in places}
+    return [s for s in sources if s.path not in places or best[places[s.path]] == form(s)]
 
 
 def _walk(root: Path, found: Found) -> Iterator[tuple[Path, list[str], list[str]]]:

@@ -34,6 +34,12 @@ def rank_folder(file: Path) -> Path:
     return folder if file.name.startswith("msprof_") and (folder / "host").is_dir() else file
 
 
+def place(file: Path) -> Path:
+    """The rank folder or, for a loose file, the folder that it lies in."""
+    folder = rank_folder(file)
+    return file.parent if folder == file else folder
+
+
 def is_framework_folder(folder: Path) -> bool:
     return folder.name.endswith(("_ascend_pt", "_ascend_ms")) or (folder / OUTPUT_FOLDERS[0]).is_dir()
 

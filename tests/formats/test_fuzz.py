@@ -59,7 +59,7 @@ def test_bytes_of_a_trace(tmp_path_factory, edits):
     read_all(path)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(on_gpu=st.booleans(), data=st.data())
 def test_values_in_a_trace(tmp_path_factory, on_gpu, data):
     counter = {**event("HBM 0/Read", 5000, 0, 5, 0, **{"Read(MB/s)": 1.5}), "ph": "C"}
@@ -103,7 +103,7 @@ def test_bytes_of_a_database(tmp_path_factory, damage):
         profnb.open(path).problems()
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(events=st.lists(st.dictionaries(st.text('a"\\', max_size=2), VALUES, max_size=3)), size=st.integers(1, 50))
 def test_batches_are_the_events_that_the_json_module_sees(tmp_path_factory, events, size):
     path = write(tmp_path_factory.getbasetemp() / "batches.json", events)

@@ -188,6 +188,8 @@ def test_a_port_compares_with_its_gpu_original_by_framework_op(gpu, tmp_path):
     port = profnb.open(write_export(tmp_path / "npu", steps=1))
     times = [dict(run.device_time(by="op", ranks=0)[["op", "total_ns"]].values) for run in (gpu, port)]
     assert times == [{"aten::mm": 40_250, "c10d::allreduce_": 300_000}, {"aten::mm": 30_500, "aten::add": 10_000}]
+    compared = port.compare(gpu, by="op").set_index("name")
+    assert compared.loc["aten::mm", ["time_ns_base", "time_ns"]].tolist() == [40_250, 30_500]
 
 
 @pytest.mark.parametrize("with_trace", [False, True])
@@ -210,3 +212,16 @@ def test_a_list_and_a_trace_of_different_runs_are_not_merged(tmp_path):
     write(tmp_path / "kernel_details.csv", [HEADER, f"1,2,Cast,Cast,AI_CORE,{traces.stamp(4 * 10**9)},3,0,"])
     assert totals(profnb.open(tmp_path)) == {"Cast": (1, 3000)}
     assert rows(profnb.open(tmp_path, capture=0), KERNELS) == EXPECTED
+
+
+def test_an_interrupted_copy_leaves_nothing_behind(tmp_path, small_batches, cache):
+    run = profnb.open(write(tmp_path / "trace_view.json", ascend_events()))
+
+    def interrupted(job):
+        job.interrupt()
+        return job.rows(KERNELS)
+
+    with pytest.raises(KeyboardInterrupt):
+        run.on_rank(0, interrupted)
+    assert not list(cache.glob("*/*.draft*"))
+    assert rows(run, KERNELS) == EXPECTED

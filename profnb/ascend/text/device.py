@@ -1,67 +1,12 @@
-"""Device tables from a list of kernels, a trace, or both. What both hold is counted once."""
+"""Device tables of a text export."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from profnb.ascend import groups, layout, names
 from profnb.ascend.text import kernel_list, kineto, lanes, numbers, side_files
 from profnb.ascend.text.export import Export
+from profnb.ascend.text.merge import merged
 from profnb.model.sqltext import literal
-
-SAME_START_NS = 1000  # the two files round differently
-IN_BOTH = ("name", "op_type", "core", "stream", "start_ns", "stream_task_id", "context_id", "model_id")
-
-
-def _merged(export: Export, name: str, is_listed: str, traced: Callable[[Export], str], is_work: str) -> str:
-    """Listed rows beside their events, and the other events. `line` is NULL on those, `event_id` on rows without one.
-
-    An event without a row counts as work only if every row has its event, so that none can count twice.
-    """
-    listed = f"(SELECT line, op_type IS NULL OR core IS NULL AS inferred, is_carrier, dur_ns, {', '.join(IN_BOTH)}"
-    if not export.trace_files:
-        return f"""(SELECT *, line AS id, NOT is_carrier AS is_work, NULL::BIGINT AS connection_id, NULL AS task_type,
-            NULL::VARCHAR AS group_name FROM {listed} FROM {export.listed} WHERE {is_listed}))"""
-
-    def merge() -> str:
-        events = f"({traced(export)} UNION ALL BY NAME SELECT NULL AS name, {_blanks()} WHERE false)"
-        if not export.sheets:
-            return f"""SELECT *, event_id AS id, NULL::BIGINT AS line, true AS inferred, {is_work} AS is_work
-                FROM {events} ORDER BY start_ns"""
-        if export.list_has_times:
-            pairs = f"""SELECT line, event_id
-                FROM (FROM r WHERE start_ns NOT NULL) r JOIN (SELECT event_id, name, stream, start_ns,
-                    unnest([start_ns // {SAME_START_NS} + d FOR d IN [-1, 0, 1]]) AS near FROM e) e
-                    ON r.name = e.name AND r.start_ns // {SAME_START_NS} = e.near
-                QUALIFY row_number() OVER (PARTITION BY line ORDER BY {_distance("event_id")}) = 1"""
-            pairs = f"SELECT min(line) AS line, event_id FROM ({pairs}) GROUP BY event_id"
-        else:
-            nth = "name, row_number() OVER (PARTITION BY name ORDER BY {}) AS nth"
-            pairs = f"""SELECT line, event_id FROM (SELECT line, {nth.format("line")} FROM r)
-                JOIN (SELECT event_id, {nth.format("start_ns, event_id")} FROM e) USING (name, nth)"""
-        both = ", ".join(f"coalesce(r.{column}, e.{column}) AS {column}" for column in IN_BOTH)
-        return f"""
-            WITH e AS MATERIALIZED {events},
-                r AS MATERIALIZED {listed} FROM {export.listed} WHERE {is_listed}), pairs AS MATERIALIZED ({pairs})
-            SELECT e.* EXCLUDE (event_id, dur_ns, {", ".join(IN_BOTH)}), {both}, r.line,
-                CASE WHEN coalesce(r.start_ns, e.start_ns) NOT NULL THEN coalesce(r.dur_ns, e.dur_ns) END AS dur_ns,
-                coalesce(r.inferred, true) AS inferred,
-                coalesce(e.event_id, (SELECT count(*) FROM {export.events}) + r.line) AS id,
-                coalesce(NOT r.is_carrier,
-                    {is_work} AND (SELECT count(dur_ns) FROM r) <= (SELECT count(*) FROM pairs)) AS is_work
-            FROM r LEFT JOIN pairs USING (line) FULL JOIN e USING (event_id)
-            ORDER BY coalesce(r.start_ns, e.start_ns), id"""
-
-    return export.staged(f"{name}-{export.source.device}", merge)
-
-
-def _blanks() -> str:
-    numbered = ("stream", "stream_task_id", "context_id", "model_id")
-    return ", ".join(["NULL::VARCHAR AS core", *(f"NULL::BIGINT AS {column}" for column in numbered)])
-
-
-def _distance(tie: str) -> str:
-    return f"r.stream IS DISTINCT FROM e.stream, abs(r.start_ns - e.start_ns), {tie}"
 
 
 def _tasks(export: Export) -> str:
@@ -69,7 +14,7 @@ def _tasks(export: Export) -> str:
     # The executions of a graph's task have the same numbers.
     replayable = "(1::BIGINT << 48) + (hash(model_id, stream, stream_task_id, context_id) >> 17)::BIGINT"
     return f"""(SELECT *, id AS task_id, if(model_id + stream_task_id IS NULL, id, {replayable}) AS global_task_id
-        FROM {_merged(export, "tasks", "NOT is_comm OR is_carrier", traced, "is_kernel")})"""
+        FROM {merged(export, "tasks", "NOT is_comm OR is_carrier", traced, "is_kernel")})"""
 
 
 def kernel(export: Export) -> str:
@@ -112,7 +57,7 @@ def comm_op(export: Export) -> str:
             coalesce(op_type, {names.comm_type_from("name")}) AS op_type,
             coalesce(group_name, CASE lpad({tag}, 3, '0') WHEN '' THEN NULL {named} ELSE {tag} END) AS group_name),
             id AS op_id
-        FROM {_merged(export, "comm_ops", "is_comm AND NOT is_carrier", traced, "true")} WHERE is_work"""
+        FROM {merged(export, "comm_ops", "is_comm AND NOT is_carrier", traced, "true")} WHERE is_work"""
 
 
 def comm_group(export: Export) -> str:

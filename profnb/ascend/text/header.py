@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from profnb.ascend import layout
 from profnb.ascend.source import Problem, Source, stamp
 from profnb.ascend.text import files, kernel_list, side_files
 from profnb.ascend.text.glance import Glance
+from profnb.ascend.text.numbers import LATEST_NS
 from profnb.ascend.text.sheet import Sheet
 from profnb.errors import ProfnbError
 
@@ -97,94 +99,113 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
     stamps = {path: stamp([path])[0] for paths in members.values() for path in paths}
     sheets = _usable(members.get("kernels", []), kernel_list.open_sheet, problems)
     traces = _usable(members.get("trace", []), Glance, problems)
-    no_times = next(filter(None, map(kernel_list.why_no_times, sheets.values())), "")
-    traced = [time for trace in traces.values() for time in trace.times_ns()]
-    listed = [int(s * 1000) for sheet in sheets.values() for s in kernel_list.starts_seen(sheet) if s and not no_times]
-    if traced and listed and max(min(listed) - max(traced), min(traced) - max(listed)) > OTHER_RUN_NS:
-        rest = {
-            role: list(sheets) if role == "kernels" else paths for role, paths in members.items() if role != "trace"
-        }
-        apart = _describe({"trace": list(traces)}, problems)
-        device = apart[0].device if len(apart) == 1 else None
-        return apart + [replace(s, device=device) if s.device is None else s for s in _describe(rest, problems)]
-    is_kineto = any(trace.is_kineto for trace in traces.values())
-    roles = dict.fromkeys(traces, "kineto" if is_kineto else "trace") | dict.fromkeys(sheets, "kernels")
+    beside = dict.fromkeys(members.get(GROUPS_FILE, []), GROUPS_FILE)
     for role, columns in side_files.LAYOUTS.items():
-        found = _usable(members.get(role, []), lambda path, c=columns: Sheet.open(path, c), problems)  # type: ignore[misc]
-        roles |= dict.fromkeys(found, role)
-    roles |= dict.fromkeys(members.get(GROUPS_FILE, []), GROUPS_FILE)
-    for path, trace in traces.items():
+        beside |= dict.fromkeys(_usable(members.get(role, []), partial(Sheet.open, layout=columns), problems), role)
+    for trace in traces.values():
         if trace.is_cut:
-            reason = f"{path} is cut off, so only the events before the cut are read. Copy or export it again."
-            problems.append(Problem(path, reason))
-    if not roles:
+            reason = f"{trace.path} is cut off, so only the events before the cut are read. Copy or export it again."
+            problems.append(Problem(trace.path, reason))
+    parts = Parts(list(traces.values()), list(sheets.values()), beside)
+    if parts.are_of_two_runs():
+        apart = _sources(Parts(parts.traces, [], {}), stamps)
+        sources = apart + _sources(Parts([], parts.sheets, beside), stamps, [source.device for source in apart])
+    else:
+        sources = _sources(parts, stamps)
+    if not sources:
+        reason = "holds no kernels and no host calls. Export the profile again."
+        problems += [Problem(path, f"{path} {reason}") for path in (*traces, *sheets)]
+    return sources
+
+
+@dataclass
+class Parts:
+    """The readable files of one export."""
+
+    traces: list[Glance]
+    sheets: list[Sheet]
+    beside: dict[Path, str]
+
+    @cached_property
+    def roles(self) -> dict[Path, str]:
+        kind = "kineto" if any(trace.is_kineto for trace in self.traces) else "trace"
+        return {**{t.path: kind for t in self.traces}, **{s.path: "kernels" for s in self.sheets}, **self.beside}
+
+    @cached_property
+    def no_times(self) -> str:
+        return next(filter(None, map(kernel_list.why_no_times, self.sheets)), "")
+
+    @cached_property
+    def traced_ns(self) -> list[int]:
+        return [time for trace in self.traces for time in trace.times_ns()]
+
+    @cached_property
+    def listed_ns(self) -> list[int]:
+        starts = (start for sheet in self.sheets if not self.no_times for start in kernel_list.starts_seen(sheet))
+        return [int(start * 1000) for start in starts if 0 < start * 1000 < LATEST_NS]
+
+    def are_of_two_runs(self) -> bool:
+        listed, traced = self.listed_ns, self.traced_ns
+        return bool(listed and traced) and max(min(listed) - max(traced), min(traced) - max(listed)) > OTHER_RUN_NS
+
+    def tables(self, folder: Path) -> frozenset[str]:
+        tables = {table for trace in self.traces for table in trace.tables()}
+        if not all(trace.look.is_whole for trace in self.traces) and (options := layout.profiler_options(folder)):
+            tables -= {table for table, names in SWITCHES.items() if not any(map(options.get, names))}
+        tables.update(table for sheet in self.sheets for table in kernel_list.tables(sheet))
+        tables.update(table for role in self.beside.values() for table in side_files.MEMORY_FILES.get(role, ()))
+        return frozenset(tables | {"comm_group"} if "comm_op" in tables else tables)
+
+    def devices(self) -> list[int]:
+        listed = {device for sheet in self.sheets for device in kernel_list.devices(sheet)}
+        return sorted(listed or {device for trace in self.traces for device in trace.devices()})
+
+
+def _sources(parts: Parts, stamps: dict[Path, tuple[int, ...]], likely: Sequence[int | None] = ()) -> list[Source]:
+    """One for each device. `likely` stands in where the files name none."""
+    if not parts.roles:
         return []
-    path = next(iter(roles))
+    path = next(iter(parts.roles))
     folder = layout.rank_folder(path)
-    roles[metadata := folder / layout.METADATA_FILE] = "metadata"
-    stamps[metadata] = stamp([metadata])[0]
-    tables = _tables(list(sheets.values()), list(traces.values()), roles, folder)
-    if not tables:
-        if traces or sheets:
-            problems.append(Problem(path, f"{path} holds no kernels and no host calls. Export the profile again."))
+    if not (tables := parts.tables(folder)):
         return []
-    start, end = _span(traced + listed, folder)
-    first = next(iter(traces.values()), None)
+    metadata = folder / layout.METADATA_FILE
+    start, end = _span(parts.traced_ns + parts.listed_ns, folder)
     source = Source(
         path,
         "text",
-        tuple(roles),
-        tuple(stamps[file] for file in roles),
+        (*parts.roles, metadata),
+        (*(stamps[file] for file in parts.roles), *stamp([metadata])),
         folder,
-        frozenset(tables),
+        tables,
         host=layout.host_in_name(folder),
-        chip=first.chip if first else None,
+        chip=parts.traces[0].chip if parts.traces else None,
         level=layout.profiler_level(folder),
         start_ns=start,
         end_ns=end,
         taken=layout.time_in_name(folder, path),
-        no_times="" if traces and "task" in tables else no_times,
-        roles=tuple(roles.values()),
+        no_times="" if any("task" in trace.tables() for trace in parts.traces if parts.no_times) else parts.no_times,
+        roles=(*parts.roles.values(), "metadata"),
     )
     own = layout.device_of_folder(path)
-    devices = _devices(list(sheets.values()), list(traces.values())) if own is None else [own]
-    rank = first.rank if first else None
+    devices = [own] if own is not None else parts.devices() or likely[:1] or [None]
+    rank = parts.traces[0].rank if parts.traces else None
     sources = [layout.identified(replace(source, device=d, shared=len(devices) > 1), rank) for d in devices]
-    has_end = any(file.look.has_end for file in (*sheets.values(), *traces.values()))  # type: ignore[attr-defined]
+    has_end = any(t.look.has_end for t in parts.traces) or any(s.look.has_end for s in parts.sheets)
     return [_by_name(one, has_end) if one.recorded_rank is None else one for one in sources]
 
 
 def _by_name(source: Source, has_end: bool) -> Source:
     """Text records no rank, but people put it in names. Without one, too early an end would make ranks repeats."""
-    place = source.path.parent if source.folder == source.path else source.folder
-    named = re.search(r"(?<![a-z0-9])rank[-_]?(\d{1,6})(?!\d)", f"{source.path.name} {place.name}".lower())
+    names = f"{source.path.name} {layout.place(source.path).name}".lower()
+    named = re.search(r"(?<![a-z0-9])rank[-_]?(\d{1,6})(?!\d)", names)
     if named and not source.shared:
         return replace(source, recorded_rank=int(named[1]))
     return source if has_end else replace(source, end_ns=None)
 
 
-def _tables(sheets: list[Sheet], traces: list[Glance], roles: dict[Path, str], folder: Path) -> set[str]:
-    tables: set[str] = set()
-    for trace in traces:
-        tables |= trace.tables()
-    if options := layout.profiler_options(folder):
-        unsure = not all(trace.look.is_whole for trace in traces)
-        tables -= {table for table, names in SWITCHES.items() if unsure and not any(map(options.get, names))}
-    for sheet in sheets:
-        tables |= kernel_list.tables(sheet)
-    if "comm_op" in tables:
-        tables.add("comm_group")
-    return tables | {table for role in roles.values() for table in side_files.MEMORY_FILES.get(role, ())}
-
-
-def _devices(sheets: list[Sheet], traces: list[Glance]) -> list[int | None]:
-    listed = {device for sheet in sheets for device in kernel_list.devices(sheet)}
-    return [*sorted(listed or {device for trace in traces for device in trace.devices()})] or [None]
-
-
 def _span(times: list[int], folder: Path) -> tuple[int | None, int | None]:
     """The session's start and end if the profiler noted them; else those of the times seen."""
-    times = [time for time in times if time < 2**63]
     session = layout.session(folder)
     if session and times and session[0] <= min(times) <= session[1]:
         return session
