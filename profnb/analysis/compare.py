@@ -205,9 +205,12 @@ def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
             yield f"There are no steps in {label}, so all of it counts as one. Open it with step='name' to get some."
         if side.left_out:
             yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."
-        times = side.rows.groupby("step")["step_ns"].mean() if side.timed else None
-        if times is not None and (ratio := times.max() / times.median()) > UNUSUAL_STEP:
-            yield f"Step {times.idxmax()} of {label} takes {ratio:.1f} times the median, which widens the intervals."
+        if side.timed and side.step_count > 2:
+            times = side.rows.groupby("step")["step_ns"].mean()
+            ratios = times / times.median()
+            for step in (ratios.idxmax(), ratios.idxmin()):
+                if not 1 / UNUSUAL_STEP <= ratios[step] <= UNUSUAL_STEP:
+                    yield f"Step {step} of {label} takes {ratios[step]:.2f} times the median; that widens intervals."
 
 
 def _headline(step: pd.Series, sides: list[Side], confidence: float) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from profnb.analysis.peaks import Peak, amount, chip_peaks
 from profnb.analysis.pipes import PIPES, RATIOS, pipes
 from profnb.analysis.scope import Scope, conditions
 from profnb.analysis.steps import among
+from profnb.errors import ProfnbError
 from profnb.store import Selection, Store, remembered
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ def kernel_efficiency(
     """
     scope = Scope.of(profile, ranks, steps)
     one_of(by, KEYS, "by")
+    if not isinstance(group, Mapping | None):
+        raise ProfnbError(f"group={group!r} must be a dict, such as {{'op_type': 'MatMulV2'}}.")
     saturated = amount(saturated, "saturated", most=1)
     peaks = chip_peaks(profile, scope.ranks, peak_tflops=peak_tflops, peak_gbps=peak_gbps)
     frame = _measured(*scope, by == "kernel", bool(pmu) and profile.has("pmu"), group)

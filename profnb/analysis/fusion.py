@@ -77,7 +77,8 @@ def _sequences(
 
     kernels = job.arrow(
         f"""SELECT coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
-            coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true) AS on_core,
+            coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true)
+                AND NOT ends_with(coalesce(name, ''), 'AivKernel') AS on_core,
             coalesce({"greatest(mte2_ratio, mte3_ratio)" if pmu else "NULL"}, -1)::FLOAT AS mte
         FROM kernel {f"LEFT JOIN {pipes(job)} USING (task_id)" if pmu else ""}
         WHERE start_ns NOT NULL AND {among("step", steps)}

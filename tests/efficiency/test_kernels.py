@@ -89,8 +89,14 @@ def test_peaks(level1):
     assert row["roof_share"] == pytest.approx(moved / 1000 / row["mean_ns"])
     roof = level1.plot.roofline(peak_tflops=200, peak_gbps=800).data[-1]
     assert (roof.x[1], roof.y[1]) == (250, 200)
-    for options in ({"peak_tflops": -1}, {"peak_tflops": {"fp7": 1}}, {"peak_gbps": "fast"}, {"saturated": 80}):
-        with pytest.raises(ProfnbError, match=r"peak_|precision|saturated"):
+    for options in (
+        {"peak_tflops": -1},
+        {"peak_tflops": {"fp7": 1}},
+        {"peak_gbps": "fast"},
+        {"saturated": 80},
+        {"group": "Add"},
+    ):
+        with pytest.raises(ProfnbError, match=r"peak_|precision|saturated|group"):
             level1.kernel_efficiency(**options)
 
 
