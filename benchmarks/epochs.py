@@ -154,8 +154,8 @@ def main() -> None:
         if options.only in name:
             with tempfile.TemporaryDirectory() as folder:
                 results[name] = case(Path(folder))
-            for key, value in results[name].items():
-                print(f"| {name} | {key.replace('_', ' ')} | {value:.3f} |", flush=True)
+                for key, value in results[name].items():
+                    print(f"| {name} | {key.replace('_', ' ')} | {value:.3f} |", flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -101,7 +101,7 @@ def calendar(status: pd.DataFrame, epoch_seconds: int) -> go.Figure:
     }
     traces = [cells_trace, *(_key(state.capitalize(), c) for state, c in EPOCH_COLOURS.items() if state in present)]
     if (late := status["late"].to_numpy() > 0).any():
-        marker = {"color": "#fff", "size": 6, "symbol": "diamond", "line": {"color": "#333", "width": 1}}
+        marker = {"color": "#2b2f36", "size": 7, "symbol": "diamond", "line": {"color": "#fff", "width": 1}}
         marks = {"x": columns[late], "y": rows[late], "marker": marker, "hoverinfo": "skip"}
         traces.append(_key("Has a late slice", "") | marks)
     ticks = np.arange(first, first + shape[1], -(-shape[1] // 12))
@@ -199,10 +199,18 @@ def window(frame: pd.DataFrame, schedule: Schedule) -> go.Figure:
     frame, traces = frame.merge(places), []
     for name, rows in frame.groupby("state"):
         names = epoch_names(rows["epoch"], schedule)
-        colour = {**EPOCH_COLOURS, "training": BLUE, "empty": FAINT}[name]
+        colour = {**EPOCH_COLOURS, "training": BLUE, "empty": theme.INK}[name]
         trace = _bars(name.capitalize(), colour, rows["row"], rows["ahead"] - 0.48, [0.96] * len(rows))
         hover = [f"{each}: {name}" for each in names]
-        traces.append(trace | {"text": names, "hovertext": hover, "customdata": rows["epoch"].tolist()})
+        traces.append(
+            trace
+            | {
+                "text": names,
+                "insidetextfont": {"color": "#fff"},
+                "hovertext": hover,
+                "customdata": rows["epoch"].tolist(),
+            }
+        )
     labels = [plain(f"{source}, rank {rank}", 40) for source, rank in workers[:WINDOW_ROWS]]
     xaxis = {"title": "Epochs ahead of the trainer", "dtick": 1, "showgrid": False, "zeroline": False}
     return rows_figure(traces, title, labels, xaxis, 34)

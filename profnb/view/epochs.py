@@ -116,8 +116,8 @@ class EpochsView(ProfileView):
             counts = [Col("first_step"), Col("steps"), Col("slow_steps")]
             return Table("epochs", per_epoch(steps), [*key, *counts, *LOADER, *WAITS], page_size=12)
         rows = steps if self.table == "steps" else _slowest_first(steps)
-        more = [Col("loading_ns"), Col("freshness_ns", "Data age", format=long_duration), Col("cause", "Slow because")]
-        columns = [*key, "step", *LOADER, *WAITS, *more]
+        more = [Col("loading_ns"), Col("freshness_ns", "Data age", format=long_duration)]
+        columns = [*key, "step", Col("cause", "Slow because"), *LOADER, *WAITS, *more]
         return Table(self.table, rows, columns, self._show_step, page_size=12, empty="No step is slow.")
 
     def _show_step(self, row: dict[str, Any]) -> None:

@@ -73,7 +73,9 @@ def test_gzip_is_decompressed_before_the_converter(tmp_path):
 @pytest.mark.filterwarnings("ignore::profnb.ProfnbWarning")
 @settings(max_examples=80)
 @given(
-    st.lists(st.sampled_from([b"a", b" ", b"\n", b"\r\n", b"\xff", "é\u2028".encode(), b"\x00"]), max_size=40),
+    st.lists(
+        st.sampled_from([b"a", b" ", b"\n", b"\r\n", b"\xff", "é\u2028".encode(), b"\x00", b"x" * 3000]), max_size=40
+    ),
     st.sampled_from([b"", b"\xef\xbb\xbf"]),
     st.integers(1, 9),
 )
@@ -86,6 +88,13 @@ def test_lines_equal_a_plain_loop_wherever_blocks_end(tmp_path_factory, parts, b
         split = [tuple(line.removesuffix("\n").split(" ", 1)) for line in file]
     assert list(records) == [fields for fields in split if len(fields) == 2]
     assert records.skipped == sum(len(fields) == 1 for fields in split)
+
+
+@pytest.mark.parametrize("letter", ["x", "é"])
+def test_long_lines(tmp_path, letter):
+    items = [(str(n) * (n % 3), f"{letter * n} y") for n in range(1500)]
+    records = read(tmp_path, {"f": "".join(f"{key} {data}\n" for key, data in items)})
+    assert (list(records), records[1400]) == (items, items[1400])
 
 
 def test_own_parsers(tmp_path):
