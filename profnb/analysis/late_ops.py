@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from profnb.store.intervals import Intervals
 
 MOST_STRETCHES = 200
-OUTSIDE, RUN_UP = "(outside any recorded op)", "(started later)"
+OUTSIDE, STARTED_LATER = "(outside any recorded op)", "(started later)"
 WITHOUT_ADDRESS = "regexp_replace(name, ' at 0x[0-9a-f]+', '')"  # Python's names of built-ins differ by process
-CHARGE_COLUMNS = {"late_ns": "int64", "own_ns": "int64", "device_ns": "int64", "delay_ns": "int64"}
+CHARGE_COLUMNS = dict.fromkeys(("late_ns", "own_ns", "device_ns", "delay_ns", "started_later_ns"), "int64")
 CHARGE_COLUMNS |= {"is_jitter": "bool", "since": "int64", "is_last": "bool", "culprit": "int64"}
 
 
@@ -25,9 +25,11 @@ def charges(profile: Store) -> pd.DataFrame:
     """The collectives that several ranks have, as in `matched` and `comm_arrival`, with the columns of `blame`."""
     from profnb.analysis.collectives.blame import blame
 
-    query = """SELECT * REPLACE (dense_rank() OVER (ORDER BY collective) - 1 AS collective)
-        FROM matched JOIN comm_arrival USING (rank, op_id) WHERE role = 0 AND ranks > 1
-        ORDER BY rank, start_ns, op_id"""
+    query = """
+        SELECT * REPLACE (dense_rank() OVER (ORDER BY collective) - 1 AS collective), start_ns - begun_ns AS run_up_ns
+        FROM matched JOIN comm_arrival USING (rank, op_id)
+        LEFT JOIN (SELECT rank, min(start_ns) AS begun_ns FROM step GROUP BY rank) USING (rank)
+        WHERE role = 0 AND ranks > 1 ORDER BY rank, start_ns, op_id"""
     profile.need_times()
     profile.files(dict.fromkeys(("comm_op", "step", "comm_arrival", "comm_group"), frozenset()))  # in one pass
     ops = over_matched(profile, query)
@@ -67,9 +69,8 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
         mine, peers = (
             profile.on_rank(r, _times, side, _stretches(ops, o, side)) for r, o in ((rank, own), (peer, theirs))
         )
-        if side == "host":  # at a group's first collective, a rank may be later than its longer run-up explains
-            first, longer = int(own.loc[own["since"] < 0, "delay_ns"].sum()), mine[RUN_UP] - peers.pop(RUN_UP)
-            mine[RUN_UP] = min(first - longer, first)
+        if side == "host":
+            mine[STARTED_LATER] = int(own["started_later_ns"].sum())
         times = pd.DataFrame({"total_ns": pd.Series(mine, dtype="Int64"), "peer_ns": pd.Series(peers, dtype="Int64")})
         frames.append(times.fillna(0).astype("int64").rename_axis("name").reset_index().assign(side=side))
     frame = pd.concat(frames).assign(extra_ns=lambda f: f["total_ns"] - f["peer_ns"], peer_rank=peer)
@@ -91,7 +92,7 @@ def _stretches(ops: pd.DataFrame, rows: pd.DataFrame, side: str) -> Intervals:
 
 
 def _times(job: RankJob, side: str, stretches: Intervals) -> dict[str, int]:
-    """Each name's time within the stretches. For the host, `RUN_UP` is from its first op to the first one's end."""
+    """Each name's time within the stretches."""
     import pandas as pd
 
     from profnb.store.nesting import nest, self_times
@@ -116,8 +117,4 @@ def _times(job: RankJob, side: str, stretches: Intervals) -> dict[str, int]:
     within = stretches.covered(starts, starts + durations)
     if side == "host":
         within = self_times(within, nest(starts, starts + durations, threads).parent)
-    times = {name: int(total) for name, total in pd.Series(within).groupby(names).sum().items()}
-    if side == "host":
-        begun = starts[names == OUTSIDE] if (names == OUTSIDE).any() else starts  # with its first step, if it has any
-        times[RUN_UP] = int(stretches.ends[0] - begun.min()) if len(begun) else 0
-    return times
+    return {name: int(total) for name, total in pd.Series(within).groupby(names).sum().items()}

@@ -30,8 +30,8 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         delay_ns: how long the rank held its groups up through its own work. Each delay counts once, however many
             ranks and collectives waited. What it lost in other groups, and the jitter of a typical rank, are left out.
         delay_share: that over the time of the steps.
-        is_straggler: its share is at least 2 points above that of the typical other rank, and no rank that is
-            not loaded is known to have been later.
+        is_straggler: its share is at least 2 points above that of the typical other rank. A late start of its first
+            step does not count, nor does a delay if a rank that is not loaded is known to have been later.
         cause: `host` if most of the delay left its device idle, `device` if its kernels took longer.
         ops: for the three worst ranks with such a share, where the time went; `late_ops` lists any rank's.
         late_count: collectives to which it came last.
@@ -49,6 +49,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     sums = {
         "plain": ops["delay_ns"] * ~ops["is_jitter"],
         "jitter": ops["delay_ns"] * ops["is_jitter"],
+        "started_later": ops["started_later_ns"] * ~ops["is_jitter"],
         "charged": ops["delay_ns"],
         "on_device": np.minimum(ops["device_ns"], ops["delay_ns"]),
         "late_count": (ops["is_last"] & (ops["late_ns"] > 0)).astype("int64"),
@@ -70,7 +71,14 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame["stands_out"] = frame["excess"] >= STRAGGLER_SHARE * span
     worth_reading = frame["stands_out"].any() or len(matched(profile)) <= FEW_OPS * len(every)
     absent_ns, absent = _absent_straggler(profile, steps, STRAGGLER_SHARE * span) if worth_reading else (0, "")
-    frame["is_straggler"] = frame["stands_out"] & (frame["delay_ns"] > absent_ns)
+    frame["is_straggler"] = (frame["excess"] - frame["started_later"] >= STRAGGLER_SHARE * span) & (
+        frame["delay_ns"] > absent_ns
+    )
+    starters = [
+        f"Rank {row.rank} began its first step {duration(row.started_later)} late, perhaps as its profiler started."
+        for row in frame.nlargest(1, "started_later").itertuples()
+        if row.started_later >= STRAGGLER_SHARE * span
+    ]
     cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
     frame["cause"] = cause.where(frame["delay_ns"] > 0, "")
     frame = frame[frame["rank"].isin(profile.pick_ranks(ranks))]
@@ -79,7 +87,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame["ops"] = [_named(late_ops(profile, rank, steps)) if rank in worst else "" for rank in frame["rank"]]
     columns = "rank delay_ns delay_share is_straggler cause ops late_count caused_wait_ns inherited_ns"
     frame = frame[[*columns.split(), "wait_ns", "transfer_ns"]]
-    frame.attrs = {"notes": [note for note in (*_limits(profile), absent) if note]}
+    frame.attrs = {"notes": [note for note in (*_limits(profile), absent, *starters) if note]}
     return frame
 
 

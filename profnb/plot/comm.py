@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from profnb.analysis.links import LATENCY_BOUND_BYTES
 from profnb.analysis.listing import one_of
 from profnb.model import units
 from profnb.plot import theme
@@ -105,14 +106,17 @@ def _pairs(links: pd.DataFrame) -> pd.DataFrame:
     """Traffic between different, known ranks, over all kinds of link."""
     known = links.dropna(subset="dst_rank").astype({"src_rank": "int64", "dst_rank": "int64"})
     pairs = known[known["src_rank"] != known["dst_rank"]].groupby(["src_rank", "dst_rank"])
-    totals = pairs[["total_bytes", "total_ns"]].sum().astype(float)
-    return totals.assign(bandwidth_gbps=totals["total_bytes"] / totals["total_ns"].where(totals["total_ns"] > 0))
+    totals = pairs[["count", "total_bytes", "total_ns"]].sum().astype(float)
+    telling = totals["total_bytes"] >= LATENCY_BOUND_BYTES * totals["count"]  # tiny packets make any link look slow
+    timed = (totals["total_ns"] > 0) & (telling | (not telling.any()))
+    return totals.assign(bandwidth_gbps=totals["total_bytes"] / totals["total_ns"].where(timed))
 
 
 def matrix(links: pd.DataFrame, metric: str = "bandwidth_gbps", base: pd.DataFrame | None = None) -> go.Figure:
     """One column of `link_matrix` between different chips, or its change from the baseline.
 
     Where a cell stands for several links it shows the worst: the least bandwidth, or the most size or time.
+    Links that carried only tiny packets have no bandwidth.
     """
     title = f"{LINK_METRICS[one_of(metric, LINK_METRICS, 'metric')]} between ranks"
     values = _pairs(links)[metric].dropna()
@@ -141,4 +145,4 @@ def matrix(links: pd.DataFrame, metric: str = "bandwidth_gbps", base: pd.DataFra
     trace |= {"zmin": 0, "zmax": float(values.max() / size)} if base is None else {"reversescale": is_rate}
     if len(rows) < cells["src_rank"].nunique():
         title += " (each cell shows its worst link)"
-    return theme.figure([trace], title, 110 + min(28 * max(len(rows), 2), 448), **cell_axes("To rank", "From rank"))
+    return theme.figure([trace], title, 110 + min(28 * max(len(rows), 3), 448), **cell_axes("To rank", "From rank"))

@@ -71,7 +71,9 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
         return theme.empty("Step time", NO_STEPS)
     bins, labels = binned(breakdown[by], MOST_BARS)
     means = parts(breakdown).groupby(bins).mean()
-    title = "Step time" if len(means) == len(breakdown) else "Mean step time"
+    title = f"Step time by {by}"
+    if len(means) < len(breakdown):
+        title += f", as the mean of its {'ranks' if by == 'step' else 'steps'}"
     compared = base is not None and not base.empty
     if base is not None and compared:
         means = pd.concat([parts(base).mean().to_frame().T, means])
@@ -98,7 +100,7 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
         "xaxis": {"type": "category", "title": {"text": by.capitalize()}, "nticks": 17},
         "yaxis": {"title": {"text": f"Time ({unit})"}},
     }
-    return theme.figure(traces, f"{title} by {by}", 340, **layout)
+    return theme.figure(traces, title, 340, **layout)
 
 
 def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame | None = None) -> go.Figure:
@@ -133,7 +135,7 @@ def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame
         "hovertemplate": f"Rank %{{customdata[0]}}, step %{{customdata[1]}}: %{{z:,.2f}} {unit}<extra></extra>",
         **cell_style(unit, max(len(rows), len(columns)), compared),
     }
-    height = 110 + min(24 * max(len(rows), 2), 384)
+    height = 110 + min(24 * max(len(rows), 4), 384)
     return theme.figure([trace], title, height, **cell_axes(across.capitalize(), down.capitalize()))
 
 

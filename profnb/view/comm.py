@@ -11,7 +11,7 @@ import traitlets
 from profnb.analysis import against, balance, links, pipeline
 from profnb.analysis.arrivals import collective, collectives, usual_transfer_ns
 from profnb.analysis.bandwidth import comm_bandwidth
-from profnb.analysis.groups import exposed_comm, missing_note
+from profnb.analysis.groups import comm_groups, exposed_comm, missing_note
 from profnb.analysis.late_ops import late_ops
 from profnb.analysis.listing import one_of
 from profnb.analysis.ranges import mstx_stats
@@ -71,9 +71,11 @@ LABELS = {
 def _columns(names: str, bar: str = "", compared: Sequence[str] = ()) -> list[Col]:
     columns = []
     for name in names.split():
-        columns.append(Col(name, LABELS.get(name, ""), bar=name == bar))
+        is_rate = name.endswith("gbps")
+        columns.append(Col(name, LABELS.get(name, ""), name == bar, "{:,.2f}".format if is_rate else None))
         if name in compared:
-            columns.append(Col(f"{name}_diff", "Δ", higher_is_better=name.endswith(("gbps", "mhz"))))
+            change = "{:+,.2f}".format if is_rate else None
+            columns.append(Col(f"{name}_diff", "Δ", format=change, higher_is_better=is_rate or name.endswith("mhz")))
     return columns
 
 
@@ -105,6 +107,13 @@ class CommView(ProfileView):
     @property
     def _ratio(self) -> float:
         return against.step_ratio(self.profile, self.steps, self.base) if self.base else 1
+
+    @property
+    def _shares_dimensions(self) -> bool:
+        """Groups of unknown kind are named anew in each run."""
+        return bool(
+            self.base and set(comm_groups(self.profile)["dimension"]) & set(comm_groups(self.base)["dimension"])
+        )
 
     def _before(self, analysis: Callable[..., pd.DataFrame], scale: bool = True) -> pd.DataFrame | None:
         """The baseline's answer, for all its steps and those of the chosen ranks that it has."""
@@ -180,7 +189,8 @@ class CommView(ProfileView):
 
         usual = usual_transfer_ns(self.base, row) if self.base else None
         yield Chart("collective", plot.arrivals(ranks, f"{row['name']} ({row['dimension']})", usual), show)
-        yield Heading("Collectives", "Click a row to draw it. Click a bar to see it in the timeline.")
+        compared = "Δ is from the baseline's mean for the type and size. " * bool(self.base)
+        yield Heading("Collectives", f"{compared}Click a row to draw it. Click a bar to see it in the timeline.")
         if self.base:
             rows = against.beside(rows, collectives(self.base), ["op_type", "bytes"], ["wait_ns", "transfer_ns"])
         yield self._table(
@@ -217,7 +227,7 @@ class CommView(ProfileView):
         yield Heading("Bandwidth", "without waiting. Click a row to see such ops in the timeline.")
         yield self._table(
             "bandwidth",
-            self._ask(comm_bandwidth, "op_type bytes", "bandwidth_gbps"),
+            self._ask(comm_bandwidth, f"op_type bytes {'dimension' * self._shares_dimensions}", "bandwidth_gbps"),
             "op_type bytes dimension count transfer_ns wait_ns bandwidth_gbps best_gbps bus_gbps",
             "transfer_ns",
             on_click=lambda row: self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=row["op_type"]),

@@ -82,7 +82,8 @@ class StepsView(ProfileView):
             rows = beside(rows, base, ["rank"], names)
             changes = [Col(f"{name}_diff", "Δ") for name in names]
             columns = [column for pair in zip(columns, changes, strict=True) for column in pair]
-        yield Heading("Steps", "Click a row or a cell to see that step in the timeline.")
+        compared = "Δ is from the rank's mean step in the baseline. " * (base is not None)
+        yield Heading("Steps", f"{compared}Click a row or a cell to see that step in the timeline.")
         yield Table(
             "steps",
             rows,

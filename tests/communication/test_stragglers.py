@@ -10,6 +10,7 @@ import profnb
 from profnb.ascend.synthetic import LateRank, SlowLink, synthesize
 from profnb.store import remember
 from tests.communication.jobs import US, job
+from tests.support.tiny import T0
 
 MS, MINUTES = 10**6, 200 * 10**9
 
@@ -54,6 +55,15 @@ def test_each_of_two_ranks_is_charged_for_its_own_lateness(make_profile):
     ]
     assert run.late_ops(0)[["side", "name", "extra_ns"]].values.tolist() == [["device", "Slow", 300 * US]]
     assert run.stragglers(ranks=0)["delay_ns"].tolist() == [300 * US]
+
+
+@pytest.mark.parametrize("step_start, accused", [(0, True), (400, False)])
+def test_starting_the_capture_late_is_no_fault(make_profile, step_start, accused):
+    dbs = job([[("K", late, 1000), ("g", late + 1000, 1500)] for late in (0, 400)])
+    dbs = [db.step(1, T0 + start * US, 1500 * US) for db, start in zip(dbs, (0, step_start), strict=True)]
+    late = make_profile(*dbs).stragglers()
+    assert late.loc[0, ["rank", "delay_ns", "is_straggler"]].tolist() == [1, 400 * US, accused]
+    assert ("(started later)" in late["ops"][0]) != accused
 
 
 def test_a_rank_that_waited_in_another_group_is_not_charged(make_profile):

@@ -55,8 +55,8 @@ def test_one_odd_rank_of_1024_stays_visible():
     bars = waiting(ranks.assign(delay_ns=9 * (ranks["rank"] == 777))).data[2]
     assert len(bars.x) == 64 and bars.x[np.argmin(bars.y)] == "777"
 
-    ring = pd.DataFrame({"src_rank": range(1024), "dst_rank": [*range(1, 1024), 0], "total_bytes": 100})
-    cells = matrix(ring.assign(total_ns=5 + 50 * (ring["src_rank"] == 777))).data[0]
+    ring = pd.DataFrame({"src_rank": range(1024), "dst_rank": [*range(1, 1024), 0], "total_bytes": 10**6})
+    cells = matrix(ring.assign(count=1, total_ns=5 + 50 * (ring["src_rank"] == 777))).data[0]
     y, x = np.unravel_index(np.nanargmin(cells.z), cells.z.shape)
     assert list(cells.customdata[y][x]) == [777, 778]
 

@@ -38,6 +38,7 @@ def blame(ops: pd.DataFrame) -> pd.DataFrame:
     late_ns: how long after the typical other rank it arrived, if it was last or nearly so.
     own_ns: the part of that which its own time explains. `device_ns` of its extra own time was in kernels.
     delay_ns: `own_ns`, less what another collective was already charged for the same stretch of time.
+    started_later_ns: the part of `delay_ns` that the rank was already behind when its first step began.
     is_jitter: the excess is small enough to be chance.
     since: the position of the op at which that stretch began, or -1 for the start of the capture.
     is_last, culprit: whether it came last, and the rank that the collective's waiting goes back to.
@@ -63,11 +64,14 @@ def blame(ops: pd.DataFrame) -> pd.DataFrame:
     is_jitter = excess < JITTER * np.where(from_start, kernels, own)
     late *= is_last | (~is_jitter & (2 * late >= late[last[collective]]))
     own_late = np.clip(excess, 0, late)
+    delay, run_up = _once(rank, since, excess, own_late), ops["run_up_ns"].fillna(0).to_numpy(np.int64) - exposed
+    longer_run_up = np.clip(run_up - typical(collective, run_up, upper=False), 0, delay)
     return ops.assign(
         late_ns=late,
         own_ns=own_late,
         device_ns=np.clip(kernels - typical(collective, kernels, upper=False), 0, own_late),
-        delay_ns=_once(rank, since, excess, own_late),
+        delay_ns=delay,
+        started_later_ns=(delay - longer_run_up) * (from_start & ops["run_up_ns"].notna().to_numpy()),
         is_jitter=is_jitter,
         since=since,
         is_last=is_last,
