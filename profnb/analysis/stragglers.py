@@ -80,7 +80,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         if row.started_later >= STRAGGLER_SHARE * span
     ]
     cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
-    frame["cause"] = cause.where(frame["delay_ns"] > 0, "")
+    frame["cause"] = cause.where((frame["delay_ns"] > 0) & (profile.has("kernel") or profile.has("launch")), "")
     frame = frame[frame["rank"].isin(profile.pick_ranks(ranks))]
     frame = frame.sort_values(["delay_ns", "caused_wait_ns"], ascending=False, kind="stable", ignore_index=True)
     worst = frame.loc[frame["stands_out"], "rank"].head(EXPLAINED_RANKS).tolist()
@@ -137,4 +137,6 @@ def _limits(profile: Store) -> list[str]:
         found.append("One rank cannot be compared: open the folder that holds all ranks.")
     elif alone:
         found.append(f"{counted(alone, 'op')} of {len(ops):,} had no counterpart on any other loaded rank.")
+    if not profile.has("kernel"):
+        found.append("No kernels were recorded, so a delay may count again for each collective that overlaps compute.")
     return found

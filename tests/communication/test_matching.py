@@ -58,6 +58,14 @@ def test_a_shift_within_a_step_is_found_although_names_and_steps_agree():
     assert (i + 2).tolist() == j.tolist() == list(range(2, 1200))
 
 
+@pytest.mark.parametrize("at", [100, 240, 430])
+def test_names_hold_when_a_clock_is_set_midway(at):
+    own, other = (ops._replace(step=ops.name // 40) for ops in two_ranks(0))
+    jump = 7_000_000 * (own.name >= at)
+    i, j = align(own._replace(start=own.start + jump, end=own.end + jump), other)
+    assert i.tolist() == j.tolist() == list(range(480))
+
+
 def test_unrelated_ranks_are_not_matched():
     own, other = two_ranks(1)
     scattered = np.sort(np.random.default_rng(0).integers(other.end[0], other.end[-1], len(other.end)))

@@ -10,7 +10,7 @@ import profnb
 from profnb.ascend.synthetic import LateRank, SlowLink, synthesize
 from profnb.store import remember
 from tests.communication.jobs import US, job
-from tests.support.tiny import T0
+from tests.support.tiny import T0, Db
 
 MS, MINUTES = 10**6, 200 * 10**9
 
@@ -64,6 +64,13 @@ def test_starting_the_capture_late_is_no_fault(make_profile, step_start, accused
     late = make_profile(*dbs).stragglers()
     assert late.loc[0, ["rank", "delay_ns", "is_straggler"]].tolist() == [1, 400 * US, accused]
     assert ("(started later)" in late["ops"][0]) != accused
+
+
+@pytest.mark.parametrize("launch, cause", [(1350, "host"), (950, "device")])
+def test_without_kernels_the_launch_tells_the_cause(make_profile, launch, cause):
+    on_time = Db(0).comm("hcom_allReduce__1_0_1", T0 + 1000, 500, launch=T0 + 950)
+    late = make_profile(on_time, Db(1).comm("hcom_allReduce__1_0_1", T0 + 1400, 100, launch=T0 + launch)).stragglers()
+    assert late.loc[0, ["rank", "delay_ns", "cause"]].tolist() == [1, 400, cause]
 
 
 def test_a_rank_that_waited_in_another_group_is_not_charged(make_profile):

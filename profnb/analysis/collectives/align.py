@@ -104,19 +104,18 @@ def align(own: Ops, other: Ops) -> Pairs:
     # Lost rows break a pairing by position, but its clock still finds the rest. Each round reaches further.
     while (guess := Guess(own, other, _by_time(own, other, best.clock))).score > best_score:
         best, best_score = guess, guess.score * 1.001
-    if best is not named and _is_chance(own, other, best):
-        best = named
-    if best is named and named.same_steps:
-        return named.pairs
-    return best.kept() if best.share >= 0.5 and not _is_chance(own, other, best) else (np.arange(0), np.arange(0))
+    if named.same_steps and (best is named or not _explains(own, other, best, 0.98)):
+        return named.pairs  # the times are off in some other way, as when a clock was set midway
+    found = next((guess for guess in (best, named) if guess.share >= 0.5 and _explains(own, other, guess, 0.7)), None)
+    return found.kept() if found else (np.arange(0), np.arange(0))
 
 
-def _is_chance(own: Ops, other: Ops, guess: Guess) -> bool:
-    """Whether most ops stay alone in the time that both ranks recorded, or too few ends meet to tell."""
+def _explains(own: Ops, other: Ops, guess: Guess, share: float) -> bool:
+    """Whether it pairs that share of the ops in the time that both ranks recorded, and enough of them to tell."""
     end = guess.clock.convert(own.end)
     first, last = max(end[0], other.end[0]), min(end[-1], other.end[-1])
     shared = min(((ends >= first) & (ends <= last)).sum() for ends in (end, other.end))
-    return bool(guess.fits.sum() < max(0.7 * shared, min(len(end), len(other.end), 2)))
+    return bool(guess.fits.sum() >= max(share * shared, min(len(end), len(other.end), 2)))
 
 
 def _by_name(own: Ops, other: Ops) -> Pairs:

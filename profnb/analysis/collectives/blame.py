@@ -36,7 +36,7 @@ def blame(ops: pd.DataFrame) -> pd.DataFrame:
     """For matched collectives in order of rank and start, these further columns:
 
     late_ns: how long after the typical other rank it arrived, if it was last or nearly so.
-    own_ns: the part of that which its own time explains. `device_ns` of its extra own time was in kernels.
+    own_ns: the part of that which its own time explains. `device_ns` of it arose on the device.
     delay_ns: `own_ns`, less what another collective was already charged for the same stretch of time.
     started_later_ns: the part of `delay_ns` that the rank was already behind when its first step began.
     is_jitter: the excess is small enough to be chance.
@@ -66,10 +66,13 @@ def blame(ops: pd.DataFrame) -> pd.DataFrame:
     own_late = np.clip(excess, 0, late)
     delay, run_up = _once(rank, since, excess, own_late), ops["run_up_ns"].fillna(0).to_numpy(np.int64) - exposed
     longer_run_up = np.clip(run_up - typical(collective, run_up, upper=False), 0, delay)
+    # Without kernels, the device's part is how much longer the op stood in its queue.
+    queued = (ops["start_ns"] - ops["launch_ns"]).fillna(0).to_numpy(np.int64)
+    on_device = np.where(np.bincount(rank, computed)[rank] > 0, kernels, queued)
     return ops.assign(
         late_ns=late,
         own_ns=own_late,
-        device_ns=np.clip(kernels - typical(collective, kernels, upper=False), 0, own_late),
+        device_ns=np.clip(on_device - typical(collective, on_device, upper=False), 0, own_late),
         delay_ns=delay,
         started_later_ns=(delay - longer_run_up) * (from_start & ops["run_up_ns"].notna().to_numpy()),
         is_jitter=is_jitter,
