@@ -13,6 +13,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from profnb.ascend import layout
 from profnb.ascend.discover import discover
 from profnb.ascend.source import Problem, Source
 from profnb.errors import ProfnbError, ProfnbWarning
@@ -63,7 +64,7 @@ class Registry:
             found = discover(path)
             self.problems += found.problems
             for source in found.sources:
-                if (identity := (source.path.resolve(), source.device)) not in seen:
+                if (identity := layout.identity(source)) not in seen:
                     seen.add(identity)
                     scopes[path if path in source.folder.parents else source.folder.parent].append(source)
         if not scopes:
