@@ -155,16 +155,19 @@ def _parse(batch: Batch, connection: DuckDBPyConnection, file: Path) -> pa.Table
 
 def stage(paths: Sequence[Path], cut: Sequence[Path], workspace: Workspace, destination: Path) -> None:
     """Write the events in file order. The file's `base_ns` is the time that their `ts` counts from."""
+    import duckdb
     import pyarrow.parquet as pq
 
     def parsed(number: int, batch: Batch) -> Future[pa.Table]:
         if workspace.interrupted:
             raise KeyboardInterrupt
         file = destination.with_name(f"{destination.name}.{number}")
-        return pool.submit(_parse, batch, workspace.connection.cursor(), file)
+        return pool.submit(_parse, batch, parser.cursor(), file)
 
     around: list[bytes] = []
-    with ThreadPoolExecutor(THREADS) as pool:
+    # With threads of its own, DuckDB would parse on one of those while the caller's thread spins.
+    parser = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""})
+    with closing(parser), ThreadPoolExecutor(THREADS) as pool:
         schema = parsed(-1, Batch(paths[0], 0, b"")).result().schema
         pending: deque[Future[pa.Table]] = deque()
         with pq.ParquetWriter(
