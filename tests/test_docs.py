@@ -29,11 +29,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_every_method_is_documented():
-    analyses = public(Profile) - public(Store) - {"plot", "view"} | {"sql", "raw_sql"}
-    patterns = {name: rf"(?<!plot)(?<!view)(\.|`){name}[(`\[.\s]" for name in analyses}
-    for prefix, kind in {"plot": Plots, "view": Views}.items():
-        patterns |= {f"{prefix}.{name}": rf"\b{prefix}\.{name}\b" for name in public(kind)}
-    assert sorted(name for name, pattern in patterns.items() if not re.search(pattern, MANUAL)) == []
+    names = public(Profile) - public(Store) - {"plot", "view"} | {"sql", "raw_sql"} | public(Plots) | public(Views)
+    assert sorted(name for name in names if not re.search(rf"[.`]{name}[(`\[]", MANUAL)) == []
 
 
 def test_every_command_is_documented():

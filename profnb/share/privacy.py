@@ -7,7 +7,7 @@ import html
 import ipaddress
 import re
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +93,7 @@ class Scrubber:
         self._is_anonymous = False
 
     @staticmethod
-    def of(profiles: list[Store], content: Any = None) -> Scrubber:
+    def of(profiles: Sequence[Store], content: Any = None) -> Scrubber:
         """Shortens the profiles' locations and, given the `content` to learn from, anonymizes."""
         scrubber = Scrubber()
         for path in (path for profile in profiles for path in profile.registry.paths):

@@ -117,5 +117,5 @@ def _saved(make: Callable[[], View], budget: int, profiles: list[Profile]) -> Sa
         view.settle()
         return save(view, budget=budget)
     except ProfnbError as error:
-        reason = Scrubber.of(list(profiles)).text(str(error))
-        return Saved(tag("div", reason, class_="pn-note warning"), hosts=hosts_of(list(profiles)))
+        reason = Scrubber.of(profiles).text(str(error))
+        return Saved(tag("div", reason, class_="pn-note warning"), hosts=hosts_of(profiles))

@@ -7,6 +7,7 @@ import html
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,7 @@ def profiles_of(*views: View) -> list[Store]:
     return list({id(store): store for store in held if isinstance(store, Store)}.values())
 
 
-def hosts_of(profiles: list[Store]) -> list[str]:
+def hosts_of(profiles: Sequence[Store]) -> list[str]:
     sources = (source for profile in profiles for capture in profile.registry.captures for source in capture)
     return sorted({name for source in sources for name in (source.host, source.host_id) if name})
 
