@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 EXPERT_DIMENSIONS = "['exp', 'ep', 'moe_ep', 'tp_exp', 'mc2']"
 THROTTLED_DROP = 0.05
+WITNESSES = 2  # ranks that are always read, so that a rank that never reaches its full frequency has a comparison
 
 
 @remembered
@@ -59,7 +60,7 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     """The AI cores' frequency while kernels ran, one row per rank that recorded it. An idle core's does not count.
 
     Columns:
-        rank, nominal_mhz: the rank, and the highest frequency of any chosen rank with its chip.
+        rank, nominal_mhz: the rank, and the highest frequency seen on a rank with its chip.
         mean_mhz, min_mhz: over the time in which kernels ran.
         compute_ns, slow_ns: that time, and its part below the nominal frequency.
         lost_ns: what kernels would save at the nominal frequency, if they scale with it.
@@ -68,13 +69,15 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     import pandas as pd
 
     profile.need_times()
-    found = profile.map_ranks(_frequencies, chosen_steps(profile, steps), ranks=ranks, label="Reading frequencies")
-    times = {rank: by_mhz for rank, by_mhz in zip(profile.pick_ranks(ranks), found, strict=True) if by_mhz}
+    chosen = profile.pick_ranks(ranks)
+    read = sorted({*chosen, *profile.pick_ranks(None)[:WITNESSES]})
+    found = profile.map_ranks(_frequencies, chosen_steps(profile, steps), ranks=read, label="Reading frequencies")
+    times = {rank: by_mhz for rank, by_mhz in zip(read, found, strict=True) if by_mhz}
     chips = {rank: profile.registry.ranks[rank].source.chip for rank in times}
     highest = {chip: max(max(times[rank]) for rank in times if chips[rank] == chip) for chip in set(chips.values())}
     rows = []
-    for rank, by_mhz in times.items():
-        nominal, used = highest[chips[rank]], {mhz: ns for mhz, ns in by_mhz.items() if ns}
+    for rank in filter(times.__contains__, chosen):
+        nominal, used = highest[chips[rank]], {mhz: ns for mhz, ns in times[rank].items() if ns}
         if total := sum(used.values()):
             mean = sum(mhz * ns for mhz, ns in used.items()) / total
             slow = sum(ns for mhz, ns in used.items() if mhz < nominal)

@@ -38,6 +38,7 @@ TABS = {
 NEEDS = {"links": "comm_task", "balance": "kernel", "ranges": "mstx"}
 LABELS = {
     "wait_ns": "Waiting",
+    "step_ns": "Step time",
     "delay_ns": "Delay caused",
     "delay_share": "Of the run",
     "late_count": "Came last",

@@ -125,6 +125,9 @@ def test_throttling_counts_only_while_kernels_run(faulty, make_profile):
     for at, mhz in ((250, 800), (0, 800), (90, 1800), (175, 900)):
         db.add("AICORE_FREQ", deviceId=0, timestampNs=T0 + at, freq=mhz)
     assert make_profile(db).throttling()[["mean_mhz", "min_mhz", "slow_ns"]].values.tolist() == [[1575, 900, 25]]
+    always_slow = Db(1).add("AICORE_FREQ", deviceId=0, timestampNs=T0, freq=1350)
+    always_slow.kernel("Add", T0 + 100, 100)
+    assert make_profile(db, always_slow).throttling(ranks=1)[["rank", "lost_ns"]].values.tolist() == [[1, 25]]
 
 
 def test_ranges_and_marker_pairs_on_host_and_device(make_profile):
