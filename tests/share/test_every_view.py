@@ -7,16 +7,23 @@ import json
 import re
 from xml.etree import ElementTree
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
+import profnb
+from profnb.cli.lab import KERNEL
 from profnb.plot.svg import svg
 from profnb.profile import Plots, Views
+from profnb.share import notebooks
 from profnb.share.document import scrubber_for
 from profnb.view import saved
 from profnb.view.base import _flattened
 from profnb.view.blocks import Choice, Controls, Toggle
 from tests.share.names import MARKUP, PRIVATE
+from tests.share.trust import lab_trusts
+from tests.support.lab import ROOT
 
 VIEWS, PLOTS = ([name for name in dir(kind) if not name.startswith("_")] for kind in (Views, Plots))
 ACTIVE = re.compile(r"<img src=x|</script|<a href")
@@ -103,3 +110,33 @@ def test_names_are_text_in_jupyterlab(lab, hostile_paths):
             expect(live.locator(".pn-tabs [aria-pressed=true]").first).to_have_text(tab)
             expect(live).to_contain_text(MARKUP)
         assert not dialogs and not page.locator(".jp-OutputArea img[src=x], .jp-OutputArea a[href=x]").count()
+
+
+def test_every_view_shows_when_reopened_and_exported(lab, hostile_paths, offline, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    sources = [f"import profnb; run, base = map(profnb.open, {list(map(str, hostile_paths))!r})"]
+    sources += [f"run.view.{name}(baseline=base)" for name in VIEWS]
+    notebook = new_notebook(cells=list(map(new_code_cell, sources)), metadata={"kernelspec": KERNEL})
+    notebooks.run(notebook, lab.folder / "views.ipynb")
+    for name in ("views-untrusted.ipynb", "views-trusted.ipynb"):
+        nbformat.write(notebook, lab.folder / name)
+        if is_trusted := name == "views-trusted.ipynb":
+            lab_trusts(lab, name)
+        with lab.open(name) as page:
+            forms = page.locator(".jp-CodeCell .pn-static")
+            expect(forms).to_have_count(len(VIEWS))
+            assert page.locator(".jp-OutputArea style").count() == len(VIEWS) * is_trusted
+            for view, form in zip(VIEWS, forms.all(), strict=True):
+                loaded = form.locator("img").evaluate_all("images => images.map(image => image.naturalWidth > 0)")
+                assert form.is_visible() and all(loaded) and (loaded or len(form.inner_text()) > 200), view
+            expect(forms.nth(VIEWS.index("ops"))).to_contain_text(f"=cmd()MatMulV2{MARKUP}")
+
+    path = profnb.export(lab.folder / "views-trusted.ipynb", anonymize=True)
+    assert not [word for word in (*PRIVATE, "secret-") if word in path.read_text("utf-8").partition("</main>")[0]]
+    with offline(path) as page:
+        expect(page.locator(".pn-saved")).to_have_count(len(VIEWS))
+        timeline = page.locator(".pn-timeline")
+        span = timeline.evaluate("element => element.timeline.span")
+        timeline.locator("canvas").hover()
+        page.mouse.wheel(0, -700)
+        page.wait_for_function("span => document.querySelector('.pn-timeline').timeline.span < span / 4", arg=span)

@@ -8,12 +8,12 @@ import sys
 
 import nbformat
 import pytest
-from nbformat.sign import NotebookNotary
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 import profnb
 from profnb.view import saved
+from tests.share.trust import lab_trusts
 from tests.support.lab import ROOT
 from tests.support.tiny import T0, Db, write_run
 
@@ -69,7 +69,7 @@ def test_a_saved_notebook_shows_the_view_as_it_was_left(lab, opening, offline):
         expect(still).to_be_visible()
         expect(live).to_be_hidden()
 
-    NotebookNotary(data_dir=str(lab.folder / "jupyter_DATA")).sign(nbformat.read(lab.folder / "trusted.ipynb", 4))
+    lab_trusts(lab, "trusted.ipynb")
     for name in ("trusted.ipynb", "untrusted.ipynb"):
         with lab.open(name) as page:
             cell = page.locator(".jp-CodeCell").nth(1)
