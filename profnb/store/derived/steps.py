@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from profnb.model.sqltext import literal
 
 if TYPE_CHECKING:
-    from profnb.store.job import Builder, RankJob
+    from profnb.store.intervals import Times
+    from profnb.store.job import Builder, RankJob, Rows
 
 
 def step(job: RankJob) -> str | None:
@@ -32,17 +33,42 @@ def in_step(rows: str, time: str, steps: str = "step") -> str:
         FROM {rows} r ASOF LEFT JOIN {steps} s ON r.rank = s.rank AND r.{time} >= s.start_ns"""
 
 
-def launch(job: RankJob, table: str, key: str, same_work: str) -> str:
-    """A replayed graph's one launch says nothing about when each execution was asked for."""
+def launch(job: RankJob, table: str, key: str, task: str) -> Rows:
+    """The rule of `in_step`, by binary search: joins over millions of launches take four times as long."""
+    import numpy as np
+    import pyarrow as pa
+
     if job.rank.source.format == "text" and (recorded := job.reader.select(f"{table}.launch")):
         return recorded
-    launched = f"""(
-        SELECT w.rank, {key}, repeated.connection_id NOT NULL AS replayed, if(replayed, NULL, l.start_ns) AS launch_ns,
-            coalesce(launch_ns, w.start_ns) AS at_ns
-        FROM (SELECT rank, {key}, {same_work}, start_ns FROM {table}) w
-        LEFT JOIN (SELECT {same_work} FROM {table} GROUP BY ALL HAVING count(*) > 1) repeated USING ({same_work})
-        LEFT JOIN launch l ON l.connection_id = w.connection_id)"""
-    return in_step(launched, "at_ns")
+
+    def columns(query: str) -> list[Times]:
+        return [column.to_numpy() for column in job.arrow(query).columns]
+
+    def last_up_to(keys: Times, wanted: Times) -> Times:
+        """The position of the greatest key that is not above each wanted one; the first key is below all."""
+        order = np.argsort(keys, kind="stable")
+        return order[np.searchsorted(keys[order], wanted, side="right") - 1]
+
+    ids, links, tasks, starts = columns(
+        f"SELECT {key}, coalesce(connection_id, -1), coalesce({task}, -1), greatest(start_ns, -1) FROM {table}"
+    )
+    # A replayed graph's one launch says nothing about when each execution was asked for.
+    order = np.lexsort((tasks, links))
+    again = (np.diff(links[order]) == 0) & (np.diff(tasks[order]) == 0) & (links[order][1:] >= 0)
+    replayed = np.zeros(len(ids), dtype=bool)
+    replayed[order[1:][again]] = replayed[order[:-1][again]] = True
+
+    calls, called_ns = columns("""SELECT -2::BIGINT, 0::BIGINT
+        UNION ALL SELECT connection_id, start_ns FROM launch WHERE connection_id >= 0 AND start_ns NOT NULL""")
+    call = last_up_to(calls, links)
+    launched = (calls[call] == links) & ~replayed
+    at_ns = np.where(launched, called_ns[call], starts)
+
+    steps, begins, ends = columns("""SELECT 0::BIGINT, -2::BIGINT, -2::BIGINT
+        UNION ALL SELECT step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL""")
+    step = last_up_to(begins, at_ns)
+    in_steps = pa.array(steps[step], mask=at_ns > ends[step])
+    return pa.table({key: ids, "step": in_steps, "launch_ns": pa.array(at_ns, mask=~launched), "replayed": replayed})
 
 
 def wait(job: RankJob, table: str, key: str) -> str:
@@ -57,8 +83,8 @@ def wait(job: RankJob, table: str, key: str) -> str:
 
 BUILDERS: dict[str, Builder] = {
     "step": step,
-    "kernel.launch": partial(launch, table="kernel", key="task_id", same_work="connection_id, global_task_id"),
-    "comm_op.launch": partial(launch, table="comm_op", key="op_id", same_work="connection_id"),
+    "kernel.launch": partial(launch, table="kernel", key="task_id", task="global_task_id"),
+    "comm_op.launch": partial(launch, table="comm_op", key="op_id", task="connection_id"),
     "kernel.wait": partial(wait, table="kernel", key="task_id"),
     "comm_op.wait": partial(wait, table="comm_op", key="op_id"),
 }
