@@ -30,7 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_method_is_documented():
     names = public(Profile) - public(Store) - {"plot", "view"} | {"sql", "raw_sql"} | public(Plots) | public(Views)
-    assert sorted(name for name in names if not re.search(rf"[.`]{name}[(`\[]", MANUAL)) == []
+    assert sorted(name for name in names if not re.search(rf"[.`]{name}[(`\[\n]", MANUAL)) == []
 
 
 def test_every_command_is_documented():

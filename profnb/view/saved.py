@@ -25,6 +25,8 @@ VERSION = 1
 NOTEBOOK_BUDGETS = (600_000, 300_000, 150_000, 40_000, 6_000)
 OUTPUT_BYTES, STATIC_BYTES = 480_000, 280_000
 MAX_UNPACKED_BYTES = 200_000_000
+#: Keeps MathJax from reading `$...$` in a name as a formula.
+NO_MATH = "mathjax_ignore tex2jax_ignore"
 
 
 @dataclass
@@ -87,7 +89,7 @@ def static_html(view: View) -> str:
     if _size(markup) > STATIC_BYTES:
         markup = tag("div", "This view is too large for a notebook. Write it with save_html().", class_="pn-note")
     body = tag("div", Html(markup), class_="pn-group")
-    return tag("div", tag("style", Html(assets.style())), body, class_="pn pn-static")
+    return tag("div", tag("style", Html(assets.style())), body, class_=f"pn pn-static {NO_MATH}")
 
 
 def bundle(view: View) -> dict[str, Any]:
