@@ -88,8 +88,9 @@ def identified(source: Source, rank: int | None) -> Source:
 
 def identity(source: Source) -> tuple[Path, int | None]:
     """The same for a source that is reached twice: through a link, or through two files of one text export."""
-    is_export = source.format == "text" and source.path.parent.name in OUTPUT_FOLDERS
-    return (source.path.parent if is_export else source.path).resolve(), source.device
+    if source.format == "text" and source.path.parent.name in OUTPUT_FOLDERS:
+        return source.path.parent.resolve(), source.device if source.shared else None  # not every file names it
+    return source.path.resolve(), source.device
 
 
 def device_of_folder(file: Path) -> int | None:

@@ -225,3 +225,18 @@ def test_an_interrupted_copy_leaves_nothing_behind(tmp_path, small_batches, cach
         run.on_rank(0, interrupted)
     assert not list(cache.glob("*/*.draft*"))
     assert rows(run, KERNELS) == EXPECTED
+
+
+def test_what_a_large_trace_lacks_is_known_from_its_profiler(tmp_path, small_batches):
+    events = [event for event in ascend_events() if "#" not in event.get("name", "")]
+    write(tmp_path / "a" / "ASCEND_PROFILER_OUTPUT" / "trace_view.json", events)
+    write(tmp_path / "a" / "profiler_info.json", {"config": {"common_config": {"schedule": {}, "with_stack": True}}})
+    write(tmp_path / "msprof_1.json", [event for event in events if event["pid"] != traces.PYTHON])
+    asked = {"Steps", "Call stacks", "Framework ops"}
+    assert asked & set(profnb.open(tmp_path / "a").missing().what) == {"Steps"}
+    assert asked <= set(profnb.open(tmp_path / "msprof_1.json").missing().what)
+
+
+def test_two_files_of_one_export_are_one_rank(tmp_path):
+    run = profnb.open(sorted(write_export(tmp_path).iterdir()))
+    assert totals(run) == {"MatMul": (2, 61_000), "Add": (2, 20_000)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Set
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +29,7 @@ SIGNS = {
     "host_event": (b'"Python GC"',),
     "reading": (b'"C"',),
 }
+FRAMEWORK_TABLES = {"host_op", "host_link", "stack_frame", "step"}  # which msprof does not record
 KINETO_SIGNS = {
     "task": (b'"kernel"', b'"Kernel"', b'"gpu_mem'),
     "kernel": (b'"kernel"', b'"Kernel"'),
@@ -67,10 +69,15 @@ class Glance:
             return self.look.has_end and not re.search(closed + rb"[,}]", self.tail)
         return self.look.has_end and not re.search(closed + rb"\Z", self.tail[-1000:])
 
-    def tables(self) -> set[str]:
-        """Those that it may fill. What a large trace lacks shows only when it is read."""
+    def tables(self, switched_off: Set[str] = frozenset()) -> set[str]:
+        """Those that it may fill. What a large trace lacks shows only when it is read, unless it was not recorded."""
         signs = KINETO_SIGNS if self.is_kineto else SIGNS
-        found = {table for table, texts in signs.items() if not self.look.is_whole or any(map(self.holds, texts))}
+        unlikely = switched_off | FRAMEWORK_TABLES if self.path.name.startswith("msprof_") else switched_off
+        found = {
+            table
+            for table, texts in signs.items()
+            if not (self.look.is_whole or table in unlikely) or any(map(self.holds, texts))
+        }
         return found | ({"launch"} if found & {"api_call", "host_link"} else set())
 
     def devices(self) -> set[int]:

@@ -34,6 +34,7 @@ GROUPS_FILE = "communication.json"
 #: The tables that a large trace fills only if one of these options is on.
 SWITCHES = {
     "mstx": ("msprof_tx", "mstx"),
+    "step": ("schedule",),
     "host_event": ("gc_detect_threshold",),
     "stack_frame": ("with_stack", "with_modules"),
 }
@@ -149,9 +150,10 @@ class Parts:
         return bool(listed and traced) and max(min(listed) - max(traced), min(traced) - max(listed)) > OTHER_RUN_NS
 
     def tables(self, folder: Path) -> frozenset[str]:
-        tables = {table for trace in self.traces for table in trace.tables()}
-        if not all(trace.look.is_whole for trace in self.traces) and (options := layout.profiler_options(folder)):
-            tables -= {table for table, names in SWITCHES.items() if not any(map(options.get, names))}
+        options = layout.profiler_options(folder) if self.traces else {}
+        noted = {table: [options[name] for name in names if name in options] for table, names in SWITCHES.items()}
+        off = {table for table, values in noted.items() if values and not any(values)}
+        tables = {table for trace in self.traces for table in trace.tables(off)}
         tables.update(table for sheet in self.sheets for table in kernel_list.tables(sheet))
         tables.update(table for role in self.beside.values() for table in side_files.MEMORY_FILES.get(role, ()))
         return frozenset(tables | {"comm_group"} if "comm_op" in tables else tables)

@@ -134,7 +134,7 @@ def allocation(export: Export) -> str:
     """An address is freed by its next event. Its name is that of its thread's latest op, if that still runs."""
     return f"""
         SELECT event_id AS allocation_id, if(m.start_ns <= o.start_ns + o.dur_ns, o.name, NULL) AS name,
-            abs(bytes) AS bytes, allocated_ns, released_ns
+            TRY(abs(bytes)) AS bytes, allocated_ns, released_ns
         FROM (
             SELECT event_id, pid, tid, start_ns, bytes, if(bytes > 0, start_ns, NULL) AS allocated_ns,
                 if(bytes < 0, start_ns, if(lead(bytes) OVER w < 0, lead(start_ns) OVER w, NULL)) AS released_ns

@@ -28,7 +28,7 @@ def integer(text: str) -> str:
 
 def optional_id(text: str) -> str:
     """An id whose sentinels are NULL."""
-    return f"(CASE WHEN {integer(text)} >= 0 THEN nullif({integer(text)}, {NOT_APPLICABLE}) END)"
+    return f"(CASE WHEN {integer(text)} BETWEEN 0 AND {2**53} THEN nullif({integer(text)}, {NOT_APPLICABLE}) END)"
 
 
 def real(text: str) -> str:
