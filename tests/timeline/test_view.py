@@ -8,7 +8,7 @@ import pytest
 
 import profnb
 from profnb.view import saved
-from profnb.view.timeline import canvas
+from profnb.view.timeline import canvas, offline
 from tests.support.tiny import T0, Db
 
 HOSTILE = "<img src=x onerror=alert(1)> %{x} \x01"
@@ -174,6 +174,16 @@ def test_an_export_keeps_to_its_budget_and_says_when_it_is_reduced(level1):
     assert sum(strip["count"] for strip in mount["data"]["sheets"][0]["strips"] if "unit" in strip) == len(
         level1.slices()
     )
+
+
+def test_an_export_that_is_reduced_still_has_every_slice_of_a_small_window(make_profile):
+    db = Db()
+    for i in range(6000):
+        db.kernel("K", T0 + i // 50 * 10**9 + i % 50 * 20, 10)
+    view = make_profile(db).view.timeline(window=(T0, T0 + 10**8))
+    data = offline.for_file(view.tree, [0], view.window, 60_000)
+    assert data["note"].startswith("Reduced") and data["note"].endswith("every slice.")
+    assert data["sheets"][1]["strips"][0]["count"] == 50
 
 
 def test_the_plot_draws_the_reduced_slices(level1, make_profile):

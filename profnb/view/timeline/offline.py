@@ -83,8 +83,9 @@ class Helping:
         self.room = budget - len(json.dumps(self.nodes))
         count = sum(scene.by_track[track]["count"] for track in lanes)
         self.fits_exactly = count * BYTES_PER_BAR + len(self.items) * strips.STRIP_BYTES < self.room
+        ours = [rank for rank in ranks if rank >= 0]
         self.sheets: list[dict[str, Any]] = []
-        self.notes = [f"Ranks {spell(r for r in ranks if r >= 0)} only."] * (0 < len(ranks) < len(scene.ranks))
+        self.notes = [f"Rank{'s' * (len(ours) > 1)} {spell(ours)} only."] * (0 < len(ranks) < len(scene.ranks))
 
     @property
     def data(self) -> dict[str, Any]:
@@ -98,13 +99,17 @@ class Helping:
         length = span[1] - span[0]
         guess = max(LEAST_WIDTH, sparse * budget / BYTES_PER_BAR / max(1, len(items)))
         width = length if self.fits_exactly else min(length, guess)
+        found = strips.read(self.scene, items, span, width)
+        count = sum(int(strip.content.merged.sum()) for strip in found if isinstance(strip.content, Bars))
+        if width < length and count * BYTES_PER_BAR < budget:
+            found = strips.read(self.scene, items, span, width := length)
         while True:
-            found = strips.read(self.scene, items, span, width)
             header, buffers = strips.pack(found, self.scene.origin_ns, exact=True)
             sheet = header | {"buffers": [base64.b64encode(zlib.compress(buffer, 3)).decode() for buffer in buffers]}
             if (size := len(json.dumps(sheet))) <= budget or width <= LEAST_WIDTH:
                 break
             width = max(LEAST_WIDTH, min(width / max(2, size / max(budget, 1)), guess * 4))
+            found = strips.read(self.scene, items, span, width)
         self.sheets.append(sheet)
         self.room -= size
         hiding = [s.grid.pixel_ns for s in found if isinstance(s.content, Bars) and (s.content.merged > 1).any()]
