@@ -153,3 +153,8 @@ def test_an_empty_capture_has_no_findings_and_says_why(make_profile):
     assert found.empty and set(found.attrs["skipped"]) <= set(RULES) and "NPU" in found.attrs["skipped"]["AI CPU"]
     with pytest.raises(profnb.ProfnbError, match="rule='slow' is unknown"):
         run.findings(rules=["slow"])
+
+
+def test_values_of_environment_variables_stay_out_of_findings(make_profile):
+    found = make_profile(setting(HCCL_ALGO="private")).findings(rules="environment")
+    assert "HCCL_ALGO is set" in found["evidence"].item() and "private" not in found.to_csv()

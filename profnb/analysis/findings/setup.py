@@ -39,7 +39,8 @@ def settings(case: Case) -> Iterator[Finding]:
         if name in SETTINGS and SETTINGS[name][0](value) and (is_idle or name not in FOR_A_SLOW_HOST)
     }
     if concerns:
-        values = listed((f"{name}={value}" if value else f"{name} is unset" for name, value in concerns.items()), 8)
+        # Findings go into reports, and a value may be private.
+        values = listed((f"{name} is set" if value else f"{name} is unset" for name, value in concerns.items()), 8)
         advice = "; ".join(SETTINGS[name][1] for name in concerns)
         yield Finding(
             "Environment variables could suit the job better",
