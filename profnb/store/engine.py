@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2, WRITE_BLOOM_FILTER false"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+# Arrow tables that come from Dask workers are unaligned, and Arrow would warn of each one that DuckDB scans.
+os.environ.setdefault("ACERO_ALIGNMENT_HANDLING", "reallocate")
+
 _lock = threading.Lock()
 
 
