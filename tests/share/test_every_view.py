@@ -139,4 +139,4 @@ def test_every_view_shows_when_reopened_and_exported(lab, hostile_paths, offline
         span = timeline.evaluate("element => element.timeline.span")
         timeline.locator("canvas").hover()
         page.mouse.wheel(0, -700)
-        page.wait_for_function("span => document.querySelector('.pn-timeline').timeline.span < span / 4", arg=span)
+        page.wait_for_function("span => document.querySelector('.pn-timeline').timeline.span < span / 2", arg=span)

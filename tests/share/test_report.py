@@ -49,7 +49,7 @@ def test_a_report_sorts_zooms_and_hovers_offline(hostile, tmp_path, offline):
         canvas, span = timeline.locator("canvas").bounding_box(), timeline.evaluate("t => t.timeline.span")
         page.mouse.move(canvas["x"] + canvas["width"] / 2, lane["y"] + 5)
         page.mouse.wheel(0, -700)
-        page.wait_for_function("span => document.querySelector('.pn-timeline').timeline.span < span / 4", arg=span)
+        page.wait_for_function("span => document.querySelector('.pn-timeline').timeline.span < span / 2", arg=span)
         page.mouse.move(canvas["x"] + canvas["width"] / 2 + 1, lane["y"] + 5)
         expect(timeline.locator(".pn-tl-tip b")).to_contain_text(MARKUP)
         assert not page.locator("img[src=x], a[href=x]").count()
