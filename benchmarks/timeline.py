@@ -82,9 +82,11 @@ CLICKS = """async (count) => {
         const bar = bars.find((bar) => bar?.name.startsWith("aclnn"));
         if (!bar) continue;
         const card = () => document.querySelector(".pn-live .pn-card")?.textContent ?? "";
-        const [before, previous] = [performance.now(), card()];
+        timeline.select(null);
+        await until(() => !card());
+        const before = performance.now();
         timeline.select(bar);
-        await until(() => card() !== previous && !card().includes("Reading its"));
+        await until(() => card() && !card().includes("Reading its"));
         times.push(performance.now() - before);
     }
     return times.slice(1);  // the first builds the tables
