@@ -136,7 +136,9 @@ def build() -> Parser:
     command = add("mstx2commop", "Rebuild COMMUNICATION_OP from MSTX markers, for other tools")
     command.add_argument("src", metavar="SRC", help="a file, rank or run folder")
     where = command.add_mutually_exclusive_group()
-    where.add_argument("-o", "--output", dest="out", metavar="OUT", help="default: SRC/cluster_analysis_output/Mstx2Commop")
+    where.add_argument(
+        "-o", "--output", dest="out", metavar="OUT", help="default: SRC/cluster_analysis_output/Mstx2Commop"
+    )
     where.add_argument("--in-place", action="store_true", help="change the capture's own files")
     command.add_argument("--step", type=int, metavar="N", help="convert only this step")
     command.add_argument("--format", type=str.lower, choices=FORMATS[:3], help="of the summary (default: table)")
