@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Run it on a quiet machine; all of it takes about an hour."""
+"""Prints the tables of docs/performance.md. Run it on a quiet machine; all of it takes about two hours."""
 
 import argparse
 import os
@@ -10,7 +10,11 @@ from benchmarks import clicks, everything, peer, shapes, targets
 from benchmarks.measure import table
 
 HERE = Path(__file__).parent
-PARTS = ["peer", "targets", "clicks", "everything", "timeline", "mstx2commop", "trace_json", "epochs"]
+#: Modules that print figures of their own, and whether they take the tiled profile.
+SCRIPTS = {"timeline": True, "report": True} | dict.fromkeys(
+    ["mstx2commop", "trace_json", "epochs", "findings", "compare_accuracy"], False
+)
+PARTS = ["peer", "targets", "clicks", "everything", *SCRIPTS]
 
 
 def main() -> None:
@@ -55,7 +59,7 @@ def main() -> None:
             )
         else:
             subprocess.run(
-                [sys.executable, HERE / f"{part}.py", *([path("tiled")] if part == "timeline" else [])], check=True
+                [sys.executable, "-m", f"benchmarks.{part}", *([path("tiled")] if SCRIPTS[part] else [])], check=True
             )
     if disagrees:
         raise SystemExit("profnb and the peer gave different numbers.")

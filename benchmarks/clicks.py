@@ -37,7 +37,8 @@ def headers(*columns: str) -> list[str]:
 
 
 def rows(path: Path) -> list[list[str]]:
-    cell = f"import profnb; run = profnb.open({str(path)!r}); run.view.ops(by='shape', baseline=run, compare=False, pmu=False)"
+    view = "run.view.ops(by='shape', baseline=run, compare=False, pmu=False)"
+    cell = f"import profnb; run = profnb.open({str(path)!r}); {view}"
     found = []
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         lab = Lab(

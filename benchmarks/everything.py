@@ -23,10 +23,11 @@ BOUNDED = {
     "counters": {"ranks": 0},
     "tracks": {"ranks": 0},
     "late_ops": {"rank": 0},
+    **{name: {"ranks": 0} for name in ("kernel_efficiency", "fusible_sequences", "peak_tensors", "kept_tensors")},
     "search_slices": {"text": "MatMul", "ranks": 0, "page": 1},
     "find_slices": {"names": ["Conv2D1"], "ranks": 0},
 }
-ELSEWHERE = {"report", "trace", "find_rank", "slice_detail", "range_stats", "plot", "view"}
+ELSEWHERE = {"report", "trace", "find_rank", "slice_detail", "range_stats", "collective", "plot", "view"}
 COMMANDS = {
     "info": ["{run}"],
     "ops": ["{run}"],

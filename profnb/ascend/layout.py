@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,11 +88,10 @@ def identified(source: Source, rank: int | None) -> Source:
     return replace(source, recorded_rank=found, host_id=str(host_id) if host_id else None)
 
 
-def identity(source: Source) -> tuple[Path, int | None]:
-    """The same for a source that is reached twice: through a link, or through two files of one text export."""
-    if source.format == "text" and source.path.parent.name in OUTPUT_FOLDERS:
-        return source.path.parent.resolve(), source.device if source.shared else None  # not every file names it
-    return source.path.resolve(), source.device
+def whole_exports(paths: Sequence[Path]) -> list[Path]:
+    """Several files of one export folder are one capture, so the folder stands for them."""
+    named = Counter(path.parent for path in set(paths) if path.parent.name in OUTPUT_FOLDERS and path.is_file())
+    return list(dict.fromkeys(path.parent if named[path.parent] > 1 and path.is_file() else path for path in paths))
 
 
 def device_of_folder(file: Path) -> int | None:

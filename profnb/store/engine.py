@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 
 @functools.cache
-def _instance(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
+def _instance(cache_root: Path, memory_limit: int | None, serial: bool) -> DuckDBPyConnection:
     import duckdb
 
     (cache_root / SPILL).mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -39,7 +39,7 @@ def _instance(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
-        "threads": min(CORES, 32),
+        "threads": 1 if serial else min(CORES, 32),
         "temp_directory": str(cache_root / SPILL / uuid.uuid4().hex),
     }
     if memory_limit:
@@ -56,15 +56,15 @@ def _load_sqlite(instance: DuckDBPyConnection) -> None:
     instance.cursor().execute(f"LOAD {literal(str(folder / 'sqlite_scanner.duckdb_extension'))}")
 
 
-def connect(cache_root: Path, memory_limit: int | None) -> DuckDBPyConnection:
-    """A connection with temporary tables and views of its own."""
+def connect(cache_root: Path, memory_limit: int | None, serial: bool) -> DuckDBPyConnection:
+    """A connection with temporary tables and views of its own. If `serial`, its queries run on the calling thread."""
     with _lock:
-        return _instance(cache_root, memory_limit).cursor()
+        return _instance(cache_root, memory_limit, serial).cursor()
 
 
-def load_sqlite(cache_root: Path, memory_limit: int | None) -> None:
+def load_sqlite(cache_root: Path, memory_limit: int | None, serial: bool) -> None:
     with _lock:
-        _load_sqlite(_instance(cache_root, memory_limit))
+        _load_sqlite(_instance(cache_root, memory_limit, serial))
 
 
 @contextmanager

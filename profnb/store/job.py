@@ -38,9 +38,10 @@ class Settings:
     cache: Cache
     memory_limit: int | None = None
     step: str | None = None  # the MSTX range or host op that stands for a step
+    serial: bool = False  # other ranks keep every core busy, and DuckDB's own threads would only get in their way
 
     def connect(self) -> DuckDBPyConnection:
-        return engine.connect(self.cache.root, self.memory_limit)
+        return engine.connect(self.cache.root, self.memory_limit, self.serial)
 
     def folder(self, key: str) -> Path:
         return self.cache.root / digest(key, code_version("model", "ascend", "store"))
@@ -81,7 +82,7 @@ class RankJob:
     def reader(self) -> Reader:
         check_unchanged(self.rank)
         if self.rank.source.format == "db":
-            engine.load_sqlite(self.settings.cache.root, self.settings.memory_limit)
+            engine.load_sqlite(self.settings.cache.root, self.settings.memory_limit, self.settings.serial)
         return READERS[self.rank.source.format](self.rank.source, self)
 
     def close(self) -> None:

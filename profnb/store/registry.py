@@ -60,11 +60,11 @@ class Registry:
         self.problems: list[Problem] = []
         scopes: dict[Path, list[Source]] = defaultdict(list)
         seen = set()
-        for path in paths:
+        for path in layout.whole_exports(paths):
             found = discover(path)
             self.problems += found.problems
             for source in found.sources:
-                if (identity := layout.identity(source)) not in seen:
+                if (identity := (source.path.resolve(), source.device)) not in seen:
                     seen.add(identity)
                     scopes[path if path in source.folder.parents else source.folder.parent].append(source)
         if not scopes:

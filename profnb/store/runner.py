@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,9 +30,11 @@ def run_ranks(
     if executor:
         with _workers(executor, settings) as submit:
             return _collect([submit([r.source.path], _run_job, r, settings, work, args) for r in ranks], label)
-    jobs = [RankJob(rank, settings) for rank in ranks]
     budget = max(1, settings.memory_limit // BYTES_PER_THREAD) if settings.memory_limit else MAX_THREADS
-    with ThreadPoolExecutor(min(engine.CORES, MAX_THREADS, budget), thread_name_prefix="profnb") as pool:
+    threads = min(engine.CORES, MAX_THREADS, budget)
+    settings = replace(settings, serial=threads == engine.CORES and len(ranks) >= 4 * threads)
+    jobs = [RankJob(rank, settings) for rank in ranks]
+    with ThreadPoolExecutor(threads, thread_name_prefix="profnb") as pool:
         futures: list[Future[T]] = []
         try:
             futures.extend(pool.submit(job.run, work, *args) for job in jobs)

@@ -198,7 +198,8 @@ class OpsView(ProfileView):
         if self._comparing:
             before = stats["total_ns_base"].sum()
             change = f" ({_change(total / before)})" if before else ""
-            against = f"{duration(before)} in {self.baseline.name if self.baseline else 'the baseline'}, {duration(total)} now"
+            name = self.baseline.name if self.baseline else "the baseline"
+            against = f"{duration(before)} in {name}, {duration(total)} now"
             lines = [Heading(duration(total - before, signed=True) + per + change, against), *self._unequal_sides()]
         if stats["inferred"].any():
             lines.append(Note("Types and cores were not recorded: they are inferred from names and task types."))

@@ -17,7 +17,8 @@ def refuse(*args): raise AssertionError("network")
 socket.socket.connect = refuse
 from profnb.samples import BUNDLED
 run, base = (profnb.open(profnb.sample(name)) for name in ("regressed", "baseline"))
-print(profnb.__file__.startswith(sys.argv[1]), (BUNDLED / "notebooks" / "tour.ipynb").exists(), run.view.ops(baseline=base).frame.op_type[0])
+print(profnb.__file__.startswith(sys.argv[1]), (BUNDLED / "notebooks" / "tour.ipynb").exists())
+print(run.view.ops(baseline=base).frame.op_type[0])
 """
 
 

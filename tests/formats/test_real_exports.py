@@ -163,3 +163,10 @@ def test_destroyed_start_times_are_refused_with_the_cause(data):
         with pytest.raises(profnb.ProfnbError, match=r"spreadsheet.*1\.69512E\+15"):
             question()
     assert rows(run, "SELECT count(*), count(start_ns) FROM kernel") == [(17, 0)]
+
+
+def test_files_of_one_export_are_one_rank(data):
+    export = data / "text" / "level1" / "rank0_ascend_pt" / "ASCEND_PROFILER_OUTPUT"
+    run = profnb.open([export / "kernel_details.csv", export / "trace_view.json"])
+    assert len(run.ranks) == 1 and run.has("host_op")
+    assert run.op_stats()["count"].sum() == pd.read_csv(export / "op_statistic.csv")["Count"].sum()
