@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from itertools import tee
 from pathlib import Path
 
 from benchmarks import clicks, everything, peer, shapes, targets
@@ -39,12 +40,12 @@ def main() -> None:
             pairs = [
                 (name, shape) for shape in args.shapes for name in args.recipes if shape in peer.RECIPES[name].shapes
             ]
-            rows = [peer.compare(name, path(shape), work) for name, shape in pairs]
+            rows, shown = tee(peer.compare(name, path(shape), work) for name, shape in pairs)
+            table(peer.HEADER, shown)
             disagrees = any("NO" in row[-1] for row in rows)
-            table(peer.HEADER, rows)
         elif part == "targets":
             chosen = [target for target in targets.TARGETS if target[1] in args.shapes]
-            table(targets.HEADER, [targets.row(label, path(shape), *rest, work) for label, shape, *rest in chosen])
+            table(targets.HEADER, (targets.row(label, path(shape), *rest, work) for label, shape, *rest in chosen))
         elif part == "clicks":
             table(
                 clicks.HEADER,

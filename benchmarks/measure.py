@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +47,7 @@ def measure(command: list, *, cache: Path | None = None, limit_s: float = 1800) 
         return Measured(seconds, usage.ru_maxrss * 1024 / 1e6, seconds < limit_s, out.read())
 
 
-def table(header: list[str], rows: list[list[str]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(row), "|")
+def table(header: list[str], rows: Iterable[list[str]]) -> None:
+    for row in chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(row), "|", flush=True)
     print(flush=True)

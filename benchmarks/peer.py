@@ -18,7 +18,6 @@ import profnb
 from benchmarks.measure import Measured, measure
 
 REQUIREMENTS = ["msprof-analyze==26.2.0", "pandas<3"]
-LIMIT_S = 120
 KEYS = {"OpType": "op_type", "TaskType": "core", "OpName": "name", "InputShapes": "input_shapes", "Rank": "rank"}
 STATISTICS = {"Count": "count", "SumNs": "total_ns", "MinNs": "min_ns", "MaxNs": "max_ns", "MeanNs": "mean_ns"}
 STATISTICS |= {"StdNs": "std_ns", "Q1Ns": "q1_ns", "MedianNs": "median_ns", "Q3Ns": "q3_ns"}
@@ -80,6 +79,7 @@ class Recipe(NamedTuple):
     ours: str
     agrees: Callable[[list[pd.DataFrame], Read], bool] | None = None  # None: the two measure different things
     shapes: tuple[str, ...] = ("sample", "tiled")
+    limit_s: float = 100  # for the peer
 
 
 LARGE = ("sample", "tiled", "long", "wide")
@@ -91,7 +91,7 @@ RECIPES = {
     ),
     "cann_api_sum": Recipe("run.api_stats(), run.api_stats(per_rank=True)", same_calls, LARGE),
     "free_analysis": Recipe("run.idle_gaps(top=10, per_rank=True),", same_gaps, LARGE),
-    "cluster_time_summary": Recipe("run.step_breakdown(), run.wait_breakdown()", same_waiting, LARGE),
+    "cluster_time_summary": Recipe("run.step_breakdown(), run.wait_breakdown()", same_waiting, LARGE, 60),
     "hccl_sum": Recipe(
         "run.op_stats('comm'), run.op_stats('comm', per_rank=True), run.op_stats('comm_name', top=15)",
         same_collectives,
@@ -116,7 +116,7 @@ def run_peer(name: str, path: Path, work: Path) -> tuple[Measured, Path]:
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir(parents=True, mode=0o750)
         mode = ["advisor", "all"] if name == "advisor" else ["cluster", "-m", name]
-        measured = measure([program, *mode, "-d", path, "-o", out], limit_s=LIMIT_S)
+        measured = measure([program, *mode, "-d", path, "-o", out], limit_s=RECIPES[name].limit_s)
         record.write_text(json.dumps(measured._replace(output="")))
     return Measured(*json.loads(record.read_text())), out / "cluster_analysis_output" / "cluster_analysis.db"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import one_of, top_count, whole
@@ -118,7 +117,7 @@ def _totals(job: RankJob, rows: str, per_step: bool) -> pa.Table:
 def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: str) -> str:
     """The op and source line in which the host spent a gap's cause; nothing if that takes long to read."""
     is_known = cause not in ("compilation", "launch-bound host", "unknown")  # those are many calls, or another thread's
-    if not (is_known and profile.has("host_op") and first_within(profile, [rank], QUICK_BYTES)):
+    if not (is_known and profile.has("host_op") and profile.first_within([rank], QUICK_BYTES)):
         return ""
     return profile.on_rank(rank, _host_origin, start_ns, end_ns, cause)
 
@@ -135,13 +134,3 @@ def _host_origin(job: RankJob, start: int, end: int, cause: str) -> str:
     origin = at_times(job, [middle or (start + end) // 2]).to_pylist()[0]
     op = None if cause == "data loader" else origin["op"] or origin["mstx"]
     return " at ".join(filter(None, [op, origin["source"]]))
-
-
-def source_bytes(profile: Store, ranks: list[int]) -> int:
-    return sum(file[0] for rank in ranks for file in profile.registry.ranks[rank].source.stamp if file)
-
-
-def first_within(profile: Store, ranks: list[int], most_bytes: int) -> list[int]:
-    """The first ranks whose files together are no larger than this."""
-    sizes = (source_bytes(profile, [rank]) for rank in ranks)
-    return [rank for rank, total in zip(ranks, accumulate(sizes), strict=True) if total <= most_bytes]

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from profnb.analysis.idle import first_within
 from profnb.errors import ProfnbError
 from profnb.profile import Profile, open
 from profnb.share import document

@@ -37,6 +37,10 @@ class Rank:
     def key(self) -> str:
         return digest(self.rank, str(self.source.path), self.source.stamp, self.source.device, self.source.shared)
 
+    @property
+    def source_bytes(self) -> int:
+        return sum(file[0] for file in self.source.stamp if file)
+
     def describe(self) -> dict[str, Any]:
         source = self.source
         return {

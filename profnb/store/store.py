@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -60,6 +61,14 @@ class Store:
     def has(self, table: str) -> bool:
         """Whether any rank recorded this model table. Nothing is read."""
         return any(job.ready(table) != [] for job in self._idle_jobs.values())
+
+    def source_bytes(self, ranks: Selection = None) -> int:
+        return sum(self.registry.ranks[rank].source_bytes for rank in self.pick_ranks(ranks))
+
+    def first_within(self, ranks: list[int], most_bytes: int) -> list[int]:
+        """The first ranks whose files together are no larger than this."""
+        totals = accumulate(self.registry.ranks[rank].source_bytes for rank in ranks)
+        return [rank for rank, total in zip(ranks, totals, strict=True) if total <= most_bytes]
 
     def is_built(self, table: str, ranks: Selection = None) -> bool:
         return all(self._idle_jobs[rank].ready(table) is not None for rank in self.pick_ranks(ranks))

@@ -10,7 +10,6 @@ import traitlets
 
 from profnb.analysis.efficiency import kernel_efficiency
 from profnb.analysis.fusion import fusible_sequences
-from profnb.analysis.idle import source_bytes
 from profnb.analysis.listing import matching, one_of
 from profnb.analysis.pipes import PIPES
 from profnb.model.units import counted, duration
@@ -56,7 +55,7 @@ class EfficiencyView(ProfileView):
 
     def __init__(self, profile: Store, **traits: Any) -> None:
         ranks = profile.pick_ranks(None)
-        is_large = len(ranks) > ALL_RANKS or source_bytes(profile, ranks) > ALL_RANKS_BYTES
+        is_large = len(ranks) > ALL_RANKS or profile.source_bytes(ranks) > ALL_RANKS_BYTES
         if is_large and not traits.get("shares_selection"):
             traits.setdefault("ranks", ranks[0])
         super().__init__(profile, **traits)

@@ -78,9 +78,7 @@ class OpsView(ProfileView):
     pmu = traitlets.Bool()
 
     def __init__(self, profile: Store, **traits: Any) -> None:
-        is_small = (
-            sum(rank.source.stamp[0][0] for rank in profile.registry if rank.source.stamp[0]) < PMU_BY_DEFAULT_BYTES
-        )
+        is_small = profile.source_bytes() < PMU_BY_DEFAULT_BYTES
         against = any(traits.get(name) is not None for name in ("baseline", "base_ranks", "base_steps"))
         self._before_drill: dict[str, Any] = {}
         super().__init__(profile, **{"pmu": is_small, "compare": against, **traits})

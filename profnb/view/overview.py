@@ -11,7 +11,6 @@ import traitlets
 
 from profnb.analysis import overview
 from profnb.analysis.findings import RULES, findings
-from profnb.analysis.idle import first_within
 from profnb.analysis.steps import step_breakdown
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
@@ -99,7 +98,7 @@ class OverviewView(ProfileView):
             yield Table("missing", missing, ["what", "ranks", Col("option", "Recorded with", wrap=True)], footer=False)
 
     def _affordable(self, ranks: list[int]) -> list[int]:
-        return first_within(self.profile, ranks[:UNASKED_RANKS], UNASKED_BYTES)
+        return self.profile.first_within(ranks[:UNASKED_RANKS], UNASKED_BYTES)
 
     def _diagnosis(self, ranks: list[int], known_steps: pd.DataFrame | None) -> Iterator[Block | None]:
         """Each part starts when the one before it is on screen."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from profnb.analysis.findings.rule import Case, Finding, Place, listed, rule
-from profnb.analysis.idle import first_within
 from profnb.analysis.memory import memory_trend
 from profnb.ascend.environment import environment
 from profnb.model.units import counted, size
