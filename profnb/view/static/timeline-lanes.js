@@ -88,13 +88,12 @@ export class LanePainter {
         ? this.sentActivity(`${prefix}${node.key}:${colour}`, view, stacked.length)
         : this.activityOfBars(rows, view, stacked.length);
       context.fillStyle = state.look.palette[colour];
-      context.beginPath();
-      for (let x = 0; x < busy.length; x++) {
-        if (!busy[x]) continue;
-        const size = Math.min(height - stacked[x], Math.max(1, busy[x] * height));
-        context.rect(x, top + height - (stacked[x] += size), 1, size);
+      const sizes = busy.map((share, x) => share && Math.min(height - stacked[x], Math.max(1, Math.round(share * height))));
+      for (let x = 0, end; x < sizes.length; x = end) {
+        for (end = x + 1; sizes[end] === sizes[x] && stacked[end] === stacked[x]; ) end++;
+        if (sizes[x]) context.fillRect(x, top + height - stacked[x] - sizes[x], end - x, sizes[x]);
+        stacked.fill(stacked[x] + sizes[x], x, end);
       }
-      context.fill();
     }
   }
 
