@@ -80,7 +80,7 @@ def _sections(
 ) -> Iterator[tuple[str, Callable[[], View]]]:
     """Those that the capture has the data for."""
     view, ranks = run.view, run.pick_ranks(chosen.get("ranks"))
-    affordable = first_within(run, ranks[:DETAIL_RANKS], DETAIL_BYTES) or ranks[:1]
+    affordable = run.first_within(ranks[:DETAIL_RANKS], DETAIL_BYTES) or ranks[:1]
     some = chosen | ({"ranks": affordable} if affordable != ranks else {})
     yield "Verdict", partial(VerdictView, run, baseline=base, **chosen, **against)
     if base:

@@ -54,7 +54,7 @@ def settings(case: Case) -> Iterator[Finding]:
 @rule("memory growth", "memory", "step")
 def memory_leak(case: Case) -> Iterator[Finding]:
     # The code is the same on most ranks, and so is a leak.
-    ranks = first_within(case.profile, case.scope.ranks[:LEAK_RANKS], LEAK_BYTES) or case.scope.ranks[:1]
+    ranks = case.profile.first_within(case.scope.ranks[:LEAK_RANKS], LEAK_BYTES) or case.scope.ranks[:1]
     trends = memory_trend(case.profile, ranks, case.scope.steps)
     for trend in trends[trends["is_growing"].astype(bool)].head(1).to_dict("records"):
         rank = trend["rank"]
