@@ -113,17 +113,24 @@ def _statistics(
     scope = Scope(store, ranks, steps).within_steps() if per_step else Scope(store, ranks, steps)
     table, columns = GROUPINGS[by].table, ", ".join(key)
     where, params = conditions(table, filters)
+    # Quartiles from the running count of durations, so that memory does not grow with the number of calls.
+    quartiles = ", ".join(
+        f"""min(dur_ns) FILTER (up_to > floor((n - 1) * {q})) * (1 - (any_value(n) - 1) * {q} % 1)
+        + min(dur_ns) FILTER (up_to > ceil((n - 1) * {q})) * ((any_value(n) - 1) * {q} % 1) AS {name}"""
+        for name, q in (("q1_ns", "0.25e0"), ("median_ns", "0.5e0"), ("q3_ns", "0.75e0"))
+    )
     frame = store.query(
         f"""
-        SELECT * EXCLUDE (q, inferred), q[1] AS q1_ns, q[2] AS median_ns, q[3] AS q3_ns,
-            total_ns / nullif(sum(total_ns) OVER ({"PARTITION BY rank" if "rank" in key else ""}), 0) AS share, inferred
+        SELECT {columns}, any_value(n) AS count, any_value(total) AS total_ns, total_ns / count AS mean_ns,
+            min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
+            sqrt(sum(calls * (dur_ns - total / n) ** 2) / nullif(count - 1, 0)) AS std_ns, {quartiles},
+            total_ns / nullif(sum(total_ns) OVER ({"PARTITION BY rank" if "rank" in key else ""}), 0) AS share,
+            bool_or(inferred) AS inferred
         FROM (
-            SELECT {columns}, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, total_ns / count(*) AS mean_ns,
-                min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, stddev_samp(dur_ns) AS std_ns,
-                quantile_cont(dur_ns, [0.25, 0.5, 0.75]) AS q,
-                {"false" if table == "api_call" else "coalesce(bool_or(inferred), false)"} AS inferred
-            {scope.durations(table)} {where} GROUP BY {columns})
-        ORDER BY total_ns DESC, {columns}""",
+            SELECT *, (sum(calls) OVER (kind ORDER BY dur_ns ROWS UNBOUNDED PRECEDING))::BIGINT AS up_to,
+                (sum(calls) OVER kind)::BIGINT AS n, (sum(calls * dur_ns) OVER kind)::BIGINT AS total
+            FROM {scope.durations(table, key, where)} WINDOW kind AS (PARTITION BY {columns}))
+        GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
         params,
         ranks=ranks,
     )
@@ -190,8 +197,8 @@ def op_durations(
     where, params = conditions(grouping.table, group=group_key(grouping, group))
     return profile.query(
         f"""SELECT 10 ** (bin / $bins) AS from_ns, 10 ** ((bin + 1) / $bins) AS to_ns, count FROM (
-            SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, count(*) AS count
-            {scope.durations(grouping.table)} {where} GROUP BY bin) ORDER BY bin""",
+            SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, sum(calls) AS count
+            FROM {scope.durations(grouping.table, [], where)} GROUP BY bin) ORDER BY bin""",
         {**params, "bins": bins_per_decade},
         ranks=scope.ranks,
     )

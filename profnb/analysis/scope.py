@@ -9,6 +9,7 @@ from profnb.analysis.listing import one_of
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import integers
 from profnb.store import Selection, Store
+from profnb.store.derived.costs import COUNTED
 from profnb.store.derived.steps import in_step
 
 #: The text columns of each table that has statistics.
@@ -53,10 +54,15 @@ class Scope(NamedTuple):
         query = f"SELECT count(*) FROM step WHERE step IN ({integers(self.steps)})"
         return max(1, self.store.arrow(query, ranks=self.ranks)[0][0].as_py()) / len(self.ranks)
 
-    def durations(self, table: str) -> str:
-        """`rows`, for a query that reads only text columns and `dur_ns`."""
-        lean = table == "kernel" and self.steps is None and not self.store.is_built("kernel", self.ranks)
-        return self.rows("kernel_cost" if lean else table)
+    def durations(self, table: str, key: Sequence[str], where: str) -> str:
+        """A subquery of the number of `calls` with each key and `dur_ns`. `where` is from `conditions`."""
+        rows, calls = self.rows(table), "count(*)"
+        by_level = table == "api_call" and "level" in where
+        if table in COUNTED and self.steps is None and not by_level and not self.store.is_built(table, self.ranks):
+            rows, calls = self.rows(COUNTED[table]), "sum(calls)::BIGINT"
+        inferred = "false" if table == "api_call" else "coalesce(bool_or(inferred), false)"
+        columns = ", ".join([*key, "dur_ns"])
+        return f"(SELECT {columns}, {calls} AS calls, {inferred} AS inferred {rows} {where} GROUP BY {columns})"
 
     def rows(self, table: str, prefix: str = "") -> str:
         """The FROM and WHERE of the rows in scope; more conditions may follow with AND."""

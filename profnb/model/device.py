@@ -17,6 +17,7 @@ LAUNCH = [
     Column("replayed", BOOL, "One of several executions of one launch (graph replay); these have no `launch_ns`"),
 ]
 WAIT = [Column("wait_ns", INT, "Time since the preceding kernel or communication op ended")]
+CALLS = Column("calls", INT, "How many there were")
 KERNEL_KIND = [
     Column("name", TEXT, "Kernel name"),
     Column("op_type", TEXT, "Operator type"),
@@ -57,9 +58,7 @@ TABLES = [
         },
         recorded_by=NPU_ACTIVITY,
     ),
-    Table(
-        "kernel_cost", "a `kernel` row cut to what statistics need, which is quicker to read", [*KERNEL_KIND, DURATION]
-    ),
+    Table("kernel_cost", "the kernels of one kind and duration; quicker to read", [*KERNEL_KIND, DURATION, CALLS]),
     Table(
         "task",
         "any task on a stream: kernels, their wrappers, copies, events and transfers",

@@ -1,6 +1,6 @@
 """What ran on the host, and the memory that the framework held."""
 
-from profnb.model.device import CONNECTION, NPU_ACTIVITY
+from profnb.model.device import CALLS, CONNECTION, NPU_ACTIVITY
 from profnb.model.schema import DURATION, INT, START, TEXT, Column, Table
 
 CPU_ACTIVITY = "activities=[ProfilerActivity.CPU]"
@@ -63,6 +63,11 @@ TABLES = [
             CONNECTION,
         ],
         recorded_by=NPU_ACTIVITY,
+    ),
+    Table(
+        "api_cost",
+        "the CANN calls of one name and duration; quicker to read",
+        [Column("name", TEXT, "As in `api_call`"), DURATION, CALLS],
     ),
     Table(
         "launch",

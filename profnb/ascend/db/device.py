@@ -12,27 +12,31 @@ def _shapes(column: str) -> str:
     return f"""nullif(trim({column}, '"'), 'N/A')"""
 
 
-def kernel(db: AttachedDb, *, ids: bool = True) -> str:
-    """Every column read from TASK, the largest table, costs: `ids` and inferring the core each add some."""
+def kernel(db: AttachedDb, *, counted: bool = False) -> str:
+    """If `counted`, `kernel_cost`. Each column read from TASK, the largest table, costs; so does inferring cores."""
     # A copy whose size DuckDB knows, so that the join builds on it and not on TASK.
     info, strings = f"{db.alias}_kernels", db.strings()
     connection = db.workspace.connection
     rows = db.rows(INFO, "globalTaskId name opType taskType inputShapes", unique="globalTaskId")
     connection.execute(f"CREATE OR REPLACE TEMP TABLE {info} AS FROM {rows}")
     lacks_cores = connection.execute(f"FROM {info} ANTI JOIN {strings} ON id = taskType LIMIT 1").fetchall()
-    tasks = db.rows(
-        "TASK", f"times globalTaskId {'rowid streamId connectionId? ' * ids}{'taskType$ contextId?' * len(lacks_cores)}"
-    )
-    core = names.core_from("t.taskType", "t.contextId", "n.value") if lacks_cores else "NULL"
+    spec, kind, core = "times globalTaskId", "i.name, opType, i.taskType, inputShapes, dur_ns", "NULL"
+    if lacks_cores:
+        spec, kind = f"{spec} taskType$ contextId?", f"{kind}, t.taskType AS ran_as, contextId"
+        core = names.core_from("ran_as", "contextId", "n.value")
+    own = "count(*) AS calls"
+    if not counted:
+        spec += " rowid streamId connectionId?"
+        own = """t.rowid AS task_id, streamId AS stream, connectionId AS connection_id, start_ns,
+            globalTaskId AS global_task_id"""
     return f"""
-        SELECT {"t.rowid AS task_id, streamId AS stream, connectionId AS connection_id," * ids}
-            n.value AS name, coalesce(o.value, {names.op_type_from("n.value")}) AS op_type,
-            coalesce(c.value, {core}) AS core, o.id IS NULL OR c.id IS NULL AS inferred,
-            s.value AS input_shapes, start_ns, dur_ns, globalTaskId AS global_task_id
-        FROM {tasks} t JOIN {info} i USING (globalTaskId)
-        LEFT JOIN {strings} n ON n.id = i.name LEFT JOIN {strings} o ON o.id = i.opType
-        LEFT JOIN {strings} c ON c.id = i.taskType
-        LEFT JOIN (SELECT id, {_shapes("value")} AS value FROM {strings}) s ON s.id = i.inputShapes"""
+        SELECT k.* REPLACE (n.value AS name), coalesce(o.value, {names.op_type_from("n.value")}) AS op_type,
+            coalesce(c.value, {core}) AS core, o.id IS NULL OR c.id IS NULL AS inferred, s.value AS input_shapes
+        FROM (SELECT {kind}, {own} FROM {db.rows("TASK", spec)} t JOIN {info} i USING (globalTaskId)
+            {"GROUP BY ALL" * counted}) k
+        LEFT JOIN {strings} n ON n.id = k.name LEFT JOIN {strings} o ON o.id = opType
+        LEFT JOIN {strings} c ON c.id = taskType
+        LEFT JOIN (SELECT id, {_shapes("value")} AS value FROM {strings}) s ON s.id = inputShapes"""
 
 
 def kernel_detail(db: AttachedDb) -> str:

@@ -62,6 +62,12 @@ def api_call(db: AttachedDb) -> str:
         LEFT JOIN {db.rows("ENUM_API_TYPE", "id name:text", unique="id")} e ON e.id = c.type"""
 
 
+def api_cost(db: AttachedDb) -> str:
+    return f"""SELECT value AS name, dur_ns, calls
+        FROM (SELECT name, dur_ns, count(*) AS calls FROM {db.rows("CANN_API", "times name")} GROUP BY ALL)
+        LEFT JOIN {db.strings()} ON id = name"""
+
+
 def launch(db: AttachedDb) -> str:
     return f"""SELECT connectionId AS connection_id, startNs AS start_ns
         FROM {db.rows("CANN_API", "connectionId? startNs", unique="connectionId")}

@@ -1,0 +1,31 @@
+"""Durations counted by kind, which is all that statistics need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from profnb.ascend.db import device, host
+from profnb.ascend.db.attached import AttachedDb
+from profnb.model import TABLES
+
+if TYPE_CHECKING:
+    from profnb.store.job import Builder, RankJob
+
+#: The counted form of each table that has one.
+COUNTED = {"kernel": "kernel_cost", "api_call": "api_cost"}
+
+
+def counted(job: RankJob, table: str, from_db: Callable[[AttachedDb], str]) -> str:
+    """From the capture where that saves time, and from the whole table where that is built or costs the same."""
+    if job.ready(table) is None and isinstance(job.reader, AttachedDb):
+        return from_db(job.reader)
+    kind = ", ".join(column.name for column in TABLES[COUNTED[table]].columns[:-1])
+    return f"SELECT {kind}, count(*) AS calls FROM {table} GROUP BY ALL"
+
+
+BUILDERS: dict[str, Builder] = {
+    "kernel_cost": partial(counted, table="kernel", from_db=partial(device.kernel, counted=True)),
+    "api_cost": partial(counted, table="api_call", from_db=host.api_cost),
+}
