@@ -58,6 +58,7 @@ def op_calls(
         ranks = group["rank"]
     scope = Scope.of(profile, ranks, steps)
     base = scope.baseline(baseline, base_ranks, base_steps, same_ranks=ranks is not None)
+    scope, base = scope.pooling(table), base and base.pooling(table)
     where, params = conditions(table, filters, group_key(grouping, group), search, TEXT_COLUMNS[table])
     metrics = []
     if pmu and table == "kernel":

@@ -42,6 +42,7 @@ def _host_ops(profile: Store, ranks: Selection, steps: Selection, kind: str, per
     import pyarrow as pa
 
     scope = Scope.of(profile, ranks, steps)
+    scope = scope if per_rank else scope.pooling("host_op")
     parts = profile.map_ranks(_self_times, kind, scope.steps, ranks=scope.ranks, label="Nesting host ops")
     keys = "rank, " * per_rank + "name"
     return profile.query(

@@ -112,6 +112,7 @@ def _statistics(
     """Costliest first, ties by key."""
     scope = Scope(store, ranks, steps).within_steps() if per_step else Scope(store, ranks, steps)
     table, columns = GROUPINGS[by].table, ", ".join(key)
+    scope = scope if "rank" in key else scope.pooling(table)
     where, params = conditions(table, filters)
     # Quartiles from the running count of durations, so that memory does not grow with the number of calls.
     quartiles = ", ".join(
@@ -132,7 +133,7 @@ def _statistics(
             FROM {scope.durations(table, key, where)} WINDOW kind AS (PARTITION BY {columns}))
         GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
         params,
-        ranks=ranks,
+        ranks=scope.ranks,
     )
     if per_step:
         frame[["count", "total_ns"]] /= scope.steps_per_rank()
@@ -200,7 +201,7 @@ def op_durations(
             SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, sum(calls) AS count
             FROM {scope.durations(grouping.table, [], where)} GROUP BY bin) ORDER BY bin""",
         {**params, "bins": bins_per_decade},
-        ranks=scope.ranks,
+        ranks=scope.pooling(grouping.table).ranks,
     )
 
 

@@ -37,6 +37,7 @@ def mstx_stats(
     chosen = among("step", chosen_steps(profile, steps))
     ranges = pa.concat_tables(profile.map_ranks(_ranges, ranks=ranks, label="Reading ranges"))
     keys = ", ".join(["rank"] * bool(per_rank) + ["step"] * bool(per_step) + ["name", "domain"])
+    on_host = among("rank", None if per_rank else profile.host_ranks(ranks))
 
     def statistics(column: str, prefix: str) -> str:
         functions = {"total": "sum", "mean": "avg", "min": "min", "median": "median", "max": "max"}
@@ -47,7 +48,9 @@ def mstx_stats(
         SELECT {keys}, {statistics("dur_ns", "")}, stddev_samp(dur_ns) AS std_ns, sum(own_ns) AS self_ns,
             {statistics("device_ns", "device_")},
             arg_max(rank, (coalesce(device_ns, -1), dur_ns, -rank)) AS slowest_rank
-        FROM ranges WHERE {chosen} GROUP BY {keys} ORDER BY total_ns DESC, {keys}"""
+        FROM (SELECT * REPLACE (if({on_host}, dur_ns, NULL) AS dur_ns, if({on_host}, own_ns, NULL) AS own_ns)
+            FROM ranges)
+        WHERE {chosen} GROUP BY {keys} ORDER BY total_ns DESC, {keys}"""
     return profile.query(query, tables={"ranges": ranges})
 
 

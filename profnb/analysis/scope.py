@@ -44,6 +44,10 @@ class Scope(NamedTuple):
         except ProfnbError as error:
             raise ProfnbError(f"In the baseline: {error} Choose its own with base_ranks and base_steps.") from None
 
+    def pooling(self, table: str) -> Scope:
+        """The scope for adding up a table's rows over ranks."""
+        return self._replace(ranks=self.store.host_ranks(self.ranks)) if table in ("api_call", "host_op") else self
+
     def within_steps(self) -> Scope:
         """Without the work that lies outside every step."""
         return self._replace(steps=self.steps or self.store.step_ids or None)

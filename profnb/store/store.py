@@ -91,6 +91,10 @@ class Store:
     def pick_ranks(self, ranks: Selection) -> list[int]:
         return choose(ranks, self.registry.ranks, "rank")
 
+    def host_ranks(self, ranks: Selection) -> list[int]:
+        """One of these ranks for each process. The devices of one file share its host rows, which must count once."""
+        return sorted({self.registry.ranks[rank].source.path: rank for rank in self.pick_ranks(ranks)[::-1]}.values())
+
     def pick_steps(self, steps: Selection) -> list[int] | None:
         """The chosen step numbers; None for no restriction, which includes work outside every step."""
         return None if is_all(steps) else choose(steps, self.step_ids, "step")

@@ -48,7 +48,7 @@ class View(notebook.Widget):
         self.uid = uuid.uuid4().hex[:12]
         self.parent_view: View | None = None
         self.shown: list[Block] = []
-        self._lock = threading.RLock()
+        self._own_lock = threading.RLock()
         self._actions: dict[str, tuple[View, Callable[..., Any]]] = {}
         self._tables: dict[str, TableState] = {}
         self._memos: dict[str, tuple[Any, Any]] = {}
@@ -65,6 +65,11 @@ class View(notebook.Widget):
         self.observe(lambda _: self.refresh(), state)
         self.on_msg(self._receive)
         self.refresh()
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """One for a view and all inside it: a click locks from the inside out, and a redraw from the outside in."""
+        return self._own_lock if self.parent_view is None else self.parent_view._lock
 
     def blocks(self) -> Iterable[Block | None]:
         """Yield the controls first: if a later block raises a ProfnbError, it shows below them."""

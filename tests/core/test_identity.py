@@ -55,6 +55,17 @@ def test_one_file_may_hold_several_devices(make_profile):
     assert run.raw_sql("SELECT deviceId FROM TASK").values.tolist() == [[0, 0], [1, 3]]
 
 
+def test_devices_of_one_file_count_its_host_rows_once(make_profile):
+    db = rank(-1, 0, 10)
+    db.kernel("Add", T0 + 9, 11, deviceId=3, launch=T0 + 1)
+    db.add("PYTORCH_API", startNs=T0, endNs=T0 + 5, globalTid=1, name="aten::add", type=50001)
+    db.add("MSTX_EVENTS", startNs=T0, endNs=T0 + 7, eventType=2, message="forward", globalTid=1)
+    run = make_profile(db)
+    assert [frame["count"].item() for frame in (run.api_stats(), run.host_ops(), run.mstx_stats())] == [1, 1, 1]
+    assert run.range_stats(T0, T0 + 99).set_index("name")["count"][["aten::add", "Add"]].tolist() == [1, 2]
+    assert len(run.op_calls("api")) == 1 and run.api_stats(per_rank=True)["count"].tolist() == [1, 1]
+
+
 def test_the_newest_capture_opens_and_the_others_can_be_chosen(tmp_path):
     write_run(tmp_path, rank(0, 0, 20, minute=5), rank(0, 0, 10), rank(1, 1, 11), rank(1, 1, 21, minute=5))
     run = profnb.open(tmp_path)

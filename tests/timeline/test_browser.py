@@ -64,9 +64,11 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         screen, heading = Screen(page), page.locator(".pn-live .pn-card .pn-heading b").first
 
         def window(unlike):
-            while (now := lab.python(page, "view.window")) == unlike:
+            for _ in range(600):
+                if (now := lab.python(page, "view.window")) != unlike:
+                    return now
                 page.wait_for_timeout(50)
-            return now
+            pytest.fail("the window did not move")
 
         # The wheel zooms at the pointer, and Python learns of it.
         screen.label("CANN node").wait_for()

@@ -45,7 +45,14 @@ def range_stats(
     band = None if depths is None else tuple(whole(depth, "depths", 0) for depth in listed(depths))
     if band is not None and len(band) != 2:
         raise ProfnbError(f"depths={depths!r} is not a band. Give the first and last row, such as (0, 2).")
-    return pooled(lanes.each(range_totals, lanes.pick(start_ns, end_ns, depths=band)))
+    hosts = None if tracks is not None else set(profile.host_ranks(lanes.ranks))
+    return pooled(lanes.each(_totals_once, hosts, lanes.pick(start_ns, end_ns, depths=band)))
+
+
+def _totals_once(job: RankJob, family: Family, hosts: set[int] | None, pick: Pick) -> pa.Table:
+    """Each device of a shared file shows the same host lanes."""
+    is_copy = family.section == "Host" and hosts is not None and job.rank.rank not in hosts
+    return range_totals(job, family, pick).slice(0, 0 if is_copy else None)
 
 
 def range_totals(job: RankJob, family: Family, pick: Pick) -> pa.Table:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from profnb.ascend.layout import communicator_hash
+
 from .faults import SlowLink
 from .job import Groups
 from .machine import COMPUTE_STREAM, DEQUEUE, Machine
@@ -51,10 +53,7 @@ class Hop:
 
 def group_tag(name: str) -> str:
     """The last three digits of the profiler's hash of a group name."""
-    high = low = 0
-    for code in map(ord, name):
-        high, low = (high * 29 + code) % 2**32, (low * 131 + code) % 2**32
-    return f"{((high << 32) + low) % 1000:03d}"
+    return f"{communicator_hash(name) % 1000:03d}"
 
 
 class Network:
