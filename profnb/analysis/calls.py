@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis.listing import Page, one_of, top_count
+from profnb.analysis.listing import DEFAULT_PAGE_SIZE, Page, one_of, top_count
 from profnb.analysis.operators import GROUPINGS, compared_column, group_key
 from profnb.analysis.scope import TEXT_COLUMNS, Scope, conditions
 from profnb.model import TABLES
@@ -24,6 +24,7 @@ COLUMNS = {
 }
 NOT_SUBTRACTED = {"step", "stream", "pid", "tid", "inferred"}
 FEW_ROWS = 2000
+PAGES_AHEAD = 20  # the order of this many pages is found at once, and kept
 
 
 def op_calls(
@@ -73,14 +74,14 @@ def op_calls(
         rows = _sort_values(scope, table, sort, where)
         if top is not None:
             rows = f"FROM ({rows}) ORDER BY dur_ns DESC, rank, id LIMIT {top}"
-        total = _count(profile, f"{scope.rows(table)} {where}", params, scope.ranks)["total"].item()
+        counted = f"{scope.rows(table)} {where}"
         order, picked = "value", "rank, id"
     else:
         known = [*columns, "status", *(f"{c}_base" for c in columns), *(f"{c}_diff" for c in numbers)]
         sort = compared_column(sort, known)
         column = sort if sort in columns else sort.rsplit("_", 1)[0] if sort != "status" else "dur_ns"
         rows, params = f"FROM {_pairs(scope, base, table, column, where, params)}", {}
-        total = _count(profile, rows, params, scope.ranks)["total"].item()
+        counted = rows
         order = {
             "name": "coalesce(value, value_base)",
             "status": "CASE WHEN id IS NULL THEN 'removed' WHEN id_base IS NULL THEN 'added' ELSE 'both' END",
@@ -90,13 +91,13 @@ def op_calls(
         if sort == "start_ns_diff":
             order = f"value - value_base - {profile.origin_ns - base.store.origin_ns}"
         picked = "rank, id, rank_base, id_base"
+    total = _kept(profile, f"SELECT count(*) AS total {counted}", params, scope.ranks)["total"].item()
     served = Page.of(total if top is None else min(total, top), page, page_size)
-    ids = profile.query(
-        f"""SELECT {picked} FROM ({rows}) ORDER BY {order} {"ASC" if ascending else "DESC"} NULLS LAST, {picked}
-        LIMIT {served.size} OFFSET {served.offset}""",
-        params,
-        ranks=scope.ranks,
-    )
+    ahead = served.size if page is None and page_size is None else (page_size or DEFAULT_PAGE_SIZE) * PAGES_AHEAD
+    skipped = served.offset % max(ahead, 1)
+    query = f"""SELECT {picked} FROM ({rows}) ORDER BY {order} {"ASC" if ascending else "DESC"} NULLS LAST, {picked}
+        LIMIT {ahead} OFFSET {served.offset - skipped}"""
+    ids = _kept(profile, query, params, scope.ranks).iloc[skipped : skipped + served.size].reset_index(drop=True)
     frame = _details(profile, table, ids["rank"], ids["id"], metrics)
     if base is not None:
         before = _details(base.store, table, ids["rank_base"], ids["id_base"], metrics)
@@ -111,8 +112,8 @@ def _metrics(store: Store, ranks: list[int]) -> pd.DataFrame:
 
 
 @remembered
-def _count(store: Store, rows: str, params: dict[str, Any], ranks: list[int]) -> pd.DataFrame:
-    return store.query(f"SELECT count(*) AS total {rows}", params, ranks=ranks)
+def _kept(store: Store, query: str, params: dict[str, Any], ranks: list[int]) -> pd.DataFrame:
+    return store.query(query, params, ranks=ranks)
 
 
 def _sort_values(scope: Scope, table: str, column: str, where: str, prefix: str = "") -> str:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
+SMALL_GROUPS = "ROW_GROUP_SIZE 16384"  # a page of single rows then decodes little
 Rows = Union[str, "pa.Table"]
 #: Gives a derived table or part: SQL over the model, an Arrow table, or files from `RankJob.save`.
 Builder = Callable[["RankJob"], Rows | list[Path] | None]
@@ -174,7 +175,9 @@ class RankJob:
         if (ready := self.ready(name, parts)) is not None:
             return ready
         if parts:
-            return [self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts))]
+            return [
+                self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts), options=SMALL_GROUPS)
+            ]
         return self._build(name, table.columns)
 
     def _part(self, table: Table, part: str) -> Path:

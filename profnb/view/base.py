@@ -24,6 +24,7 @@ from profnb.view.page import Block, Mode, Page
 from profnb.view.table import Download, Table, TableState
 
 T = TypeVar("T")
+LAG_S = 0.08
 
 
 class Reply(NamedTuple):
@@ -106,10 +107,18 @@ class View(notebook.Widget):
         self._tables[key] = state
         self.publish()
 
-    def memo(self, key: str, inputs: object, make: Callable[[], T]) -> T:
-        """`make()`, called again only when `inputs` change: for charts, which are slow to build."""
+    def memo(self, key: str, inputs: object, make: Callable[[], T], *, may_lag: bool = False) -> T:
+        """`make()`, called again only when `inputs` change: for charts, which are slow to build.
+
+        With `may_lag` a click is answered with the old value, and the view redraws a moment later.
+        """
         if key not in self._memos or self._memos[key][0] != inputs:
-            self._memos[key] = inputs, make()
+            if may_lag and key in self._memos and notebook.in_event.get():
+                timer = threading.Timer(LAG_S, self._redraw)
+                timer.daemon = True
+                timer.start()
+            else:
+                self._memos[key] = inputs, make()
         return self._memos[key][1]
 
     def later(self, key: str, compute: Callable[[], T]) -> T | None:

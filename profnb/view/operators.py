@@ -172,8 +172,8 @@ class OpsView(ProfileView):
                 **options,
             )
 
-        summary, *charts = self.memo("groups", (self.by, options), lambda: self._summary(options))
-        yield from summary
+        stats = self.memo("groups", (self.by, options), lambda: op_stats(self.profile, self.by, **options))
+        yield from self._summary(stats)
         values = COMPARED + MORE_COMPARED * self.more if self._comparing else PLAIN + MORE_PLAIN * self.more
         yield Table(
             "operators",
@@ -184,11 +184,9 @@ class OpsView(ProfileView):
             page_size=self.page_size,
             empty=f"Nothing matches “{self.search}”." if self.search else "Nothing ran in these ranks and steps.",
         )
-        yield Row(*charts) if charts else None
+        yield self.memo("charts", (self.by, options), lambda: self._charts(stats), may_lag=True)
 
-    def _summary(self, options: dict[str, Any]) -> list[Any]:
-        """The lines above the table, then the charts below it."""
-        stats = op_stats(self.profile, self.by, **options)
+    def _summary(self, stats: pd.DataFrame) -> list[Block]:
         total, per = stats["total_ns"].sum(), " per step" * self.per_step
         lines: list[Block] = [
             Heading(duration(total) + per, f"in {counted(len(stats), 'group')}. Click a row for its calls.")
@@ -201,14 +199,17 @@ class OpsView(ProfileView):
             lines = [Heading(duration(total - before, signed=True) + per + change, against), *self._unequal_sides()]
         if stats["inferred"].any():
             lines.append(Note("Types and cores were not recorded: they are inferred from names and task types."))
+        return lines
+
+    def _charts(self, stats: pd.DataFrame) -> Row | None:
         if stats.empty:
-            return [lines]
+            return None
         what = "Change" if self._comparing else "Time"
         charts = [Chart("totals", plot.totals(stats, f"{what} by {TIME_BY.get(self.by, self.by)}", 10))]
         if "core" in stats:
             cores = stats.groupby("core", dropna=False)[[c for c in ("total_ns", "total_ns_diff") if c in stats]].sum()
             charts.append(Chart("cores", plot.totals(cores.reset_index(), f"{what} by core")))
-        return [lines, *charts]
+        return Row(*charts)
 
     def _sides(self) -> tuple[Scope, Scope | None]:
         chosen = self._scope
@@ -267,7 +268,7 @@ class OpsView(ProfileView):
         table.columns = _call_columns(table.on_screen(self), self.group)
         table.decorate = _arrows if self._comparing else None
         yield table
-        yield self.memo("histogram", (self.by, self.group, self._scope), self._histogram)
+        yield self.memo("histogram", (self.by, self.group, self._scope), self._histogram, may_lag=True)
 
     def _histogram(self) -> Chart:
         sides = [

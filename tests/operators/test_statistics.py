@@ -124,6 +124,12 @@ def test_pages_clamp_and_say_which_was_served(run):
         assert (frame.attrs["page"], frame.attrs["pages"], frame["op_type"].iloc[-1]) == (last, last, "Cast")
 
 
+def test_every_page_of_a_long_list(make_profile):
+    run = make_profile(db_of([("a", "c", dur) for dur in range(45)]))
+    pages = [run.op_calls(page=page, page_size=2)["dur_ns"].tolist() for page in (1, 20, 21, 23)]
+    assert pages == [[44, 43], [6, 5], [4, 3], [0]]
+
+
 def test_a_row_drills_down_to_its_calls(run):
     row = run.op_stats("shape", per_rank=True).query("rank == 1 and name == 'Mul'").iloc[0]
     assert run.op_calls("shape", row)[["rank", "dur_ns", "step"]].values.tolist() == [[1, 22, 7], [1, 18, 7]]

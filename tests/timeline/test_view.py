@@ -191,7 +191,7 @@ def test_the_plot_draws_the_reduced_slices(level1, make_profile):
     (trace,) = level1.plot.timeline(lanes, start, start + 2**25 - 1, width=127).data
     bars = level1.slices(lanes, start, start + 2**25 - 1, width=128)
     assert list(trace.customdata) == bars["slice_id"].tolist() and bars.attrs["reduced"]
-    assert np.allclose(trace.base, (bars["start_ns"].clip(lower=start) - level1.origin_ns) / 1e6)
+    assert np.allclose(list(trace.base), (bars["start_ns"].clip(lower=start) - level1.origin_ns) / 1e6)
 
     db = Db()
     db.kernel(HOSTILE, T0, 10)
