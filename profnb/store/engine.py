@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2, WRITE_BLOOM_FILTER false"
+PARQUET = """FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2, WRITE_BLOOM_FILTER false,
+    DICTIONARY_SIZE_LIMIT 4096"""
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # Arrow tables that come from Dask workers are unaligned, and Arrow would warn of each one that DuckDB scans.
@@ -39,6 +40,7 @@ def _instance(cache_root: Path, memory_limit: int | None, serial: bool) -> DuckD
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
+        "allocator_bulk_deallocation_flush_threshold": "128MB",
         "threads": 1 if serial else min(CORES, 32),
         "temp_directory": str(cache_root / SPILL / uuid.uuid4().hex),
     }
@@ -77,6 +79,13 @@ def interruptible(connection: DuckDBPyConnection) -> Iterator[None]:
         if "Query interrupted" in str(error):
             raise KeyboardInterrupt from None
         raise
+
+
+def release_memory() -> None:
+    """Arrow keeps freed memory for itself, where DuckDB and numpy cannot use it."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
 
 
 def scan(files: Iterable[Path]) -> str:

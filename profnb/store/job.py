@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
+LONG_JOB_S = 1
 SMALL_GROUPS = "ROW_GROUP_SIZE 16384"  # a page of single rows then decodes little
 Rows = Union[str, "pa.Table"]
 #: Gives a derived table or part: SQL over the model, an Arrow table, or files from `RankJob.save`.
@@ -102,6 +104,7 @@ class RankJob:
         """Call `work(self, *args)`; again if its cached files were evicted or damaged meanwhile."""
         import duckdb
 
+        began = time.monotonic()
         for retries_left in (2, 1, 0):
             try:
                 with engine.interruptible(self.connection):
@@ -112,6 +115,8 @@ class RankJob:
                     raise explain(error, self.settings, self.rank) from error
             finally:
                 self.close()
+                if time.monotonic() - began > LONG_JOB_S:
+                    engine.release_memory()
         raise AssertionError("unreachable")
 
     def execute(self, query: str, params: dict[str, Any] | None = None) -> DuckDBPyConnection:

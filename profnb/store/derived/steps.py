@@ -58,8 +58,9 @@ def launch(job: RankJob, table: str, key: str, task: str) -> Rows:
     replayed = np.zeros(len(ids), dtype=bool)
     replayed[order[1:][again]] = replayed[order[:-1][again]] = True
 
-    calls, called_ns = columns("""SELECT -2::BIGINT, 0::BIGINT
-        UNION ALL SELECT connection_id, start_ns FROM launch WHERE connection_id >= 0 AND start_ns NOT NULL""")
+    calls, called_ns = columns(f"""SELECT -2::BIGINT, 0::BIGINT
+        UNION ALL SELECT connection_id, start_ns FROM launch
+        WHERE connection_id IN (SELECT connection_id FROM {table}) AND start_ns NOT NULL""")
     call = last_up_to(calls, links)
     launched = (calls[call] == links) & ~replayed
     at_ns = np.where(launched, called_ns[call], starts)
