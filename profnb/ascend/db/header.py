@@ -85,8 +85,8 @@ def _devices(read: Read, mapped: list[int | None], listed: list[Any]) -> list[in
     spread = f"""SELECT (SELECT deviceId FROM TASK WHERE rowid >= (SELECT max(rowid) FROM TASK) * column1
         / {DEVICE_PROBES} ORDER BY rowid LIMIT 1) FROM (VALUES {probes})"""
     named = valid([(device,) for device in mapped + listed])
-    active = valid(read("TASK", spread))
     small = not read("TASK", "SELECT 1 FROM {} WHERE rowid > 20000 LIMIT 1")
+    active = set() if small else valid(read("TASK", spread))
     if small or len(active | named) > 1:
         active = valid(read("TASK", "SELECT DISTINCT deviceId FROM {}"))
     active = active or valid(read("COMMUNICATION_OP", "SELECT DISTINCT deviceId FROM {}"))
