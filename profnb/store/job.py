@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LONG_JOB_S = 1
-SMALL_GROUPS = "ROW_GROUP_SIZE 16384"  # a page of single rows then decodes little
 Rows = Union[str, "pa.Table"]
 #: Gives a derived table or part: SQL over the model, an Arrow table, or files from `RankJob.save`.
 Builder = Callable[["RankJob"], Rows | list[Path] | None]
@@ -180,9 +179,7 @@ class RankJob:
         if (ready := self.ready(name, parts)) is not None:
             return ready
         if parts:
-            return [
-                self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts), options=SMALL_GROUPS)
-            ]
+            return [self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts))]
         return self._build(name, table.columns)
 
     def _part(self, table: Table, part: str) -> Path:
