@@ -13,12 +13,12 @@ import profnb
 from benchmarks.measure import measure
 from profnb.store import Store
 
-#: Their frames have a row for each event of every rank, so they are asked for a page, a picture or one rank.
+#: Their frames have a row for each event of every rank, so they are asked for a page or one rank.
 BOUNDED = {
     "op_calls": {"page": 1, "pmu": False},
     "idle_gaps": {"top": 100},
     "attribution": {"ranks": 0},
-    "slices": {"ranks": 0, "width": 1400},
+    "slices": {"ranks": 0, "kinds": "comm"},
     "flows": {"ranks": 0},
     "counters": {"ranks": 0},
     "tracks": {"ranks": 0},
