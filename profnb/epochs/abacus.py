@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from profnb.epochs.errors import SettingError
 from profnb.epochs.parsers import Block, LineDataParser, Parser
-from profnb.epochs.settings import SettingError
 
 _ONLY_FEATURES = re.compile(r"(?:[0-9]+:[0-9]+(?:\s+|$))*")
 _INDEX_RUN, _SIGN, _SIGN_RUN = 0x10, 0x20, 0x30

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from profnb.epochs.errors import SettingError
 from profnb.epochs.folder import Folder, is_local
 from profnb.epochs.safe_yaml import REPEATED
 from profnb.epochs.schedule import Schedule
-from profnb.epochs.settings import SettingError, choice, shown, text, warn, whole
+from profnb.epochs.settings import choice, shown, text, warn, whole
 from profnb.epochs.shuffle import KEYS, GlobalShuffler, LocalShuffler
 from profnb.epochs.source import PARSERS, Converter, ParserLike, Source
 from profnb.errors import ProfnbError

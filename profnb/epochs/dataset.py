@@ -11,16 +11,18 @@ from typing import Any
 
 from profnb.epochs import safe_yaml
 from profnb.epochs.config import dataset_arguments
-from profnb.epochs.container import DatasetClosed, DatasetContainer, DatasetStatus, close_all, finish_all, wait_for
+from profnb.epochs.container import DatasetContainer, close_all, finish_all, wait_for
+from profnb.epochs.errors import DatasetClosed, SettingError
 from profnb.epochs.events import EventLog
 from profnb.epochs.folder import Folder, is_local
 from profnb.epochs.job import Job, half_of_memory
 from profnb.epochs.progress import ProgressLog
 from profnb.epochs.records import Records
 from profnb.epochs.schedule import LAST_SECOND, EpochLike, Schedule
-from profnb.epochs.settings import SettingError, seconds, text, whole
+from profnb.epochs.settings import seconds, text, whole
 from profnb.epochs.source import Converter, ParserLike, PathLike, Source
 from profnb.epochs.status import MAX_WORKERS, Frames, When
+from profnb.epochs.window import DatasetStatus
 from profnb.errors import ProfnbError
 
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import fsspec
 
-from profnb.epochs.settings import Refused
+from profnb.epochs.errors import Refused
 from profnb.errors import ProfnbError
 
 _URL_PASSWORD = re.compile(r"(://[^/:@]*):(?!\d+/)(.*)@")

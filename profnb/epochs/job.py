@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from profnb.epochs.events import EventLog
 from profnb.epochs.schedule import Schedule
 
+LONGEST_BACKOFF_SECONDS = 30
+
 
 @dataclass
 class Job:
@@ -21,7 +23,11 @@ class Job:
     poll_seconds: float
     max_epoch_bytes: int
     log: EventLog
-    changed: threading.Condition = field(default_factory=threading.Condition)  # guards every source's slots
+    changed: threading.Condition = field(default_factory=threading.Condition)  # guards every source's window
+
+    def backoff(self, attempt: int) -> float:
+        """Seconds to pause after a failed attempt, counted from 0."""
+        return min(self.retry_seconds * 2 ** min(attempt, 20), max(self.retry_seconds, LONGEST_BACKOFF_SECONDS))
 
 
 def half_of_memory() -> int:

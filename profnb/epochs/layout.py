@@ -7,9 +7,10 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
+from profnb.epochs.errors import SettingError
 from profnb.epochs.folder import Folder
 from profnb.epochs.schedule import DAY
-from profnb.epochs.settings import SettingError, shown, text
+from profnb.epochs.settings import shown, text
 from profnb.epochs.threads import in_parallel
 
 _SHORTHAND = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from profnb.epochs.settings import Refused
+from profnb.epochs.errors import Refused
 
 NEWLINE, RETURN = b"\n\r"
 BLOCK_BYTES = 4 << 20

@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from profnb.epochs import lines as line_arrays
 from profnb.epochs.archive import Item
+from profnb.epochs.errors import Refused
 from profnb.epochs.exchange import Exchange
 from profnb.epochs.folder import Folder
 from profnb.epochs.job import Job
 from profnb.epochs.parsers import Block
 from profnb.epochs.records import Records, permuted
-from profnb.epochs.settings import Refused
 from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler, fingerprint, readers, seeded
 from profnb.epochs.source import DataFile, Source
 from profnb.epochs.threads import Cancelled, in_parallel

@@ -12,7 +12,8 @@ from datetime import date, datetime, timedelta, timezone
 import numpy as np
 import pandas as pd
 
-from profnb.epochs.settings import SettingError, shown, whole
+from profnb.epochs.errors import SettingError
+from profnb.epochs.settings import shown, whole
 from profnb.errors import ProfnbError
 
 EpochLike = int | str | datetime | date | np.datetime64

@@ -7,22 +7,8 @@ import numbers
 import warnings
 from collections.abc import Iterable
 
-from profnb.errors import ProfnbError, ProfnbWarning
-
-
-class SettingError(ProfnbError):
-    """A wrong value. A config reader replaces `setting` by the key as the file spells it."""
-
-    def __init__(self, setting: str, problem: str) -> None:
-        super().__init__(setting, problem)
-        self.setting, self.problem = setting, problem
-
-    def __str__(self) -> str:
-        return f"{self.setting} {self.problem}"
-
-
-class Refused(ProfnbError):
-    """A read that no retry can help: it is past a limit, or needs a converter."""
+from profnb.epochs.errors import SettingError
+from profnb.errors import ProfnbWarning
 
 
 def shown(value: object) -> str:

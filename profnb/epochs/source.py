@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from profnb.epochs.abacus import AbacusTextDataParser, ArchiveDataParser
+from profnb.epochs.errors import SettingError
 from profnb.epochs.folder import Entry, Folder
 from profnb.epochs.layout import Layout
 from profnb.epochs.parsers import FunctionParser, LineDataParser, Parser
 from profnb.epochs.schedule import YEAR, zone_seconds
-from profnb.epochs.settings import SettingError, choice, shown, text, warn, whole
+from profnb.epochs.settings import choice, shown, text, warn, whole
 from profnb.epochs.shuffle import SHARDINGS, GlobalShuffler, LocalShuffler
 
 PathLike = str | os.PathLike | Folder
@@ -32,6 +33,9 @@ class Listing(NamedTuple):
     done: Entry | None
     files: list[Entry]
     others: int  # files without the prefix
+
+    def data_files(self, root: Folder, directory: str) -> list[DataFile]:
+        return [DataFile(root, directory, file.name, file.size, at) for at, file in enumerate(self.files)]
 
 
 class DataFile(NamedTuple):

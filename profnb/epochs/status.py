@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from profnb.epochs.container import DatasetContainer
+from profnb.epochs.errors import UnknownSource
 from profnb.epochs.events import event_frame
 from profnb.epochs.history import History
 from profnb.epochs.job import Job
@@ -173,10 +174,6 @@ class Frames:
     def progress(self) -> pd.DataFrame:
         """The progress log: date, finished (Unix seconds), checkpoint_path, epoch, checkpoint_epoch, model_key."""
         return pd.DataFrame(self.finished(), columns=Finished._fields)
-
-
-class UnknownSource(ProfnbError, KeyError):
-    __str__ = ProfnbError.__str__
 
 
 def _lateness(late_after: float | None) -> float | None:

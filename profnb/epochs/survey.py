@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profnb.epochs.container import DatasetContainer, DatasetStatus
+from profnb.epochs.container import DatasetContainer
 from profnb.epochs.folder import Folder
 from profnb.epochs.history import History, lane_frame
 from profnb.epochs.progress import Finished
@@ -18,6 +18,7 @@ from profnb.epochs.schedule import DAY, Schedule, slice_starts
 from profnb.epochs.shuffle import readers
 from profnb.epochs.source import DataFile, Listing
 from profnb.epochs.threads import in_parallel
+from profnb.epochs.window import DatasetStatus
 from profnb.errors import ProfnbError
 
 DEFAULT_DAYS = 31
@@ -156,12 +157,8 @@ class Survey:
         return [logged.get(at, moment if original else None) for at, moment in enumerate(times)]
 
     def data_files(self, name: str, epoch: int) -> list[DataFile]:
-        return [
-            DataFile(each.root, each.directory, file.name, file.size, at)
-            for each in self._slices[name]
-            if each.epoch == epoch and each.listing
-            for at, file in enumerate(each.listing.files)
-        ]
+        listed = (each for each in self._slices[name] if each.epoch == epoch)
+        return [file for each in listed if each.listing for file in each.listing.data_files(each.root, each.directory)]
 
     def balance(self, world_size: int) -> pd.DataFrame:
         frames = []

@@ -101,7 +101,7 @@ def test_only_the_window_stays_in_memory(root):
     with dataset(root, {"prefetch": 2}) as data:
         held = [weakref.ref(epoch["s"]) for epoch in data.epochs(B, count=8, timeout=20)]
         assert [ref() is not None for ref in held] == [False] * 6 + [True] * 2
-    assert not any(ref() for ref in held)
+    until(lambda: not any(ref() for ref in held))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -118,9 +118,10 @@ def test_a_forked_copy_refuses_instead_of_hanging(root):
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
-def test_a_dataset_that_is_forgotten_is_freed_and_closed(root):
+@pytest.mark.parametrize("epoch", [B, T[7]], ids=["with a full window", "looking for the next epoch"])
+def test_a_dataset_that_is_forgotten_is_freed_and_closed(root, epoch):
     data = dataset(root, log=root / "log")
-    held = weakref.ref(data.wait(B, 20)["s"])
+    held = weakref.ref(data.wait(epoch, 20)["s"])
     del data
     until(lambda: gc.collect() is not None and held() is None)
     assert read_log(root / "log")["event"].iloc[-1] == "closed"
@@ -139,8 +140,9 @@ def test_the_window_fills_while_the_loop_body_runs(root):
 
 def test_a_timeout_names_what_is_missing_and_loses_nothing(root):
     with dataset(root) as data:
+        data.pre_detect_data(T[8])  # lists at once, however busy the machine is
         with pytest.raises(EpochTimeout, match="20190813/0040/_DONE") as timeout:
-            next(data.epochs(T[8], timeout=0.3))
+            next(data.epochs(T[8], timeout=0.01))
         assert isinstance(timeout.value, TimeoutError)
         write_slice(root, T[8])
         assert ids_of(next(data.epochs(T[8], timeout=20))["s"]) == ids(T[8])
@@ -220,10 +222,12 @@ def test_close_does_not_wait_for_a_read_or_a_retry(root, gate):
 
 def test_python_exits_during_a_stuck_read_and_loads_no_plotting_library(root):
     script = f"""
-import sys, time
+import sys, threading, time
 from tests.epochs.feed import dataset
-dataset({str(root)!r}, {{"converter": lambda _: time.sleep(600)}}).pre_detect_data({B})
-time.sleep(0.1)
+reading = threading.Event()
+data = dataset({str(root)!r}, {{"converter": lambda _: reading.set() or time.sleep(600)}})
+data.pre_detect_data({B})
+reading.wait()
 sys.exit(len({{"plotly", "anywidget", "ipywidgets", "duckdb"}} & set(sys.modules)))"""
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     assert subprocess.run([sys.executable, "-c", script], env=env, timeout=120).returncode == 0

@@ -127,7 +127,7 @@ def test_lanes(tmp_path):
 
 
 def test_a_waiting_trainer_keeps_saying_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("profnb.epochs.container.HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("profnb.epochs.detector.HEARTBEAT_SECONDS", 0.01)
     with dataset(tmp_path) as data:
         until(lambda: data.pre_detect_data(B) or len(data.events()) > 2)
         assert data.events()["event"].tolist() == ["requested", "waiting", "waiting"]

@@ -1,0 +1,127 @@
+"""Finding out which of a window's epochs are complete on disk."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from profnb.epochs.errors import EpochError
+from profnb.epochs.events import HEARTBEAT_SECONDS
+from profnb.epochs.folder import Folder
+from profnb.epochs.loader import Loader
+from profnb.epochs.schedule import slice_starts
+from profnb.epochs.settings import warn
+from profnb.epochs.source import DataFile
+from profnb.epochs.threads import in_parallel, spawn
+from profnb.epochs.window import Window
+from profnb.errors import ProfnbError
+
+FIRST_PAUSE_SECONDS = 0.01
+
+
+class Detector:
+    """Hands complete epochs to the loader: when asked to or, while it follows, from a thread of its own.
+
+    Attributes:
+        following: a trainer waits or trains, so new data is looked for.
+        error: why the first wanted epoch cannot be listed, once the retries are used up.
+    """
+
+    def __init__(self, window: Window, loader: Loader) -> None:
+        self._window, self._loader, self._source, self._job = window, loader, window.source, window.job
+        self.layout = self._source.layout(self._job.schedule.time_zone_seconds)
+        self.thread: threading.Thread | None = None
+        self.following = False
+        self.error = ""
+        self._lacking = (-1, "")  # the epoch that detection stopped at, and the done file that it lacks
+        self._last_word = 0.0  # when the log last heard that the trainer wants data
+
+    def slices(self, epoch: int) -> list[tuple[Folder, str]]:
+        """Root and directory of each slice that the epoch owns: by root, then by time."""
+        starts = slice_starts(epoch, self._job.schedule.epoch_seconds, self._source.slice_seconds)
+        names = [name for _, name in self.layout.named(starts)]
+        return [(root, name) for root in self._source.roots for name in names]
+
+    def obstacle(self, epoch: int) -> str:
+        """Why an epoch is not detected yet."""
+        stopped_at, done_file = self._lacking
+        return f"lacks {done_file}" if stopped_at == epoch else "is still being listed"
+
+    def log_wish(self, epoch: int, event: str) -> None:
+        self._last_word = time.monotonic()
+        self._window.log(epoch, event)
+
+    def resume(self, *, follow: bool) -> None:
+        """For after each request. The caller holds the lock."""
+        self.error = ""
+        self.following |= follow
+        if self.following and self.thread is None and self._window.first_undetected() is not None:
+            self.thread = spawn(f"detector-{self._window.name}", self._run)
+
+    def detect(self) -> None:
+        """Detects the wanted epochs in order, up to the first incomplete one. The lock is not held while listing."""
+        window = self._window
+        while True:
+            with self._job.changed:
+                if (epoch := window.first_undetected()) is None:
+                    return
+            try:
+                found = self._list(epoch)
+            except ProfnbError as error:
+                if epoch != window.wanted.start:
+                    return  # reported if it still fails when its turn comes
+                window.log(epoch, "failed", error=str(error))
+                raise EpochError(f"{window.title(epoch)} could not be listed: {error}") from None
+            with self._job.changed:
+                if found is None:
+                    if epoch == window.wanted.start and time.monotonic() - self._last_word > HEARTBEAT_SECONDS:
+                        self.log_wish(epoch, "waiting")
+                    return
+                if epoch in window.wanted and not window.slot(epoch):
+                    window.admit(epoch, *found)
+                    self._loader.start()
+
+    def _list(self, epoch: int) -> tuple[list[DataFile], list[int | None]] | None:
+        """The epoch's files and the times of its done files, or None while one of those is missing."""
+        source, slices = self._source, self.slices(epoch)
+        for root, name in reversed(slices):  # the last is the likeliest to be missing
+            listing = source.list_slice(root, name)
+            if not (listing and listing.done):
+                self._lacking = (epoch, root.join(f"{name.rstrip('/')}/{source.done_file}"))
+                return None
+        # A listing that ran while the producer was finishing may show the done file yet miss a data file.
+        listings = in_parallel(lambda pair: source.list_slice(*pair), slices, source.roots[0].listing_threads)
+        files, done_ns = [], []
+        for (root, name), listing in zip(slices, listings, strict=True):
+            if not (listing and listing.done):
+                return None
+            files += listing.data_files(root, name)
+            done_ns.append(listing.done.mtime_ns)
+        if not files and any(listing and listing.others for listing in listings):
+            warn(f"{self._window.title(epoch)} is empty: no file starts with the prefix {source.prefix!r}.")
+        return files, done_ns
+
+    def _run(self) -> None:
+        window, job = self._window, self._job
+        failures, pause = 0, FIRST_PAUSE_SECONDS
+
+        def asked_again() -> bool:
+            return window.wanted is not wanted  # each request makes a new range
+
+        while True:
+            wanted, error = window.wanted, ""
+            try:
+                self.detect()
+            except Exception as failure:
+                error = str(failure)
+            failures = failures + 1 if error else 0
+            with job.changed:
+                if failures > job.retries and not asked_again():
+                    self.error = error
+                if self.error or not self.following or window.first_undetected() is None:
+                    self.thread = None
+                    job.changed.notify_all()
+                    return
+                delay = job.backoff(failures - 1) if error else min(pause, job.poll_seconds)
+                woken = job.changed.wait_for(lambda: asked_again() or not self.following, delay)
+                pause = FIRST_PAUSE_SECONDS if woken else min(pause * 1.5, HEARTBEAT_SECONDS)
