@@ -2,6 +2,7 @@
 
 from profnb.model.sqltext import literal
 
+NOT_APPLICABLE = 2**32 - 1  # what the profiler writes in place of an id
 CORES = {
     "KERNEL_AIVEC": "AI_VECTOR_CORE",
     "KERNEL_AICORE": "AI_CORE",

@@ -10,6 +10,7 @@ from profnb.epochs.reader import EpochReader
 from profnb.epochs.threads import Cancelled, spawn
 from profnb.epochs.window import DatasetStatus, Slot, Window
 from profnb.errors import ProfnbError
+from profnb.interpreter import quick_switching
 
 
 class Loader:
@@ -24,6 +25,7 @@ class Loader:
         if self.thread is None:
             self.thread = spawn(f"loader-{self._window.name}", self._run)
 
+    @quick_switching
     def _run(self) -> None:
         while slot := self._take():
             self._load(slot)

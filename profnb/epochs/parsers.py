@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profnb.epochs import lines as line_arrays
+from profnb.interpreter import paused_gc
 
 Block = Any  # records as a parser holds them: a list, or an Arrow array
 
@@ -93,11 +93,5 @@ class LineDataParser(Parser):
         if isinstance(block, list):
             return block
         fields = iter(line_arrays.decoded(block))
-        collecting = gc.isenabled()
-        try:
-            if collecting:  # named tuples are tracked, and collecting after every 700 would treble the time
-                gc.disable()
+        with paused_gc():
             return list(map(tuple.__new__, repeat(DataItem), zip(fields, fields, strict=False)))
-        finally:
-            if collecting:
-                gc.enable()

@@ -86,6 +86,17 @@ def test_an_epoch_without_slices_is_valid_and_a_dataset_is_as_ready_as_its_slowe
         assert data.epoch_data_status(B) == EMPTY
 
 
+def test_threads_switch_quickly_only_while_an_epoch_is_read(root, gate):
+    until(lambda: not [thread for thread in threading.enumerate() if "epochs-loader" in thread.name])
+    usual = sys.getswitchinterval()
+    with dataset(root, {"converter": gate}) as data:
+        data.pre_detect_data(B)
+        gate.entered.wait(20)
+        assert sys.getswitchinterval() < usual / 10
+        gate.opened.set()
+        until(lambda: sys.getswitchinterval() == usual)
+
+
 def test_a_jump_leaves_a_stuck_read_behind(root, gate):
     def stuck_on_first(content):
         return gate(content) if content.startswith(b"%d" % B) else content

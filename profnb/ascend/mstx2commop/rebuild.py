@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import gc
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -15,8 +12,10 @@ from profnb.ascend.db.files import table_names
 from profnb.ascend.db.host import HOST_ONLY_MSTX
 from profnb.ascend.layout import communicator_hash
 from profnb.ascend.mstx2commop.messages import Malformed, Message, parse
+from profnb.ascend.names import NOT_APPLICABLE
+from profnb.interpreter import paused_gc
 
-NO_LINK = f"(-1, 4294967295, {HOST_ONLY_MSTX})"
+NO_LINK = f"(-1, {NOT_APPLICABLE}, {HOST_ONLY_MSTX})"
 TASK_COLUMNS = ("startNs", "endNs", "connectionId", "deviceId", "streamId", "taskType", "contextId")
 
 Marker = tuple[int, int | None, Message]  # host start, connection
@@ -48,19 +47,7 @@ def data_types(db: sqlite3.Connection) -> dict[str, int]:
     return {str(name).upper(): code for name, code in rows}
 
 
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Collections would take a quarter of the time, to find that millions of tuples hold no cycle."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_gc()
+@paused_gc()
 def rebuild(db: sqlite3.Connection, first_ns: int = 0, last_ns: int = 2**63) -> Rebuilt:
     """The ops whose markers were made between two times, ends included."""
     markers, malformed = _markers(db)
@@ -154,7 +141,7 @@ def _executions(tasks: list[Task], own_types: set[int]) -> list[Task]:
             until, device = 0, task[3]
         runs[-1].append(task)
         until = max(until, task[1])
-    return [_spanning([task for task in run if task[6] not in (None, 4294967295)] or run) for run in runs]
+    return [_spanning([task for task in run if task[6] not in (None, NOT_APPLICABLE)] or run) for run in runs]
 
 
 def _spanning(tasks: list[Task]) -> Task:

@@ -1,6 +1,7 @@
 """SQL that turns the text of a number into an exact integer."""
 
-NOT_APPLICABLE = 4294967295
+from profnb.ascend.names import NOT_APPLICABLE
+
 LATEST_NS = 9 * 10**18  # adding a duration to a later time could overflow
 
 
