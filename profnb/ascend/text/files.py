@@ -51,8 +51,8 @@ def look(path: Path) -> Look:
     with opened(path) as file:
         size, packed = path.stat().st_size, isinstance(file, gzip.GzipFile)
         if packed or size <= WHOLE_BYTES:
-            start = file.read(WHOLE_BYTES + 1)
-            if not start.strip():
+            start = file.read(WHOLE_BYTES + 1 if packed else size)
+            if not start or start.isspace():
                 raise ProfnbError(f"{path} is empty. Copy it again, or export the profile again.")
             return Look([start], len(start) <= WHOLE_BYTES, len(start) <= WHOLE_BYTES)
         windows = [file.read(4 * WINDOW_BYTES)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from profnb.ascend.text import chrome, files
 KINETO_HEADER = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
 GPU_EVENT = re.compile(rb'"cat": ?"(?:[kK]ernel|cuda_runtime|gpu_memcpy)"')
 HARDWARE = b'"Ascend Hardware"'
+HARDWARE_EVENT = re.compile(rb"\{[^{}]*\{[^{}]*" + HARDWARE + rb"[^{}]*\}[^{}]*")
 DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
 #: Each model table, and text of which one piece is in any trace that fills it.
 SIGNS = {
@@ -45,23 +46,35 @@ KINETO_SIGNS = {
 }
 
 
+def _places(sign: bytes, text: bytes) -> Iterator[int]:
+    """Several times as fast as `re.finditer`."""
+    at = -1
+    while (at := text.find(sign, at + 1)) >= 0:
+        yield at
+
+
 class Glance:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.look = files.look(path)
         self.start = chrome.events_start(path, self.look.windows[0])
         self.head = self.look.windows[0][: self.start + files.WINDOW_BYTES]
-        self.tail = self.look.windows[-1][self.start if self.look.is_whole else 0 :][-files.WINDOW_BYTES :]
+        last = self.look.windows[-1]
+        self.tail = last[max(len(last) - files.WINDOW_BYTES, self.start if self.look.is_whole else 0) :]
+        self._hardware = [(window, at) for window in self.look.windows for at in _places(HARDWARE, window)]
+        # Most signs stand where the device's events begin, or at an end of the file, so those are searched first.
+        device = [window[at : at + 3 * files.WINDOW_BYTES] for window, at in self._hardware[:1]]
+        self._texts = [*device, self.head, self.tail, *self.look.windows]
 
     def holds(self, sign: bytes) -> bool:
-        return any(sign in window for window in self.look.windows)
+        return any(sign in text for text in self._texts)
 
     @cached_property
     def is_kineto(self) -> bool:
         has_header = KINETO_HEADER.search(self.head[: self.start])
-        return not self.holds(HARDWARE) and bool(has_header or any(map(GPU_EVENT.search, self.look.windows)))
+        return not self._hardware and bool(has_header or any(map(GPU_EVENT.search, self.look.windows)))
 
-    @property
+    @cached_property
     def is_cut(self) -> bool:
         """Whether the file is seen to end before its events do."""
         closed = rb"(\A|\})\s*,?\s*\]\s*"
@@ -85,12 +98,10 @@ class Glance:
             seen = [int(n) for window in self.look.windows for n in re.findall(rb'"device": ?(\d{1,4})\b', window)]
             return {max(set(seen), key=seen.count)} if seen else set()
         pids = set()
-        for window in self.look.windows:
-            for named in re.finditer(HARDWARE, window):
-                around = window[max(0, named.start() - 200) : named.end() + 200]
-                event = re.search(rb"\{[^{}]*\{[^{}]*" + HARDWARE + rb"[^{}]*\}[^{}]*", around)
-                if event and (pid := re.search(rb'"pid": ?(\d{4,12})\b', event[0])):
-                    pids.add(int(pid[1]))
+        for window, at in self._hardware:
+            event = HARDWARE_EVENT.search(window, max(at - 200, 0), at + len(HARDWARE) + 200)
+            if event and (pid := re.search(rb'"pid": ?(\d{4,12})\b', event[0])):
+                pids.add(int(pid[1]))
         return {pid & DEVICE_BITS for pid in pids}
 
     def fact(self, pattern: bytes) -> str | None:

@@ -64,7 +64,7 @@ def _captures(present: list[Path]) -> list[Members]:
     is_export = folder.name in layout.OUTPUT_FOLDERS or all(re.fullmatch(r"(_20\d{12,15})?", tag) for tag in tags)
     if is_export or max(map(len, named.values())) <= 1:
         # Exporting again adds files with a later time. The profiler's own name beats a copy's.
-        captures = [{role: s.get("") or s[max(s)] for role, s in named.items() if s}]
+        captures = [{role: series.get("") or series[max(series)] for role, series in named.items() if series}]
     else:
         captures = [{role: series[tag] for role, series in named.items() if tag in series} for tag in tags]
     if len(captures) == 1 and (captures[0] or folder.name in layout.OUTPUT_FOLDERS):
@@ -142,7 +142,9 @@ class Parts:
 
     @cached_property
     def listed_ns(self) -> list[int]:
-        starts = (start for sheet in self.sheets if not self.no_times for start in kernel_list.starts_seen(sheet))
+        if self.no_times:
+            return []
+        starts = (start for sheet in self.sheets for start in kernel_list.starts_seen(sheet))
         return [int(start * 1000) for start in starts if 0 < start * 1000 < LATEST_NS]
 
     def are_of_two_runs(self) -> bool:
@@ -173,6 +175,7 @@ def _sources(parts: Parts, stamps: dict[Path, tuple[int, ...]], likely: Sequence
         return []
     metadata = folder / layout.METADATA_FILE
     start, end = _span(parts.traced_ns + parts.listed_ns, folder)
+    trace_has_times = parts.no_times and any("task" in trace.tables() for trace in parts.traces)
     source = Source(
         path,
         "text",
@@ -186,7 +189,7 @@ def _sources(parts: Parts, stamps: dict[Path, tuple[int, ...]], likely: Sequence
         start_ns=start,
         end_ns=end,
         taken=layout.time_in_name(folder, path),
-        no_times="" if any("task" in trace.tables() for trace in parts.traces if parts.no_times) else parts.no_times,
+        no_times="" if trace_has_times else parts.no_times,
         roles=(*parts.roles.values(), "metadata"),
     )
     own = layout.device_of_folder(path)

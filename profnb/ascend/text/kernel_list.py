@@ -47,6 +47,7 @@ LAYOUT = Layout(
 COMMUNICATION = "HCCL|COMMUNICATION"
 CARRIERS = ".*(Aiv|Aicpu)Kernel"
 METRIC = re.compile(r"(ai[cv]|aicore|mac|vec|scalar|mte\d|fixpipe|icache|cube|vector|ub|l[012][abc]?|main_mem)_.+")
+START_TIME = re.compile(r"[0-9]{1,19}([.,][0-9]{0,30})?([eE]\+?[0-9]{1,2})?")
 OTHER_METRICS = ("total_cycles", "memory_bound")
 TOTAL_TIMES = {"aicore_time": "aic_total_time", "aiv_time": "aiv_total_time"}
 
@@ -62,21 +63,27 @@ def metrics(sheet: Sheet) -> dict[str, tuple[int, float]]:
     return found
 
 
+def _start_cells(sheet: Sheet) -> list[str]:
+    return sheet.seen("start") or sheet.seen("start_ns")
+
+
+def _ungrouped(cell: str) -> str:
+    cell = re.sub(f"[{IN_NUMBERS}]", "", cell)
+    for mark, grouped in GROUPED.items():
+        if len(cell) > 8 and re.fullmatch(grouped, cell):
+            cell = cell.replace(OTHER_MARK[mark], "")
+    return cell
+
+
 def starts_seen(sheet: Sheet) -> list[Decimal]:
     """The edge rows' start times, in microseconds and with the digits that the file has."""
-    found = []
-    for cell in sheet.seen("start") or sheet.seen("start_ns"):
-        cell = re.sub(f"[{IN_NUMBERS}]", "", cell)
-        for mark, grouped in GROUPED.items():
-            if len(cell) > 8 and re.fullmatch(grouped, cell):
-                cell = cell.replace(OTHER_MARK[mark], "")
-        if re.fullmatch(r"[0-9]{1,19}([.,][0-9]{0,30})?([eE]\+?[0-9]{1,2})?", cell):
-            found.append(Decimal(cell.replace(",", ".")).scaleb(0 if "start" in sheet.places else -3))
-    return found
+    cells = (cell if cell.replace(".", "", 1).isdecimal() else _ungrouped(cell) for cell in _start_cells(sheet))
+    scale = 0 if "start" in sheet.places else -3
+    return [Decimal(cell.replace(",", ".")).scaleb(scale) for cell in cells if START_TIME.fullmatch(cell)]
 
 
 def why_no_times(sheet: Sheet) -> str:
-    starts, cells = starts_seen(sheet), sheet.seen("start") or sheet.seen("start_ns")
+    starts, cells = starts_seen(sheet), _start_cells(sheet)
     remedy = "Open the file that the profiler wrote, or its folder."
     if "start" not in sheet.places and "start_ns" not in sheet.places:
         return f"{sheet.path.name} has no column 'Start Time(us)'. {remedy}"
@@ -135,7 +142,7 @@ def open_sheet(path: Path) -> Sheet:
 
 def tables(sheet: Sheet) -> set[str]:
     """The model tables that it may fill."""
-    if sheet.look.is_whole and not sheet.first_rows:
+    if sheet.look.is_whole and not sheet.edge_rows:
         return set()
     has_comm = not sheet.look.is_whole or re.search(f"{COMMUNICATION}|hcom_".encode(), sheet.look.windows[0])
     optional = {"comm_op": has_comm, "step": "step" in sheet.places, "pmu": metrics(sheet)}
@@ -144,5 +151,5 @@ def tables(sheet: Sheet) -> set[str]:
 
 def devices(sheet: Sheet) -> set[int]:
     """Those of the rows that were looked at; the full read checks that there are no others."""
-    cells = set(sheet.seen("device", everywhere=True)) if "device" in sheet.places else ()
+    cells = set(sheet.seen("device", everywhere=True))
     return {int(match[1]) for cell in cells if (match := re.fullmatch(r"([0-9]{1,4})([.,]0+)?", cell))}

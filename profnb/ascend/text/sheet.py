@@ -11,7 +11,7 @@ import string
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ TOTALS = "(?i)(grand |sub)?totals?:?|sum|合计|总计|汇总"
 GROUPED = {".": r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", ",": r"-?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"}
 
 
+@lru_cache(maxsize=4096)
 def key_of(title: str) -> str:
     """`Start Time(us)`, `start_time_us` and `START TIME （µs）` are one column."""
     return "_".join(re.findall("[a-z0-9]+", unicodedata.normalize("NFKC", title).lower().replace("μ", "u")))
@@ -98,8 +99,10 @@ class Sheet:
     @cached_property
     def edge_rows(self) -> list[list[str]]:
         """A few of the first rows and of the last."""
-        last = self._whole_rows(self.look.windows[-1][-EDGE_BYTES:], 1) if len(self.first_rows) > EDGE_ROWS else ()
-        return [*self.first_rows[:EDGE_ROWS], *list(last)[-EDGE_ROWS:]]
+        first = list(itertools.islice(self._whole_rows(self.look.windows[0], self.header_line), EDGE_ROWS + 1))
+        if len(first) <= EDGE_ROWS:
+            return first
+        return first[:EDGE_ROWS] + list(self._whole_rows(self.look.windows[-1][-EDGE_BYTES:], 1))[-EDGE_ROWS:]
 
     def seen(self, name: str, *, everywhere: bool = False) -> list[str]:
         """A column's values in the edge rows, or in all that was looked at."""
