@@ -16,7 +16,7 @@ _LAZY = {
     "Profile": "profnb.profile:Profile",
     "epochs": "profnb.epochs",
     "synthetic": "profnb.ascend.synthetic",
-    "mstx2commop": "profnb.profile.convert:mstx2commop",
+    "mstx2commop": "profnb.share.conversion:mstx2commop",
     "report": "profnb.share:report",
     "export": "profnb.share:export",
     "save_table": "profnb.share:save_table",

@@ -6,6 +6,7 @@ import json
 import sqlite3
 from contextlib import suppress
 
+from profnb.ascend import layout
 from profnb.ascend.db import files
 from profnb.ascend.source import Source
 
@@ -17,6 +18,5 @@ def environment(source: Source) -> dict[str, str]:
         if source.format == "db":
             with files.peek(source.path) as db:
                 found = json.loads(db.execute("SELECT value FROM META_DATA WHERE name = 'ENV_VARIABLES'").fetchone()[0])
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        found = found or json.loads((source.folder / "profiler_metadata.json").read_bytes())["ENV_VARIABLES"]
+    found = found or layout.read_json(source.folder / layout.METADATA_FILE).get("ENV_VARIABLES")
     return {name: str(value).strip() for name, value in found.items()} if isinstance(found, dict) else {}

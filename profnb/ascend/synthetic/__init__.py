@@ -5,10 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from profnb.errors import ProfnbError
-
-from .capture import omitted_tables, write_rank
-from .faults import (
+from profnb.ascend.synthetic.capture import omitted_tables, write_rank
+from profnb.ascend.synthetic.faults import (
     AiCpuKernel,
     BlockingCopy,
     ExcessiveSync,
@@ -27,11 +25,12 @@ from .faults import (
     SlowOperator,
     Throttling,
 )
-from .job import Cluster, Job
-from .machine import Machine
-from .recording import Recording, Tables
-from .training import Training
-from .truth import Truth, collect_truth
+from profnb.ascend.synthetic.job import Cluster, Job
+from profnb.ascend.synthetic.machine import Machine
+from profnb.ascend.synthetic.recording import Recording, Tables
+from profnb.ascend.synthetic.training import Training
+from profnb.ascend.synthetic.truth import Truth, collect_truth
+from profnb.errors import ProfnbError
 
 __all__ = [
     "AiCpuKernel",

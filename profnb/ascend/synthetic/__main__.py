@@ -4,9 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from profnb.ascend.synthetic.samples import write_samples
 from profnb.errors import ProfnbError
-
-from .samples import write_samples
 
 parser = argparse.ArgumentParser(prog="python -m profnb.ascend.synthetic", description="Write the bundled samples.")
 parser.add_argument("folder", type=Path, help="gets one new folder for each sample")

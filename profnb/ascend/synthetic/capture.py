@@ -7,9 +7,9 @@ from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
 
-from .job import Cluster, Job
-from .recording import Tables
-from .schema import COLUMNS, ENUMS, INDEXES, create_table
+from profnb.ascend.synthetic.job import Cluster, Job
+from profnb.ascend.synthetic.recording import Tables
+from profnb.ascend.synthetic.schema import COLUMNS, ENUMS, INDEXES, create_table
 
 SCHEMA_VERSION = {"SCHEMA_VERSION": "1.0.0", "SCHEMA_VERSION_MAJOR": "1"}
 SCHEMA_VERSION |= {"SCHEMA_VERSION_MINOR": "0", "SCHEMA_VERSION_MICRO": "0"}

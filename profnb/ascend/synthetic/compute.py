@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from . import faults
-from .kernels import CUBE_CORES, FULL_MHZ, PIPE_RATIOS, PIPES, TASK_TYPES, VECTOR_CORES, Kernel
-from .machine import COMPUTE_STREAM, Machine
-from .memory import Allocator, Tensor
+from profnb.ascend.synthetic import faults
+from profnb.ascend.synthetic.kernels import CUBE_CORES, FULL_MHZ, PIPE_RATIOS, PIPES, TASK_TYPES, VECTOR_CORES, Kernel
+from profnb.ascend.synthetic.machine import COMPUTE_STREAM, Machine
+from profnb.ascend.synthetic.memory import Allocator, Tensor
 
 LEVEL0_INFO = (0, 0, *["N/A"] * 8)
 HBM_STACKS = 4

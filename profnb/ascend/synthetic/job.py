@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from profnb.ascend.synthetic.faults import Fault
 from profnb.errors import ProfnbError
-
-from .faults import Fault
 
 DETAILS = ("pmu", "memory", "stacks", "subtasks", "counters")
 LARGEST_JOB = 250_000  # in passes of one rank through one layer

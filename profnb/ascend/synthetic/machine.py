@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .faults import Fault
-from .job import Cluster, Job
-from .recording import Recording
-from .schema import API_TYPE, HOST_ONLY, MEMCPY_OPERATION, MSTX_EVENT_TYPE, NOT_APPLICABLE
+from profnb.ascend.synthetic.faults import Fault
+from profnb.ascend.synthetic.job import Cluster, Job
+from profnb.ascend.synthetic.recording import Recording
+from profnb.ascend.synthetic.schema import API_TYPE, HOST_ONLY, MEMCPY_OPERATION, MSTX_EVENT_TYPE, NOT_APPLICABLE
 
 MAIN, DEQUEUE, AUTOGRAD = 0, 3549, 8571  # thread ids, relative to the pid
 COMPUTE_STREAM = 2

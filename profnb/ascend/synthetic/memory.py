@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .machine import Machine
+from profnb.ascend.synthetic.machine import Machine
 
 BLOCK, SEGMENT = 512, 512 << 20
 STREAM_POINTER = 897_461_056

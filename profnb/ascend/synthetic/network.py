@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 
 from profnb.ascend.layout import communicator_hash
-
-from .faults import SlowLink
-from .job import Groups
-from .machine import COMPUTE_STREAM, DEQUEUE, Machine
-from .schema import DATA_TYPE, ENUM_INVALID, ENUM_NA, LINK_TYPE, NOT_APPLICABLE, RDMA_TYPE, TRANSPORT_TYPE
+from profnb.ascend.synthetic.faults import SlowLink
+from profnb.ascend.synthetic.job import Groups
+from profnb.ascend.synthetic.machine import COMPUTE_STREAM, DEQUEUE, Machine
+from profnb.ascend.synthetic.schema import (
+    DATA_TYPE,
+    ENUM_INVALID,
+    ENUM_NA,
+    LINK_TYPE,
+    NOT_APPLICABLE,
+    RDMA_TYPE,
+    TRANSPORT_TYPE,
+)
 
 HCCS_BYTES_PER_NS, ROCE_BYTES_PER_NS = 160, 24
 HANDSHAKE_NS, CLOSING_NS, END_JITTER_NS = 8000, 3000, 3000

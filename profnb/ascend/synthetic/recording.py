@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .schema import COLUMNS, FIRST_STRING_ID, HOST_ONLY
+from profnb.ascend.synthetic.schema import COLUMNS, FIRST_STRING_ID, HOST_ONLY
 
 NULL = np.iinfo(np.int64).min
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from . import synthesize
-from .faults import MS, ExtraOperator, LateRank, LoaderStall, MissingOperator, SlowOperator
-from .job import Job
-from .truth import Truth
+from profnb.ascend.synthetic import synthesize
+from profnb.ascend.synthetic.faults import MS, ExtraOperator, LateRank, LoaderStall, MissingOperator, SlowOperator
+from profnb.ascend.synthetic.job import Job
+from profnb.ascend.synthetic.truth import Truth
 
 DAY_NS = 86_400 * 10**9
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from . import faults
-from .compute import Compute
-from .kernels import Kernel, vector
-from .machine import AUTOGRAD, COMPUTE_STREAM, MAIN, Machine
-from .memory import Allocator
-from .network import Network
-from .transformer import HIDDEN, LAYER_PARAMETERS, LENGTH, TOKENS, VOCABULARY, Node, Transformer
+from profnb.ascend.synthetic import faults
+from profnb.ascend.synthetic.compute import Compute
+from profnb.ascend.synthetic.kernels import Kernel, vector
+from profnb.ascend.synthetic.machine import AUTOGRAD, COMPUTE_STREAM, MAIN, Machine
+from profnb.ascend.synthetic.memory import Allocator
+from profnb.ascend.synthetic.network import Network
+from profnb.ascend.synthetic.transformer import HIDDEN, LAYER_PARAMETERS, LENGTH, TOKENS, VOCABULARY, Node, Transformer
 
 LOADER_FILE = "torch/utils/data/dataloader.py"
 LOADER_OP = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"

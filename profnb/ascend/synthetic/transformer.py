@@ -10,11 +10,11 @@ from itertools import count
 
 import numpy as np
 
-from .compute import Compute
-from .faults import ExpertImbalance
-from .kernels import Kernel, attention, linear, vector
-from .memory import Tensor
-from .network import Network
+from profnb.ascend.synthetic.compute import Compute
+from profnb.ascend.synthetic.faults import ExpertImbalance
+from profnb.ascend.synthetic.kernels import Kernel, attention, linear, vector
+from profnb.ascend.synthetic.memory import Tensor
+from profnb.ascend.synthetic.network import Network
 
 BATCH, LENGTH, HIDDEN, HEADS, HEAD_SIZE, FFN, VOCABULARY, EXPERTS = 2, 4096, 4096, 16, 128, 5632, 16384, 4
 TOKENS = BATCH * LENGTH

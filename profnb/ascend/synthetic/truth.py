@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from profnb.ascend.synthetic.faults import Fault
+from profnb.ascend.synthetic.job import Job
+from profnb.ascend.synthetic.training import Training
 from profnb.errors import ProfnbError
-
-from .faults import Fault
-from .job import Job
-from .training import Training
 
 
 @dataclass(frozen=True)
