@@ -12,7 +12,7 @@ from profnb.analysis.links import LATENCY_BOUND_BYTES
 from profnb.analysis.listing import one_of
 from profnb.model import units
 from profnb.plot import theme
-from profnb.plot.steps import binned, cell_axes, cell_style
+from profnb.plot.cells import Grid, cell_axes
 
 LINK_METRICS = {"bandwidth_gbps": "Bandwidth", "total_bytes": "Size", "total_ns": "Time"}
 MOST_RANKS, MOST_LINK_CELLS = 64, 64
@@ -41,7 +41,8 @@ def waiting(stragglers: pd.DataFrame) -> go.Figure:
     ranks = shown["rank"].astype(str).tolist()
 
     def trace(name: str, values: pd.Series, sign: int = 1, **style: Any) -> dict[str, Any]:
-        hover = {"hovertext": [f"{name}: {units.duration(v)}" if v == v else "" for v in values], "hoverinfo": "text"}
+        texts = [f"{name}: {units.duration(value)}" if pd.notna(value) else "" for value in values]
+        hover = {"hovertext": texts, "hoverinfo": "text"}
         return {"type": "bar", "name": name, "x": ranks, "y": (sign * values / size).tolist(), **hover, **style}
 
     traces = [
@@ -129,20 +130,12 @@ def matrix(links: pd.DataFrame, metric: str = "bandwidth_gbps", base: pd.DataFra
     is_rate = metric == "bandwidth_gbps"
     scales = units.SIZE_UNITS if metric == "total_bytes" else units.TIME_UNITS
     unit, size = ("GB/s", 1) if is_rate else units.unit_for(values.abs().max(), scales)
-    cells = values.sort_values(ascending=not is_rate).reset_index()
-    (y, rows), (x, columns) = (binned(cells[side], MOST_LINK_CELLS) for side in ("src_rank", "dst_rank"))
-    shown = np.full((len(rows), len(columns)), -1)
-    np.maximum.at(shown, (y, x), np.arange(len(cells)))
-    trace = {
-        "type": "heatmap",
-        "x": columns,
-        "y": rows,
-        "z": np.where(shown < 0, np.nan, cells[metric].to_numpy()[shown] / size).astype(np.float32),
-        "customdata": cells[["src_rank", "dst_rank"]].to_numpy()[shown].tolist(),
-        "hovertemplate": f"%{{customdata[0]}} → %{{customdata[1]}}: %{{z:,.2f}} {unit}<extra></extra>",
-        **cell_style(unit, max(len(rows), len(columns)), base is not None),
-    }
+    worst_last = values.sort_values(ascending=not is_rate).reset_index()
+    grid = Grid(worst_last, "dst_rank", "src_rank", MOST_LINK_CELLS, MOST_LINK_CELLS)
+    hover = "%{customdata[0]} → %{customdata[1]}"
+    trace = grid.trace(worst_last[metric] / size, unit, ["src_rank", "dst_rank"], hover, base is not None)
     trace |= {"zmin": 0, "zmax": float(values.max() / size)} if base is None else {"reversescale": is_rate}
-    if len(rows) < cells["src_rank"].nunique():
+    if grid.is_reduced:
         title += " (each cell shows its worst link)"
-    return theme.figure([trace], title, 110 + min(28 * max(len(rows), 3), 448), **cell_axes("To rank", "From rank"))
+    height = 110 + min(28 * max(len(grid.rows), 3), 448)
+    return theme.figure([trace], title, height, **cell_axes("To rank", "From rank"))

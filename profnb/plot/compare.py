@@ -10,7 +10,6 @@ import plotly.graph_objects as go
 from profnb.model.units import duration
 from profnb.plot import theme
 
-ROW_HEIGHT = 22
 #: Changes below this part of the largest one get no bar of their own.
 LEAST_SHOWN = 0.01
 
@@ -26,10 +25,8 @@ class Bar(NamedTuple):
 def waterfall(tree: pd.DataFrame, node: int = 0, top: int = 5) -> go.Figure:
     """How a node's change comes about: its `top` largest children, or those of each part of the step."""
     whole = next(tree.iloc[[node]].itertuples())
-    least = (
-        LEAST_SHOWN
-        * tree.loc[(tree["parent"] == node) | (tree["depth"] == 2 * (node == 0)), "time_ns_diff"].abs().max()
-    )
+    drawn = tree["depth"] <= 2 if node == 0 else tree["parent"] == node
+    least = LEAST_SHOWN * tree.loc[drawn & (tree["depth"] > 0), "time_ns_diff"].abs().max()
     bars: list[Bar] = []
     if node == 0:
         start = 0.0
@@ -72,11 +69,11 @@ def waterfall(tree: pd.DataFrame, node: int = 0, top: int = 5) -> go.Figure:
     intervals |= {"x": [x for x, _ in ends], "y": [y for _, y in ends]}
     labels = [f"{theme.plain(bar.label, 40)}  {duration(bar.change, signed=True)}" for bar in bars]
     labels = [f"<b>{label}</b>" if bar.is_sum else label for label, bar in zip(labels, bars, strict=True)]
-    key = ", with intervals" * bool(ends)
+    key = ", with intervals" if ends else ""
     return theme.figure(
         [trace, intervals],
         f"{name[:60]}: {duration(whole.time_ns_base)} → {duration(whole.time_ns)}",
-        90 + ROW_HEIGHT * len(bars),
+        90 + theme.ROW_HEIGHT * len(bars),
         xaxis={"title": {"text": f"Change per step ({unit}){key}"}},
         yaxis=theme.category_axis(labels),
         margin={"t": 36},

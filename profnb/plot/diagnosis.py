@@ -11,8 +11,8 @@ from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.model.diagnosis import CAUSES
 from profnb.model.units import counted, duration
 from profnb.plot import theme
+from profnb.plot.cells import binned
 from profnb.plot.operators import totals
-from profnb.plot.steps import binned
 
 CAUSE_COLOURS = dict(zip(CAUSES, [*theme.PALETTE[1:7], theme.BLUE, theme.GREY], strict=True))
 FLAME_BOXES = 1200
@@ -146,7 +146,7 @@ def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
     xaxis = {
         "type": "category",
         "nticks": 12,
-        "title": {"text": by.capitalize() + f" (means of {together})" * (together > 1)},
+        "title": {"text": f"{by.capitalize()} (means of {together})" if together > 1 else by.capitalize()},
     }
     legend = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top"}
     yaxis = {"title": {"text": f"Idle ({unit})"}}

@@ -47,8 +47,7 @@ def pipes(kernels: pd.DataFrame, top: int = 12) -> go.Figure:
         "hovertemplate": "%{hovertext}: %{z} %<extra></extra>",
         "showscale": False,
     }
-    height, yaxis = 80 + operators.ROW_HEIGHT * max(len(shown), 2), theme.category_axis(_names(shown, 34))
-    return theme.figure([heatmap], f"{title} (%)", height, yaxis=yaxis, xaxis={"showgrid": False}, margin={"t": 34})
+    return theme.listed(heatmap, _names(shown, 34), f"{title} (%)", {"showgrid": False})
 
 
 def bounds(kernels: pd.DataFrame) -> go.Figure:

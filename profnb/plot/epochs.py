@@ -80,7 +80,8 @@ def calendar(status: pd.DataFrame, epoch_seconds: int) -> go.Figure:
     ids[cells] = status["epoch"].tolist()
     facts = zip(names, *(status[name].tolist() for name in ("state", "done", "slices", "late")), strict=True)
     hover[cells] = [
-        f"{n}: {s}<br>{d} of {of} slices done" + f", {late} late" * bool(late) for n, s, d, of, late in facts
+        f"{name}: {state}<br>{done} of {total} slices done" + (f", {late} late" if late else "")
+        for name, state, done, total, late in facts
     ]
     count, present = len(EPOCH_COLOURS), set(status["state"])
     cells_trace = {
@@ -137,7 +138,8 @@ def slices(frame: pd.DataFrame) -> go.Figure:
             traces.append(_key(state.capitalize(), colour) | place | about)
     labels = [plain(f"{source}: {root}", 40) for source, root in frame[["source", "root"]].drop_duplicates().values]
     xaxis = {"title": f"Data time, {frame['start'].iloc[0].tzname()}"}
-    title += ", thinned to fit" * (len(shown) < len(frame))
+    if len(shown) < len(frame):
+        title += ", thinned to fit"
     layout = {"xaxis": xaxis, "yaxis": theme.category_axis(labels), "showlegend": True, "uirevision": "slices"}
     return theme.figure(traces, title, 130 + 28 * len(labels), **layout)
 
@@ -249,13 +251,13 @@ def lane_bars(
     """Traces, row labels and what was left out. Each worker gets a row for its trainer, and rows for its window."""
     stalled = frame["dur_ns"].where(frame["state"].isin(("waiting", "blocked")), 0)
     workers = stalled.groupby([frame["source"], frame["rank"]]).sum().sort_values(ascending=False, kind="stable").index
-    cuts = [f"the {WORKERS} of {len(workers):,} workers that waited longest"] * (len(workers) > WORKERS)
+    cuts = [f"the {WORKERS} of {len(workers):,} workers that waited longest"] if len(workers) > WORKERS else []
     parts: list[pd.DataFrame] = []
     labels: list[str] = []
     for source, rank in sorted(workers[:WORKERS]):
         own = frame[(frame["source"] == source) & (frame["rank"] == rank)]
-        if len(own) > SPANS // min(len(workers), WORKERS):
-            own, cuts = own.tail(SPANS // min(len(workers), WORKERS)), [*cuts, "the latest epochs"]
+        if len(own) > (most := SPANS // min(len(workers), WORKERS)):
+            own, cuts = own.tail(most), [*cuts, "the latest epochs"]
         is_trainer = own["state"].isin(TRAINER_STATES)
         slots = _slots(own[~is_trainer])
         parts.append(own.assign(row=first_row + len(labels) + (own["epoch"].map(slots) + 1).where(~is_trainer, 0)))
@@ -263,7 +265,10 @@ def lane_bars(
     spans = pd.concat(parts)
     names = epoch_names(spans["epoch"], schedule)
     facts = zip(names, spans["state"], spans["dur_ns"], spans["open"], strict=True)
-    hover = [f"Epoch {n}<br>{LANES[s][1]}: {long_duration(d)}{' so far' * going}" for n, s, d, going in facts]
+    hover = [
+        f"Epoch {name}<br>{LANES[state][1]}: {long_duration(ns)}{' so far' if is_open else ''}"
+        for name, state, ns, is_open in facts
+    ]
     spans = spans.assign(label=[name[11:] for name in names], hover=hover, click=spans["epoch"])
     traces = [
         span_bars(name, colour, spans[spans["state"] == state], origin_ns, scale)

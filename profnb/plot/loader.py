@@ -45,8 +45,10 @@ def step_bars(steps: pd.DataFrame) -> go.Figure:
         for name, (colour, values) in parts.items()
         if values.any()
     ]
-    title += " on the rank that paused longest" * (steps["rank"].nunique() > 1)
-    title += f", the worst of every {width} steps" * (width > 1)
+    if steps["rank"].nunique() > 1:
+        title += " on the rank that paused longest"
+    if width > 1:
+        title += f", the worst of every {width} steps"
     xaxis = {"title": "Step", **({"dtick": 1} if steps["step"].max() - steps["step"].min() < 20 else {})}
     layout = {
         "barmode": "stack",
@@ -61,7 +63,7 @@ def share_map(steps: pd.DataFrame) -> go.Figure:
     """The loader's share of each step on each rank."""
     buckets, width = _buckets(steps, STEPS // 2)
     table = steps["loader_share"].groupby([steps["rank"], buckets]).max().unstack() * 100
-    title = "Loader's share of the step" + f", the worst of every {width}" * (width > 1)
+    title = "Loader's share of the step" + (f", the worst of every {width}" if width > 1 else "")
     if len(table) > MAP_RANKS:
         title += f", on the {MAP_RANKS} worst ranks"
         table = table.loc[table.max(axis=1).nlargest(MAP_RANKS).index].sort_index()
@@ -91,7 +93,7 @@ def over_time(
     stalls = steps[[name for name in ("loader_ns", "waiting_ns", "blocked_ns") if name in steps]].sum(axis=1)
     totals = stalls.groupby(steps["rank"]).sum()
     ranks = sorted(totals.nlargest(RANKS).index)
-    cuts = [f"the {RANKS} of {len(totals):,} ranks that waited longest"] * (len(totals) > RANKS)
+    cuts = [f"the {RANKS} of {len(totals):,} ranks that waited longest"] if len(totals) > RANKS else []
     steps = steps[steps["rank"].isin(ranks)]
     begin, end = int((steps["start_ns"] - steps["gap_ns"]).min()), int((steps["start_ns"] + steps["step_ns"]).max())
     unit, scale = unit_for((end - begin) / 2, LONG_UNITS)
@@ -107,7 +109,9 @@ def over_time(
         lanes = lanes[(lanes["start_ns"] < end) & (lanes["start_ns"] + lanes["dur_ns"] > begin)]
         if len(lanes):
             bars, more, cut = lane_bars(lanes, schedule, origin_ns, scale, len(labels))
-            traces, labels, cuts = traces + bars, labels + more, cuts + [cut] * bool(cut)
+            traces, labels = traces + bars, labels + more
+            if cut:
+                cuts.append(cut)
     xaxis = {"title": f"{unit} since the capture began", "range": [(t - origin_ns) / scale for t in (begin, end)]}
     return rows_figure(traces, f"{title}: {'; '.join(cuts)}" if cuts else title, labels, xaxis)
 

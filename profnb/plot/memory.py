@@ -28,12 +28,12 @@ def curves(samples: pd.DataFrame, base: pd.DataFrame | None = None, origin_ns: i
     """One rank and component of `memory_curves`. The baseline is moved to start at the same time."""
     if samples.empty:
         return theme.empty("Memory", NO_MEMORY)
-    lines = [(samples, column, *style) for column, style in CURVES.items()]
+    lines: list[tuple] = [(samples, column, *style) for column, style in CURVES.items()]
     if base is not None and len(base):
         base = base.assign(ts_ns=base["ts_ns"] - base["ts_ns"].min() + samples["ts_ns"].min())
         dashes = {"reserved": "dash", "allocated": "solid"}
         lines[:0] = [(base, f"{name}_bytes", f"Baseline {name}", theme.BASELINE, dash) for name, dash in dashes.items()]
-    lines = [line for line in lines if line[0][line[1]].fillna(0).any()]
+    lines = [(rows, column, *style) for rows, column, *style in lines if rows[column].fillna(0).any()]
     unit, scale = _scale(*(rows[column] for rows, column, *_ in lines))
     origin_ns = origin_ns or samples["ts_ns"].min()
     time_unit, tick = theme.time_scale([samples["ts_ns"].max() - origin_ns])
@@ -96,21 +96,10 @@ def tensors(alive: pd.DataFrame, top: int = 12) -> go.Figure:
     title, column = ("Change at the peak", "bytes_diff") if compared else ("Alive at the peak", "bytes")
     if alive.empty:
         return theme.empty(title, NO_MEMORY)
-    shown = alive.loc[alive[column].abs().nlargest(top).index].sort_values(column, ascending=False, kind="stable")
+    shown = operators.largest(alive, column, top)
     names = [" · ".join(row) for row in shown[[name for name in ORIGINS if name in shown][:2]].to_numpy()]
     unit, scale = _scale(shown[column])
     values = shown[column].tolist()
-    bar = {
-        "type": "bar",
-        "orientation": "h",
-        "x": [value / scale for value in values],
-        "y": list(range(len(shown))),
-        "marker": {"color": [(theme.WORSE if v > 0 else theme.BETTER) if compared else theme.BLUE for v in values]},
-        "hovertext": [
-            f"{theme.plain(n, 160)}<br>{size(v, signed=compared)}" for n, v in zip(names, values, strict=True)
-        ],
-        "hoverinfo": "text",
-    }
-    yaxis = theme.category_axis([theme.plain(name, 44) for name in names])
-    height = 80 + operators.ROW_HEIGHT * max(len(shown), 2)
-    return theme.figure([bar], title, height, xaxis={"title": {"text": unit}}, yaxis=yaxis, margin={"t": 34})
+    hover = [f"{theme.plain(n, 160)}<br>{size(v, signed=compared)}" for n, v in zip(names, values, strict=True)]
+    bar = operators.ranking(values, scale, hover, compared)
+    return theme.listed(bar, [theme.plain(name, 44) for name in names], title, {"title": {"text": unit}})

@@ -12,7 +12,6 @@ from profnb.model.units import duration
 from profnb.plot import theme
 
 NAMING = ("op_type", "name", "input_shapes")
-ROW_HEIGHT = 22
 
 
 def _labels(stats: pd.DataFrame, limit: int) -> list[str]:
@@ -26,50 +25,56 @@ def _labels(stats: pd.DataFrame, limit: int) -> list[str]:
     return [theme.plain(name, limit) for name in names]
 
 
-def _rows(trace: dict[str, Any], labels: list[str], title: str, xaxis: dict[str, Any]) -> go.Figure:
-    height = 80 + ROW_HEIGHT * max(len(labels), 2)
-    return theme.figure([trace], title, height, xaxis=xaxis, yaxis=theme.category_axis(labels), margin={"t": 34})
+def largest(frame: pd.DataFrame, column: str, count: int) -> pd.DataFrame:
+    """The rows furthest from zero, from the highest value to the lowest."""
+    return frame.loc[frame[column].abs().nlargest(count).index].sort_values(column, ascending=False, kind="stable")
 
 
-def totals(stats: pd.DataFrame, title: str = "Total time", bars: int = 15) -> go.Figure:
-    """The costliest groups of `op_stats`, the rest as one bar; with a baseline, the largest changes."""
-    if stats.empty:
-        return theme.empty(title, "No operators")
-    compared = "total_ns_diff" in stats
-    column = "total_ns_diff" if compared else "total_ns"
-    shown = stats.loc[stats[column].abs().nlargest(bars).index].sort_values(column, ascending=False, kind="stable")
-    values, names = shown[column].tolist(), _labels(shown, 120)
-    colours = [(theme.WORSE if v > 0 else theme.BETTER) if compared else theme.BLUE for v in values]
-    ticks = _labels(shown, 36)
-    if rest := len(stats) - len(shown):
-        values.append(stats[column].sum() - shown[column].sum())
-        names.append(f"{rest:,} others")
-        ticks.append(names[-1])
-        colours.append(theme.GREY)
-    unit, size = theme.time_scale(values)
-    bar = {
+def ranking(values: list[float], size: int, hover: list[str], compared: bool) -> dict[str, Any]:
+    """A bar for each value, in units of `size`. Changes are coloured by their sign."""
+    colours = [(theme.WORSE if value > 0 else theme.BETTER) if compared else theme.BLUE for value in values]
+    return {
         "type": "bar",
         "orientation": "h",
         "x": [value / size for value in values],
         "y": list(range(len(values))),
         "marker": {"color": colours},
-        "hovertext": [f"{name}<br>{duration(v, signed=compared)}" for name, v in zip(names, values, strict=True)],
+        "hovertext": hover,
         "hoverinfo": "text",
     }
+
+
+def totals(stats: pd.DataFrame, title: str = "Total time", bars: int | None = 15) -> go.Figure:
+    """The costliest groups of `op_stats`, the rest as one bar; with a baseline, the largest changes."""
+    if stats.empty:
+        return theme.empty(title, "No operators")
+    compared = "total_ns_diff" in stats
+    column = "total_ns_diff" if compared else "total_ns"
+    shown = largest(stats, column, len(stats) if bars is None else bars)
+    values, names, ticks = shown[column].tolist(), _labels(shown, 120), _labels(shown, 36)
+    if rest := len(stats) - len(shown):
+        values.append(stats[column].sum() - shown[column].sum())
+        names.append(f"{rest:,} others")
+        ticks.append(names[-1])
+    unit, size = theme.time_scale(values)
+    hover = [f"{name}<br>{duration(value, signed=compared)}" for name, value in zip(names, values, strict=True)]
+    bar = ranking(values, size, hover, compared)
+    if rest:
+        bar["marker"]["color"][-1] = theme.GREY
     xaxis = {"title": {"text": f"{'Change from the baseline' if compared else 'Total'} ({unit})"}}
-    return _rows(bar, ticks, title, xaxis)
+    return theme.listed(bar, ticks, title, xaxis)
 
 
-def spread(stats: pd.DataFrame, title: str = "Duration of one call", boxes: int = 15) -> go.Figure:
+def spread(stats: pd.DataFrame, title: str = "Duration of one call", boxes: int | None = 15) -> go.Figure:
     """Quartiles and extremes of the costliest groups of `op_stats`."""
     if stats.empty:
         return theme.empty(title, "No operators")
-    shown = stats.nlargest(boxes, "total_ns")
+    shown = stats.nlargest(len(stats) if boxes is None else boxes, "total_ns")
     unit, size = theme.time_scale([shown["median_ns"].median()])
     parts = {"lowerfence": "min_ns", "q1": "q1_ns", "median": "median_ns", "q3": "q3_ns", "upperfence": "max_ns"}
     box = {"type": "box", "orientation": "h", "y": list(range(len(shown))), "line": {"width": 1.2}, "hoverinfo": "x"}
     box |= {part: (shown[column].clip(lower=1) / size).tolist() for part, column in parts.items()}
-    return _rows(box, _labels(shown, 36), title, {"type": "log", "title": {"text": f"Duration ({unit})"}})
+    return theme.listed(box, _labels(shown, 36), title, {"type": "log", "title": {"text": f"Duration ({unit})"}})
 
 
 def histogram(bins: pd.DataFrame, base: pd.DataFrame | None = None, title: str = "Durations") -> go.Figure:
@@ -92,8 +97,8 @@ def histogram(bins: pd.DataFrame, base: pd.DataFrame | None = None, title: str =
         }
         for name, frame, colour in shown
     ]
-    low, high = (f(x for trace in traces for x in trace["x"]) for f in (min, max))
-    ticks = np.linspace(low - 0.02, high + 0.02, 6)
+    middles = [x for trace in traces for x in trace["x"]]
+    ticks = np.linspace(min(middles) - 0.02, max(middles) + 0.02, 6)
     xaxis = {
         "tickvals": ticks.tolist(),
         "ticktext": [duration(10**t) for t in ticks],

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 
 from profnb.analysis.listing import one_of
 from profnb.plot import theme
+from profnb.plot.cells import Grid, binned, cell_axes
 
 COLOURS = {
     "Preparing": theme.PURPLE,
@@ -50,14 +51,6 @@ def parts(breakdown: pd.DataFrame) -> pd.DataFrame:
         rest.clip(upper=0),
     ]
     return pd.DataFrame(dict(zip(COLOURS, pieces, strict=True)))
-
-
-def binned(ids: pd.Series, most: int) -> tuple[np.ndarray, list[str]]:
-    """Each id's bin among at most `most` runs of neighbours, and the bins' labels."""
-    known, place = np.unique(ids.to_numpy(), return_inverse=True)
-    width = max(1, -(-len(known) // most))
-    runs = [known[i : i + width] for i in range(0, len(known), width)]
-    return place // width, [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
 
 
 def natural_axis(breakdown: pd.DataFrame) -> str:
@@ -118,39 +111,12 @@ def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame
         title += ", change from the baseline's mean"
     across = natural_axis(breakdown)
     down = "rank" if across == "step" else "step"
-    (x, columns), (y, rows) = binned(breakdown[across], MOST_COLUMNS), binned(breakdown[down], MOST_ROWS)
     order = np.argsort((values - values.median()).abs().to_numpy(), kind="stable")
-    shown = np.full((len(rows), len(columns)), -1)
-    np.maximum.at(shown, (y[order], x[order]), np.arange(len(order)))
-    shown, absent = order[shown], shown < 0
-    unit, size = theme.time_scale([values.abs().max()])
-    if len(rows) < breakdown[down].nunique() or len(columns) < breakdown[across].nunique():
+    grid = Grid(breakdown.iloc[order], across, down, MOST_COLUMNS, MOST_ROWS)
+    if grid.is_reduced:
         title += " (each cell shows its most unusual value)"
-    trace = {
-        "type": "heatmap",
-        "x": columns,
-        "y": rows,
-        "z": np.where(absent, np.nan, values.to_numpy()[shown] / size).astype(np.float32),
-        "customdata": breakdown[["rank", "step"]].to_numpy()[shown].tolist(),
-        "hovertemplate": f"Rank %{{customdata[0]}}, step %{{customdata[1]}}: %{{z:,.2f}} {unit}<extra></extra>",
-        **cell_style(unit, max(len(rows), len(columns)), compared),
-    }
-    height = 110 + min(24 * max(len(rows), 4), 384)
+    unit, size = theme.time_scale([values.abs().max()])
+    hover = "Rank %{customdata[0]}, step %{customdata[1]}"
+    trace = grid.trace(values.iloc[order] / size, unit, ["rank", "step"], hover, compared)
+    height = 110 + min(24 * max(len(grid.rows), 4), 384)
     return theme.figure([trace], title, height, **cell_axes(across.capitalize(), down.capitalize()))
-
-
-def cell_style(unit: str, cells: int, diverging: bool) -> dict[str, Any]:
-    """The look of a heat map with that many cells along its longer side."""
-    gap = 1 if cells <= 64 else 0
-    style: dict[str, Any] = {"xgap": gap, "ygap": gap, "hoverongaps": False}
-    style["colorbar"] = {"title": {"text": unit}, "thickness": 10, "outlinewidth": 0, "lenmode": "fraction", "len": 1}
-    return style | ({"colorscale": theme.DIVERGING, "zmid": 0} if diverging else {"colorscale": theme.SEQUENTIAL})
-
-
-def cell_axes(across: str, down: str) -> dict[str, Any]:
-    axis = {"type": "category", "showgrid": False, "nticks": 17}
-    return {
-        "xaxis": {**axis, "title": {"text": across}},
-        "yaxis": {**axis, "title": {"text": down}, "autorange": "reversed"},
-        "margin": {"t": 36},
-    }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ PALETTE = [BLUE, ORANGE, GREEN, PURPLE, TEAL, RED, "#c9b037", "#d873b0", "#8c7a6
 WORSE, BETTER, BASELINE = RED, GREEN, GREY
 SEQUENTIAL = [[0, "#dbe8fc"], [0.5, BLUE], [1, "#4b2a99"]]
 DIVERGING = [[0, GREEN], [0.5, "#e4e7ec"], [1, RED]]
+ROW_HEIGHT = 22
 
 _AXIS = {
     "gridcolor": GRID,
@@ -60,6 +62,12 @@ def figure(traces: Sequence[Any], title: str, height: int = 320, **layout: Any) 
     return go.Figure(list(traces), {"template": TEMPLATE, "title": {"text": plain(title)}, "height": height, **layout})
 
 
+def listed(trace: dict[str, Any], labels: Sequence[str], title: str, xaxis: dict[str, Any]) -> go.Figure:
+    """One trace with a labelled row for each `y` of 0, 1, ..., as high as those need."""
+    height = 80 + ROW_HEIGHT * max(len(labels), 2)
+    return figure([trace], title, height, xaxis=xaxis, yaxis=category_axis(labels), margin={"t": 34})
+
+
 def empty(title: str, reason: str) -> go.Figure:
     note = {"text": plain(reason), "showarrow": False, "xref": "paper", "yref": "paper", "x": 0.5, "y": 0.5}
     return figure([], title, 140, annotations=[note], xaxis={"visible": False}, yaxis={"visible": False})
@@ -75,7 +83,7 @@ def plain(text: object, limit: int | None = None) -> str:
 
 def time_scale(values: Iterable[float]) -> tuple[str, int]:
     """The unit for an axis of these nanoseconds, and its size."""
-    return unit_for(max((abs(value) for value in values if value == value), default=0))
+    return unit_for(max((abs(value) for value in values if not math.isnan(value)), default=0))
 
 
 def category_axis(labels: Sequence[str]) -> dict[str, Any]:

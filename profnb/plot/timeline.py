@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import zlib
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,12 @@ def colour_of(name: str) -> int:
     return 4 + zlib.crc32(re.sub(r"[\d_ #]+$", "", name).encode()) % (len(PALETTE) - 4)
 
 
+def _lane_label(lane: Any, with_rank: bool) -> str:
+    rank = f"Rank {lane.rank} · " if with_rank else ""
+    thread = "" if pd.isna(lane.tid) else f"{lane.tid} "
+    return rank + thread + theme.plain(lane.name, 34)
+
+
 def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], origin_ns: int) -> go.Figure:
     """`bars` are slices reduced to a width, and `lanes` their rows of `tracks()`."""
     if bars.empty:
@@ -40,15 +47,12 @@ def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], o
     rows = bars.groupby("track_id")["depth"].max() + 1
     tops = rows.cumsum() - rows
     lanes = lanes.set_index("track_id").loc[rows.index]
-    ranked = lanes["rank"].nunique() > 1
-    labels = [
-        f"Rank {lane.rank} · " * ranked + ("" if pd.isna(lane.tid) else f"{lane.tid} ") + theme.plain(lane.name, 34)
-        for lane in lanes.itertuples()
-    ]
+    has_ranks = lanes["rank"].nunique() > 1
+    labels = [_lane_label(lane, has_ranks) for lane in lanes.itertuples()]
     unit, size = unit_for(window[1] - window[0])
     starts, ends = bars["start_ns"].clip(lower=window[0]), (bars["start_ns"] + bars["dur_ns"]).clip(upper=window[1])
     names = bars["name"].map(functools.cache(lambda name: theme.plain(name, 120)))
-    merged = bars["count"].map(lambda count: f", the longest of {count:,}" * (count > 1))
+    merged = bars["count"].map(lambda count: f", the longest of {count:,}" if count > 1 else "")
     trace = {
         "type": "bar",
         "orientation": "h",
@@ -68,7 +72,7 @@ def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], o
     }
     return theme.figure(
         [trace],
-        "Timeline" + " (the longest slice in each pixel)" * bars.attrs["reduced"],
+        "Timeline (the longest slice in each pixel)" if bars.attrs["reduced"] else "Timeline",
         110 + ROW_PIXELS * int(rows.sum()),
         barmode="overlay",
         uniformtext={"mode": "hide", "minsize": 8},

@@ -52,10 +52,12 @@ class Profile(
         return Views(self)
 
     def __repr__(self) -> str:
-        left_out = f", {counted(len(self.registry.problems), 'file')} left out" * bool(self.registry.problems)
-        others = len(self.registry.captures) - 1
-        more = f", {counted(others, 'other capture')}" * bool(others)
-        return f"<Profile {self.name}: {counted(len(self.registry), 'rank')}{left_out}{more}>"
+        facts = [counted(len(self.registry), "rank")]
+        if self.registry.problems:
+            facts.append(f"{counted(len(self.registry.problems), 'file')} left out")
+        if others := len(self.registry.captures) - 1:
+            facts.append(counted(others, "other capture"))
+        return f"<Profile {self.name}: {', '.join(facts)}>"
 
     def _ipython_display_(self) -> None:
         self.view.overview()._ipython_display_()

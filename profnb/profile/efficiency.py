@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis import compare, efficiency, fusion, memory, peaks
+from profnb.analysis import against, compare, efficiency, fusion, memory, peaks
 from profnb.analysis.listing import whole
 from profnb.profile.binding import Lazy, Namespace
 from profnb.store import Selection, Store
@@ -50,7 +50,7 @@ class Plots(Namespace):
         """Allocated, reserved and active memory over time, on the chosen rank with the highest peak."""
         from profnb.plot.memory import curves
 
-        base = None if baseline is None else memory.highest_curves(compare.as_profile(baseline), component=component)
+        base = None if baseline is None else memory.highest_curves(against.checked(baseline), component=component)
         return curves(memory.highest_curves(self._profile, ranks, steps, component), base, self._profile.origin_ns)
 
     def memory_growth(self, ranks: Selection = None, steps: Selection = None) -> go.Figure:

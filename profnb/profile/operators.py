@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis import calls, operators
+from profnb.analysis import against, calls, operators
+from profnb.analysis.listing import top_count
 from profnb.profile.binding import Lazy, Namespace
 from profnb.store import Selection, Store
 
@@ -20,18 +21,18 @@ class Analyses(Store):
 
 
 class Plots(Namespace):
-    def ops(self, by: str = "type", *, top: int = 15, **options: Any) -> go.Figure:
+    def ops(self, by: str = "type", *, top: int | None = 15, **options: Any) -> go.Figure:
         """The costliest groups of `op_stats` or, with a baseline, those that changed most."""
         from profnb.plot.operators import totals
 
         stats = operators.op_stats(self._profile, by, **options)
-        return totals(stats, f"{'Change' if 'status' in stats else 'Time'} by {by}", top)
+        return totals(stats, f"{'Change' if 'status' in stats else 'Time'} by {by}", top_count(top))
 
-    def op_spread(self, by: str = "type", *, top: int = 15, **options: Any) -> go.Figure:
+    def op_spread(self, by: str = "type", *, top: int | None = 15, **options: Any) -> go.Figure:
         """Box plots of the durations in the costliest groups of `op_stats`."""
         from profnb.plot.operators import spread
 
-        return spread(operators.op_stats(self._profile, by, **options), boxes=top)
+        return spread(operators.op_stats(self._profile, by, **options), boxes=top_count(top))
 
     def op_durations(
         self,
@@ -44,7 +45,7 @@ class Plots(Namespace):
         """A histogram of one group's durations, over all of the baseline's if one is given."""
         from profnb.plot.operators import histogram
 
-        base = baseline and operators.op_durations(baseline, by, group)
+        base = None if baseline is None else operators.op_durations(against.checked(baseline), by, group)
         return histogram(operators.op_durations(self._profile, by, group, ranks, steps), base)
 
 

@@ -57,7 +57,8 @@ class Drawing:
         ]
         points = sum(len(values(trace, "x")) for trace in traces if trace["type"] in DRAWERS)
         self.can_draw = points <= MAX_POINTS and all(trace["type"] in (*DRAWERS, *tiles.KINDS) for trace in traces)
-        traces *= self.can_draw
+        if not self.can_draw:
+            traces = []
         self.trees = [trace for trace in traces if trace["type"] in tiles.KINDS]
         pairs = defaultdict(list)
         placed: dict[str, list[Any]] = defaultdict(list)

@@ -96,7 +96,7 @@ class Axis:
         else:
             ticks = [(number, f"{prefix}{text}{suffix}") for number, text in self._even_ticks(max(most, 2))]
         shown = self.options.get("showticklabels", True)
-        return [(n, text if shown else "") for n, text in ticks if n == n and self.holds(self.pixel(n))]
+        return [(n, text if shown else "") for n, text in ticks if not math.isnan(n) and self.holds(self.pixel(n))]
 
     def _even_ticks(self, most: int) -> list[tuple[float, str]]:
         low, high = sorted((self.low, self.high))
@@ -114,7 +114,7 @@ class Axis:
         if self.kind == "date":
             form = "%Y-%m-%d" if step >= 864e5 else "%m-%d %H:%M" if step >= 6e4 else "%H:%M:%S"
             times = [EPOCH + timedelta(milliseconds=number) for number in numbers]
-            fractions = [f".{time.microsecond // 1000:03}" * (step < 1000) for time in times]
+            fractions = [f".{time.microsecond // 1000:03}" if step < 1000 else "" for time in times]
             return [(n, time.strftime(form) + f) for n, time, f in zip(numbers, times, fractions, strict=True)]
         is_share = str(self.options.get("tickformat")).endswith("%")
         size, unit = (0.01, "%") if is_share else next((p for p in PREFIXES if step >= p[0] * 2), (1, ""))
