@@ -60,8 +60,8 @@ def _starter(capture: Path) -> Path:
     opening = f"import profnb\n\nrun = profnb.open({str(location)!r})\nrun"
     cells = [new_markdown_cell(INTRODUCTION), *map(new_code_cell, (opening, *CELLS))]
     notebook = new_notebook(cells=cells, metadata={"kernelspec": KERNEL})
-    name = capture.stem if capture.is_file() else capture.name
-    names = (folder / f"{name.lstrip('.')}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
+    name = (capture.stem if capture.is_file() else capture.name).lstrip(".")
+    names = (folder / (f"{name}-{n}.ipynb" if n > 1 else f"{name}.ipynb") for n in itertools.count(1))
     return next(path for path in names if _create(path, notebook) or _opens(path, location))
 
 

@@ -144,8 +144,10 @@ class Dataset(Frames):
         folder = Folder(parent or ".", storage_options)
         with folder.access(name) as (fs, file):
             content = fs.cat_file(file, end=safe_yaml.MAX_BYTES + 1)
-        bases = [os.path.abspath(folder.url)] * is_local(parent) + [os.getcwd()]
-        bases = bases if base_dir is None else [os.path.abspath(base_dir)]
+        if base_dir is not None:
+            bases = [os.path.abspath(os.path.expanduser(base_dir))]
+        else:
+            bases = [os.path.abspath(folder.url), os.getcwd()] if is_local(parent) else [os.getcwd()]
         return cls._configured(
             folder.join(name), lambda: safe_yaml.load(content), bases, parsers, converters, storage_options, options
         )

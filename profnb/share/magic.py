@@ -53,7 +53,8 @@ def _query(line: str, query: str, variables: dict[str, Any]) -> pd.DataFrame:
     profile = next(iter(profiles.values())) if is_clear else variables.get(args.profile)
     if not isinstance(profile, Store):
         advice = f"Name one of: {', '.join(profiles)}." if profiles else "Open one first: run = profnb.open(path)."
-        raise ProfnbError(f"%%profnb_sql needs a profile{f', not {args.profile!r}' * bool(args.profile)}. {advice}")
+        given = f", not {args.profile!r}" if args.profile else ""
+        raise ProfnbError(f"%%profnb_sql needs a profile{given}. {advice}")
     try:
         names = {name for statement in duckdb.extract_statements(query) for name in statement.named_parameters}
     except duckdb.Error:

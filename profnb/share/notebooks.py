@@ -16,7 +16,8 @@ import nbformat
 
 from profnb.errors import ProfnbError, ProfnbWarning
 from profnb.share import document, outputs
-from profnb.share.privacy import Scrubber, in_markup, strings, without_secrets
+from profnb.share.passwords import without_secrets
+from profnb.share.privacy import Scrubber, in_markup, strings
 from profnb.share.target import checked
 from profnb.store.progress import progress
 from profnb.view.page import Html, tag

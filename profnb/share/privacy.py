@@ -28,24 +28,11 @@ CUT_ADDRESS = re.compile(r"(?<![\d.])\d{1,3}\.\d{1,3}\.[\d.]*(?=…)|(?<=…)[\d
 CUTS = ("…", "...")
 SHORTEST_FRAGMENT = 3
 
-SECRET_NAME = r"(?:password|passwd|secret|credential|(?:api|access|account|secret|private)[_-]?key)"
-QUOTED_SECRET = re.compile(rf"""((?:{SECRET_NAME}|token)["']?\]?\s*[:=]\s*(["']))(?:(?!\2).)+""", re.IGNORECASE)
-BARE_SECRET = re.compile(rf"""(?m)((?:(?i:{SECRET_NAME})|TOKEN)(?:=|: +))[^\s"'(\[{{,)]+$""")
-URL_PASSWORD = re.compile(r"""(://[^/:@\s"']*:)[^\s"'/]+(?=@)""")
-VARIABLE = re.compile(r"""((["'])[A-Z][A-Z\d_]*\2: *(["']))(?:(?!\3).)+""")
-
 MARKUP = re.compile(r"<(style|script)\b.*?</\1>|<[^<>]*>|[^<]+", re.DOTALL)
 ATTRIBUTE = re.compile(r'(\s(?:title|alt|value|href|aria-label|placeholder|data-badge)=")([^"]*)')
 SVG_SOURCE = re.compile(r"(data:image/svg\+xml;base64,)([A-Za-z\d+/=]+)")
 PACKED_KEYS = ("bdata", "buffers")
 PACKED_NUMBERS = re.compile(r"[A-Za-z\d+/]{200,}=*")
-
-
-def without_secrets(text: str, *, is_environment: bool = False) -> str:
-    """Without passwords and keys and, where the text lists environment variables, without their values."""
-    for pattern in (QUOTED_SECRET, BARE_SECRET, URL_PASSWORD, *[VARIABLE] * is_environment):
-        text = pattern.sub(r"\1***", text)
-    return text
 
 
 def in_markup(markup: str, change: Callable[[str], str]) -> str:
@@ -81,6 +68,10 @@ def _is_address(text: str) -> bool:
     except ValueError:
         return bool(MAC.fullmatch(text))
     return text[0].isdigit() or text.lower().startswith(("fe80:", "fd", "fc"))  # unlike `::add`
+
+
+def _splits_a_word(text: str, at: int) -> bool:
+    return 0 < at < len(text) and text[at - 1 : at + 1].isalnum()
 
 
 class Scrubber:
@@ -130,7 +121,8 @@ class Scrubber:
         self._tails: dict[str, str] = {}
         options = []
         for text, stand_in in sorted(self._stand_ins.items(), key=lambda item: -len(item[0])):
-            before, after = r"(?<![a-z\d])" * text[0].isalnum(), r"(?![a-z\d])" * text[-1].isalnum()
+            before = r"(?<![a-z\d])" if text[0].isalnum() else ""
+            after = r"(?![a-z\d])" if text[-1].isalnum() else ""
             options.append(before + re.escape(text) + after)
             for length in range(SHORTEST_FRAGMENT, len(text)):
                 self._heads[text[:length]] = self._tails[text[-length:]] = stand_in
@@ -156,11 +148,11 @@ class Scrubber:
         """Without the fragments that touch a cut."""
         lengths = range(min(len(piece), self._longest), SHORTEST_FRAGMENT - 1, -1)
         for n in lengths if follows_cut else ():
-            if piece[:n].lower() in self._tails and not piece[n - 1 : n + 1].isalnum() * (n < len(piece)):
-                piece = "/" * piece[:n].endswith("/") + piece[n:]
+            if piece[:n].lower() in self._tails and not _splits_a_word(piece, n):
+                piece = piece[n - 1 :] if piece[n - 1] == "/" else piece[n:]
                 break
         for n in lengths if precedes_cut else ():
-            if piece[-n:].lower() in self._heads and not piece[-n - 1 : -n + 1].isalnum() * (n < len(piece)):
+            if piece[-n:].lower() in self._heads and not _splits_a_word(piece, len(piece) - n):
                 return piece[:-n]
         return piece
 

@@ -3,7 +3,8 @@ import base64
 import pytest
 
 from profnb.plot import theme
-from profnb.share.privacy import Scrubber, without_secrets
+from profnb.share.passwords import without_secrets
+from profnb.share.privacy import Scrubber
 
 GROUP = "10.174.216.241%enp189s0f1_55000_0_1738895486152654"
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profnb
-from profnb.share import traces
+from profnb.share.trace_events import row_for
 from tests.support.tiny import T0, Db
 
 
@@ -29,7 +29,7 @@ def assert_nested(spans):
 def test_no_row_has_a_partial_overlap(slices):
     rows, placed = [], defaultdict(list)
     for start, duration in sorted(slices, key=lambda s: (s[0], -s[1])):
-        placed[traces.row_for(rows, start, start + duration)].append((start, start + duration))
+        placed[row_for(rows, start, start + duration)].append((start, start + duration))
     for spans in placed.values():
         assert_nested(spans)
 
@@ -82,7 +82,7 @@ def test_steps_and_windows(three_steps, tmp_path, choice, names):
 def test_refusals(three_steps, tmp_path, monkeypatch):
     with pytest.raises(profnb.ProfnbError, match="Nothing ran"):
         three_steps.trace(tmp_path / "t.json", start_ns=0, end_ns=5000)
-    monkeypatch.setattr(traces, "MAX_SLICES", 2)
+    monkeypatch.setattr("profnb.share.traces.MAX_SLICES", 2)
     with pytest.raises(profnb.ProfnbError, match="fewer steps"):
         three_steps.trace(tmp_path / "t.json")
     assert not list(tmp_path.glob("*.json"))
