@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
+from pathlib import Path
 from typing import Any, NoReturn
 
 #: Exit statuses. A CI job can tell a slower run from a broken one.
 REGRESSED, FAILED = 1, 2
 FORMATS = ("table", "csv", "json", "parquet")
+#: Endings that promise something else than the text table, which any other ending gets.
+OTHER_FORMATS = ("xlsx", "xls", "ods", "tsv", "jsonl", "html", "htm", "xml", "feather", "gz", "bz2", "xz", "zst", "zip")
 LAB_FLAGS = ("--no-browser", "--allow-root", "--debug", "--collaborative", "--expose-app-in-browser", "-y")
 
 
@@ -26,6 +29,16 @@ def percentage(text: str) -> float:
     if not 0 <= number < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a percentage. Write it like 5%")
     return number / 100
+
+
+def count(text: str) -> int:
+    if not int(text):
+        raise argparse.ArgumentTypeError("0 keeps nothing. Give 1 or more, or leave it out")
+    return int(text)
+
+
+def levels(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
 
 
 def _profile(command: Parser, *, several: bool = True) -> None:
@@ -75,7 +88,9 @@ def build() -> Parser:
 
     command = add("ops", "Operator statistics")
     _profile(command)
-    command.add_argument("--by", default="type", help="type (default), name, shape, core, comm, comm_name or api")
+    command.add_argument(
+        "--by", type=str.lower, default="type", help="type (default), name, shape, core, comm, comm_name or api"
+    )
     _selection(command)
     _baseline(command)
     command.add_argument("--per-rank", action="store_true", help="a row for each rank")
@@ -83,7 +98,7 @@ def build() -> Parser:
     command.add_argument("--search", default="", metavar="TEXT", help="keep groups whose name contains it")
     command.add_argument("--sort", default="total_ns", metavar="COLUMN", help="default: total_ns")
     command.add_argument("--ascending", action="store_true", help="smallest first")
-    command.add_argument("--top", type=int, metavar="K", help="keep K groups (default: all)")
+    command.add_argument("--top", type=count, metavar="K", help="keep K groups (default: all)")
     _table(command)
 
     command = add("steps", "Compute, communication and free time of each step")
@@ -94,7 +109,7 @@ def build() -> Parser:
     command = add("findings", "What slows the run down, costliest first")
     _profile(command)
     _selection(command)
-    command.add_argument("--top", type=int, metavar="K", help="keep K findings (default: all)")
+    command.add_argument("--top", type=count, metavar="K", help="keep K findings (default: all)")
     _table(command)
 
     command = add("compare", "What changed in step time since a baseline")
@@ -102,7 +117,12 @@ def build() -> Parser:
     command.add_argument("base", nargs="?", metavar="BASELINE", help="the run to compare with")
     _baseline(command)
     _selection(command)
-    command.add_argument("--by", metavar="LEVELS", help="type (default), name, shape, op, module or source; or op,type")
+    command.add_argument(
+        "--by",
+        type=levels,
+        metavar="LEVELS",
+        help="type (default), name, shape, op, module, source or phase; or op,type",
+    )
     gate = f"exit with {REGRESSED} if a step takes longer by more than this, such as 5%%"
     command.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=gate)
     _table(command)
@@ -160,6 +180,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     elif not args.command:
         parser.print_help()
         parser.exit(FAILED)
+    elif "format" in args and not args.format:
+        ending = Path(args.output or "").suffix.lower().removeprefix(".")
+        if ending in OTHER_FORMATS:
+            parser.error(f"profnb writes no .{ending} file. End {args.output} in .csv, .json, .parquet or .txt")
+        args.format = ending if ending in FORMATS else "table"
     return args
 
 

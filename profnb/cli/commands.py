@@ -117,7 +117,7 @@ def compare(args: Namespace) -> int:
     run = _open(args)
     options = _given(args, "baseline ranks steps base_ranks base_steps")
     options |= {"tolerance": limit} if limit is not None and limit < 0.01 else {}
-    tree = run.compare(by=args.by and args.by.split(","), **options)
+    tree = run.compare(by=args.by or None, **options)
     largest = tree.loc[tree["depth"] > 1, "time_ns_diff"].abs().nlargest(CHANGES_SHOWN).index
     shown = tree[(tree["depth"] <= 1) | tree.index.isin(largest)]
     shown = shown.assign(name=["  " * depth + name for depth, name in zip(shown["depth"], shown["name"], strict=True)])

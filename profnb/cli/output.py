@@ -6,14 +6,13 @@ import argparse
 import sys
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
 from profnb.analysis.listing import write_atomically
 from profnb.cli import printable
 from profnb.errors import ProfnbError
-from profnb.share.tables import ENCODERS, encode
+from profnb.share.tables import encode
 from profnb.view.cells import Col, is_missing
 
 MAX_WIDTH = 72
@@ -43,16 +42,11 @@ def readable(frame: pd.DataFrame, columns: Sequence[Col | str] | None = None) ->
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
-def chosen_format(args: argparse.Namespace) -> str:
-    ending = Path(args.output or "").suffix.lower().removeprefix(".")
-    return args.format or (ending if ending in ENCODERS else "table")
-
-
 def emit(
     args: argparse.Namespace, frame: pd.DataFrame, columns: Sequence[Col | str] | None = None, text: str | None = None
 ) -> None:
     """Write the whole frame in a machine's format or, for people, `text` or else a table of `columns`."""
-    kind = chosen_format(args)
+    kind = args.format
     if kind == "parquet" and not args.output and sys.stdout.isatty():
         raise ProfnbError("Parquet is not for a terminal. Add -o FILE.")
     content = f"{text or readable(frame, columns)}\n".encode() if kind == "table" else encode(frame, kind)

@@ -49,6 +49,12 @@ def test_ops_in_every_format(cli, tmp_path):
     assert pd.read_parquet(tmp_path / "ops.parquet")["total_ns"].tolist() == [2_000_000]
 
 
+def test_levels_may_be_typed_loosely(cli, tmp_path):
+    run, base = steady(tmp_path / "run", 2000, "Mul"), steady(tmp_path / "base", 1000, "Mul")
+    rows = json.loads(cli("compare", run, base, "--by", "Type, Name", "--format", "json")[1])
+    assert [row["time_ns_diff"] for row in rows if row["name"] == "Mul"] == [1000, 1000]
+
+
 def test_sql_is_exact(cli, tmp_path, monkeypatch):
     path = steady(tmp_path / "run", 1001, steps=1)
     query = "SELECT start_ns + 1 AS t, NULL::BIGINT AS gap, 'nan'::DOUBLE AS x, [1, 2] AS list FROM kernel"
@@ -90,6 +96,9 @@ def test_compare_gates_on_a_regression(cli, tmp_path, duration, steps, limit, st
         ("ops missing", "missing does not exist"),
         ("ops run --by colour", "by='colour' is unknown"),
         ("ops run --top many", "--top"),
+        ("findings run --top 0", "0 keeps nothing"),
+        ("ops run -o ops.xlsx", "writes no .xlsx"),
+        ("ops run -o ops.csv.gz", "writes no .gz"),
         ("steps run --steps 99", "no step 99"),
         ("sql run SELEKT", "SELEKT"),
         ("compare run", "nothing to compare with"),
@@ -118,7 +127,7 @@ def test_an_interrupted_write_keeps_the_old_file(cli, tmp_path, monkeypatch):
 
     path, out = steady(tmp_path / "run", 1000), tmp_path / "t.json"
     out.write_text("old")
-    monkeypatch.setattr("profnb.share.traces.row_for", interrupt)
+    monkeypatch.setattr("profnb.share.trace_events.row_for", interrupt)
     assert cli("trace", path, "-o", out)[0] == 130
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
 
