@@ -20,10 +20,6 @@ def dump_items(items: Sequence[Item]) -> bytes:
     return b"".join([len(items).to_bytes(8, "little"), *map(dump_item, items)])
 
 
-def load_item(content: bytes) -> Item:
-    return _Reader(content).item()
-
-
 def load_items(content: bytes) -> list[Item]:
     reader = _Reader(content)
     return [reader.item() for _ in range(reader.count())]

@@ -161,7 +161,6 @@ def test_binary_archive():
     item = (b"123", b"name")
     dumped = archive.dump_item(item)
     assert (dumped, len(dumped)) == (b"\3\0\0\0\0\0\0\x00123\4\0\0\0\0\0\0\0name", 23)
-    assert archive.load_item(dumped) == item
     assert archive.dump_items([item] * 2) == struct.pack("<Q", 2) + dumped * 2
     assert archive.load_items(archive.dump_items([item] * 2)) == [item] * 2
     with pytest.raises(ProfnbError, match="cut short"):

@@ -5,7 +5,7 @@ import json
 from tests.support.tiny import T0
 
 US0 = T0 // 1000
-PYTHON, CANN, HARDWARE, HCCL = 5000, (5000 << 10) + 7 * 32, (5000 << 10) + 13 * 32, (5000 << 10) + 15 * 32
+PYTHON, CANN, HARDWARE = 5000, (5000 << 10) + 7 * 32, (5000 << 10) + 13 * 32
 HEADER = "Step Id,Stream ID,Name,Type,Accelerator Core,Start Time(us),Duration(us),Wait Time(us),Input Shapes"
 
 

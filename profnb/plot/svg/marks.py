@@ -63,14 +63,14 @@ def values(trace: Trace, letter: str) -> list[Any]:
         count = len(grid[0] if letter == "x" else grid)
     elif trace["type"] in ("box", "histogram") and "median" not in trace:
         count = len(trace.get("x") or trace.get("y") or ())
-        return [trace.get(f"{letter}0", trace.get("name", " "))] * count * (trace["type"] == "box")
+        return [trace.get(f"{letter}0", trace.get("name", " "))] * count if trace["type"] == "box" else []
     else:
         count = len(trace.get("x") or trace.get("y") or trace.get("median") or ())
     return [trace.get(f"{letter}0", 0) + i * trace.get(f"d{letter}", 1) for i in range(count)]
 
 
 def _spacing(positions: list[float]) -> float:
-    known = sorted({position for position in positions if position == position})
+    known = sorted({position for position in positions if not math.isnan(position)})
     return min((b - a for a, b in itertools.pairwise(known)), default=1)
 
 
@@ -102,7 +102,7 @@ class Panel:
     def _bin(self) -> None:
         """Histograms become bars over shared bins."""
         histograms = [(trace, *self._sides(trace)) for trace in self._traces if trace["type"] == "histogram"]
-        pooled = [position for _, positions, _ in histograms for position in positions if position == position]
+        pooled = [position for _, positions, _ in histograms for position in positions if not math.isnan(position)]
         for trace, positions, weights in histograms:
             across, along = "yx" if (horizontal := _is_horizontal(trace)) else "xy"
             if names := list(getattr(self, across).categories):
@@ -142,7 +142,7 @@ class Panel:
         for position, size, colour, text, base, width, offset in zip(
             positions, sizes, colours, texts, *shapes, strict=False
         ):
-            if size != size:
+            if math.isnan(size):
                 continue
             start = 0.0 if base is None else along.number(base)
             if base is None and mode in ("stack", "relative"):
@@ -159,7 +159,7 @@ class Panel:
         level = floor = trace.get("base", 0)
         measures, texts = each(trace.get("measure"), len(positions)), _texts(trace, len(positions))
         for position, size, measure, text in zip(positions, sizes, measures, texts, strict=False):
-            size = size if size == size else 0
+            size = 0 if math.isnan(size) else size
             start, kind = floor, "totals"
             if measure == "absolute":
                 level = floor + size
@@ -196,7 +196,9 @@ class Panel:
         floor = [(x, 0.0) for x, _ in points]
         if group := trace.get("stackgroup"):
             floor = [(x, self._tops[group, x]) for x, _ in points]
-            points = [(x, under + (y if y == y else 0)) for (x, y), (_, under) in zip(points, floor, strict=True)]
+            points = [
+                (x, under + (0 if math.isnan(y) else y)) for (x, y), (_, under) in zip(points, floor, strict=True)
+            ]
             self._tops.update({(group, x): y for x, y in points})
         elif fill == "tonexty" and self.marks:
             floor = self.marks[-1].line
@@ -212,7 +214,11 @@ class Panel:
                 sizes = [math.sqrt(2 * (size or 0) / at(trace, "marker.sizeref", 1)) for size in sizes]
             texts = each(trace.get("text") if "text" in mode else None, len(points))
             dots = zip(points, sizes, self._colours(marks, len(points)), texts, strict=True)
-            marks.dots = [(*p, (s or 0) * ("markers" in mode), c, words(t)) for p, s, c, t in dots if sum(p) == sum(p)]
+            marks.dots = [
+                (x, y, (size or 0) if "markers" in mode else 0, colour, words(text))
+                for (x, y), size, colour, text in dots
+                if not math.isnan(x + y)
+            ]
 
     def heatmap(self, marks: Marks) -> None:
         """Where cells are too many to tell apart, the largest of them shows."""
@@ -231,7 +237,7 @@ class Panel:
             spans.append(list(itertools.pairwise([*(edges[i] for i in firsts), edges[-1]])))
         for rows, numbers in zip(spans[0], grid.tolist(), strict=True):
             for columns, number in zip(spans[1], numbers, strict=True):
-                if number == number:
+                if not math.isnan(number):
                     marks.box(rows, columns, shades(number), f"{number:.3g}" if is_labelled else "")
 
 
