@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from profnb.analysis.steps import among, chosen_steps
-from profnb.store import RankJob, Selection, Store, remembered
-from profnb.store.derived.communication import kernels, step_of
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.derived.communication import kernel_times, step_of
+from profnb.store.engine import to_frame
 from profnb.store.selection import spell
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 EXPERT_DIMENSIONS = "['exp', 'ep', 'moe_ep', 'tp_exp', 'mc2']"
 THROTTLED_DROP = 0.05
@@ -29,11 +31,9 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
         load: its tokens, or else its time, over the mean of its group's chosen ranks.
         spread: the most tokens in its group less the fewest.
     """
-    import pandas as pd
-
-    found = profile.map_ranks(_experts, chosen_steps(profile, steps), ranks=ranks, label="Counting tokens")
-    frame = pd.DataFrame([row for row in found if row], columns=["rank", "group", "count", "total_ns", "tokens"])
-    frame = frame.astype({"rank": "int64", "count": "int64", "total_ns": "int64", "tokens": "Int64"})
+    frame = to_frame(profile.gather(_experts, chosen_steps(profile, steps), ranks=ranks, label="Counting tokens"))
+    groups = ["all" if members is None else spell(members.tolist(), len(members)) for members in frame["group"]]
+    frame = frame.assign(group=groups).astype({"tokens": "Int64"})
     measure = frame["total_ns" if frame["tokens"].isna().any() else "tokens"].astype(float)
     tokens = frame.groupby("group")["tokens"]
     frame["load"] = measure / measure.groupby(frame["group"]).transform("mean")
@@ -41,18 +41,17 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
     return frame
 
 
-def _experts(job: RankJob, steps: list[int] | None) -> tuple[int, str, int, int, int | None] | None:
+def _experts(job: Job, steps: list[int] | None) -> pa.Table:
     chosen = "true" if steps is None else among(step_of(job), steps)
-    ((count, total, tokens),) = job.rows(f"""
-        SELECT count(*), sum(dur_ns), sum(list_sum([TRY_CAST(split_part(shape, ',', 1) AS BIGINT)
-            FOR shape IN shapes[:greatest(1, len(shapes) - 2)]]))
-        FROM (SELECT dur_ns, [s FOR s IN split(input_shapes, ';') IF trim(s) <> ''] AS shapes
-            FROM kernel WHERE op_type ILIKE 'GroupedMatmul%' AND {chosen})""")
-    if not count:
-        return None
-    groups = job.rows(f"""SELECT members FROM comm_group WHERE len(members) > 1 AND dimension IN {EXPERT_DIMENSIONS}
-        ORDER BY list_position({EXPERT_DIMENSIONS}, dimension), group_name LIMIT 1""")
-    return job.rank.rank, spell(groups[0][0], limit=len(groups[0][0])) if groups else "all", count, total, tokens
+    return job.arrow(f"""
+        SELECT rank, "group", count, total_ns, tokens FROM (
+            SELECT rank, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns,
+                sum(list_sum([TRY_CAST(split_part(shape, ',', 1) AS BIGINT)
+                    FOR shape IN shapes[:greatest(1, len(shapes) - 2)]]))::BIGINT AS tokens
+            FROM (SELECT rank, dur_ns, [s FOR s IN split(input_shapes, ';') IF trim(s) <> ''] AS shapes
+                FROM kernel WHERE op_type ILIKE 'GroupedMatmul%' AND {chosen}) GROUP BY rank)
+        LEFT JOIN (SELECT rank, arg_min(members, (list_position({EXPERT_DIMENSIONS}, dimension), group_name)) AS "group"
+            FROM comm_group WHERE len(members) > 1 AND dimension IN {EXPERT_DIMENSIONS} GROUP BY rank) USING (rank)""")
 
 
 @remembered
@@ -71,8 +70,10 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     profile.need_times()
     chosen = profile.pick_ranks(ranks)
     read = sorted({*chosen, *profile.pick_ranks(None)[:WITNESSES]})
-    found = profile.map_ranks(_frequencies, chosen_steps(profile, steps), ranks=read, label="Reading frequencies")
-    times = {rank: by_mhz for rank, by_mhz in zip(read, found, strict=True) if by_mhz}
+    found = profile.gather(_frequencies, chosen_steps(profile, steps), ranks=read, label="Reading frequencies")
+    times: dict[int, Counter[float]] = defaultdict(Counter)
+    for rank, mhz, ns in zip(*found.to_pydict().values(), strict=True):
+        times[rank][mhz] += ns
     chips = {rank: profile.registry.ranks[rank].source.chip for rank in times}
     highest = {chip: max(max(times[rank]) for rank in times if chips[rank] == chip) for chip in set(chips.values())}
     rows = []
@@ -88,21 +89,26 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
-def _frequencies(job: RankJob, steps: list[int] | None) -> dict[float, float]:
+def _frequencies(job: Job, steps: list[int] | None) -> pa.Table:
+    curves = """SELECT rank, series, ts_ns, value FROM reading WHERE family = 'AI Core frequency' AND value > 0
+        ORDER BY series, ts_ns"""
+    if not job.rows(f"{curves} LIMIT 1"):
+        return job.arrow("SELECT 0::BIGINT AS rank, 0e0 AS mhz, 0e0 AS ns WHERE false")
+    chosen = "true" if steps is None else among(step_of(job), steps)
+    return job.by_rank(_time_at_each, curves, f"{kernel_times(job)} AND {chosen}")
+
+
+def _time_at_each(curves: pa.Table, kernels: pa.Table) -> pa.Table:
     """The time that kernels ran at each frequency, as a mean over the chip's dies."""
     import numpy as np
+    import pyarrow as pa
 
     from profnb.store.intervals import Intervals
 
-    curves = job.rows("""SELECT list(ts_ns ORDER BY ts_ns), list(value ORDER BY ts_ns) FROM reading
-        WHERE family = 'AI Core frequency' AND value > 0 GROUP BY series""")
-    if not curves:
-        return {}
-    chosen = "true" if steps is None else among(step_of(job), steps)
-    busy = Intervals.of(job.arrow(f"SELECT start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL AND {chosen}"))
-    times: Counter[float] = Counter()
-    for changes, values in curves:
-        edges = np.array([0, *changes[1:], np.iinfo(np.int64).max])
-        for mhz, ns in zip(values, busy.covered(edges[:-1], edges[1:]).tolist(), strict=True):
-            times[mhz] += ns / len(curves)
-    return dict(times)
+    series, changes, values = (column.to_numpy() for column in curves.columns)
+    is_first = series != np.r_[None, series][:-1]
+    is_last = np.r_[is_first, True][1:]
+    # A curve's first value holds from the beginning, and its last to the end.
+    ns = Intervals.of(kernels).covered(changes * ~is_first, np.where(is_last, 2**63 - 1, np.roll(changes, -1)))
+    mhz, which = np.unique(values, return_inverse=True)
+    return pa.table({"mhz": mhz, "ns": np.bincount(which, ns) / max(1, is_first.sum())})

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from profnb.analysis.steps import among, chosen_steps
-from profnb.store import RankJob, Selection, Store, remembered
-from profnb.store.derived.communication import GROUP, computing, step_of
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.derived.communication import GROUP, kernel_times, step_of
+from profnb.store.engine import to_frame
 from profnb.store.selection import spell
 
 if TYPE_CHECKING:
@@ -81,30 +82,29 @@ def exposed_comm(profile: Store, ranks: Selection = None, steps: Selection = Non
         comm_ns, exposed_comm_ns: time in which one of them ran, and in which no kernel ran beside it.
         step_share: the exposed time over the time of the steps.
     """
-    import pyarrow as pa
-
-    from profnb.store.engine import to_frame
-
     profile.need_times()
     wanted = among("step", chosen_steps(profile, steps))
-    return to_frame(pa.concat_tables(profile.map_ranks(_exposed, wanted, ranks=ranks, label="Measuring overlap")))
+    return to_frame(profile.gather(_exposed, wanted, ranks=ranks, label="Measuring overlap"))
 
 
-def _exposed(job: RankJob, wanted: str) -> pa.Table:
+def _exposed(job: Job, wanted: str) -> pa.Table:
+    ops = f"""SELECT rank, dimension, start_ns, dur_ns FROM {DESCRIBED_OPS}
+        JOIN (SELECT rank, op_id, {step_of(job)} AS step FROM comm_op) USING (rank, op_id) WHERE {wanted}"""
+    return job.by_rank(_by_dimension, ops, kernel_times(job), f"SELECT rank, step_ns FROM step_time WHERE {wanted}")
+
+
+def _by_dimension(ops: pa.Table, kernels: pa.Table, steps: pa.Table) -> pa.Table:
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     from profnb.store.intervals import Intervals
 
-    ops = job.arrow(f"""SELECT dimension, start_ns, dur_ns FROM {DESCRIBED_OPS}
-        JOIN (SELECT op_id, {step_of(job)} AS step FROM comm_op) USING (op_id) WHERE {wanted}""")
-    total = job.rows(f"SELECT sum(step_ns) FROM step_time WHERE {wanted}")[0][0]
-    compute, rows = computing(job), []
-    for dimension in sorted(ops["dimension"].unique().to_pylist()):
-        own = ops.filter(pc.field("dimension") == dimension)
+    compute, total, rows = Intervals.of(kernels), steps["step_ns"].to_numpy().sum(), []
+    dimensions = ops["dimension"].to_numpy()
+    for dimension in sorted(set(dimensions)):
+        own = ops.filter(dimensions == dimension)
         busy = Intervals.of(own)
         exposed = (busy - compute).length
-        rows.append((job.rank.rank, dimension, len(own), busy.length, exposed, exposed / total if total else None))
-    types = {"rank": "int64", "dimension": "string", "count": "int64", "comm_ns": "int64", "exposed_comm_ns": "int64"}
+        rows.append((dimension, len(own), busy.length, exposed, exposed / total if total else None))
+    types = {"dimension": "string", "count": "int64", "comm_ns": "int64", "exposed_comm_ns": "int64"}
     schema = pa.schema({**types, "step_share": "float64"})
     return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from profnb.analysis.listing import one_of, top_count, whole
 from profnb.analysis.scope import Scope
 from profnb.model.diagnosis import CAUSES
-from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store import Job, RankJob, Selection, Store, remembered
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,23 +58,23 @@ def idle_gaps(
     order = f"ORDER BY {size} DESC, rank, start_ns"
     query = f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
             {f", {PARTS}" if parts else f", {size}" * (cause is not None)}
-        FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)} {order}"""
+        FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)}"""
     if limit is None:
-        return profile.query(query, ranks=scope.ranks)
-    longest = _longest(profile, f"{query} LIMIT {limit}", order, scope.ranks)
+        return profile.query(f"{query} {order}", ranks=scope.ranks)
+    longest = _longest(profile, query, order, limit, scope.ranks)
     return longest if per_rank else longest.head(limit)
 
 
 @remembered
-def _longest(profile: Store, query: str, order: str, ranks: list[int]) -> pd.DataFrame:
-    import pyarrow as pa
-
-    found = profile.map_ranks(_rows, query, ranks=ranks, label="Finding idle time")
-    return profile.query(f"FROM found {order}", tables={"found": pa.concat_tables(found)})
+def _longest(profile: Store, query: str, order: str, limit: int, ranks: list[int]) -> pd.DataFrame:
+    found = profile.gather(_first_of_each, query, order, limit, ranks=ranks, label="Finding idle time")
+    return profile.query(f"FROM found {order}", tables={"found": found})
 
 
-def _rows(job: RankJob, query: str) -> pa.Table:
-    return job.arrow(query)
+def _first_of_each(job: Job, query: str, order: str, limit: int) -> pa.Table:
+    if len(job.ranks) == 1:
+        return job.arrow(f"{query} {order} LIMIT {limit}")
+    return job.arrow(f"{query} QUALIFY row_number() OVER (PARTITION BY rank {order}) <= {limit}")
 
 
 @remembered
@@ -88,23 +88,21 @@ def idle_causes(
         cause, total_ns, share: its time, also as a part of the idle time of the same rank and step.
         gaps, max_ns: the number of gaps that it has a part in, and its largest part of one.
     """
-    import pyarrow as pa
-
     profile.need_times()
     scope = Scope.of(profile, ranks, steps)
     rows = f"({scope.rows('idle')})" if per_step else gap_rows(scope)
-    found = profile.map_ranks(_totals, rows, per_step, ranks=scope.ranks, label="Finding idle time")
+    found = profile.gather(_totals, rows, per_step, ranks=scope.ranks, label="Finding idle time")
     keys = "rank, " * bool(per_rank) + "step, " * bool(per_step)
     return profile.query(
         f"""SELECT {keys} cause, total_ns, total_ns / sum(total_ns) OVER (PARTITION BY {keys} 0) AS share, gaps, max_ns
         FROM (SELECT {keys} cause, sum(total_ns)::BIGINT AS total_ns, sum(gaps)::BIGINT AS gaps, max(max_ns) AS max_ns
             FROM found WHERE total_ns > 0 GROUP BY ALL)
         ORDER BY {keys} total_ns DESC, cause""",
-        tables={"found": pa.concat_tables(found)},
+        tables={"found": found},
     )
 
 
-def _totals(job: RankJob, rows: str, per_step: bool) -> pa.Table:
+def _totals(job: Job, rows: str, per_step: bool) -> pa.Table:
     causes = ", ".join(
         f"{{'cause': '{cause}', 'total_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,"
         f" 'max_ns': max({part})}}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from profnb.analysis.groups import missing_ranks
 from profnb.analysis.steps import among, chosen_steps
 from profnb.errors import ProfnbError
-from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store import Job, Selection, Store, remembered
 from profnb.store.derived.communication import step_of
 
 if TYPE_CHECKING:
@@ -22,40 +22,40 @@ IS_WAIT = "task_type ILIKE 'notify_wait'"
 
 #: An RDMA task only hands its data to the network card: a batch of them lasts until the plane's next wait has ended.
 TRANSFERS = f"""
-    SELECT group_name, src_rank, coalesce(dst_rank, src_rank) AS dst_rank, transport, coalesce(link, transport) AS link,
-        bytes, dur_ns FROM tasks WHERE {IS_PAYLOAD} AND transport IS DISTINCT FROM 'RDMA'
+    SELECT rank, group_name, src_rank, coalesce(dst_rank, src_rank) AS dst_rank, transport,
+        coalesce(link, transport) AS link, bytes, dur_ns
+    FROM tasks WHERE {IS_PAYLOAD} AND transport IS DISTINCT FROM 'RDMA'
     UNION ALL
-    SELECT group_name, src_rank, dst_rank, transport, coalesce(link, transport), bytes,
+    SELECT sent.rank, group_name, src_rank, dst_rank, transport, coalesce(link, transport), bytes,
         if(done IS NULL, dur_ns, ((done - min(start_ns) OVER batch) * (bytes / sum(bytes) OVER batch))::BIGINT)
     FROM (FROM tasks WHERE {IS_PAYLOAD} AND transport = 'RDMA') sent
-    ASOF LEFT JOIN (SELECT op_id, stream, coalesce(plane, -1) AS lane, start_ns AS asked, start_ns + dur_ns AS done
+    ASOF LEFT JOIN (SELECT rank, op_id, coalesce(plane, -1) AS lane, start_ns AS asked, start_ns + dur_ns AS done
         FROM tasks WHERE {IS_WAIT} AND op_id IN (SELECT op_id FROM tasks WHERE transport = 'RDMA')) w
-        ON sent.op_id = w.op_id AND coalesce(sent.plane, -1) = w.lane AND sent.start_ns <= asked
-    WINDOW batch AS (PARTITION BY sent.op_id, lane, done)"""
+        ON sent.rank = w.rank AND sent.op_id = w.op_id AND coalesce(sent.plane, -1) = w.lane AND sent.start_ns <= asked
+    WINDOW batch AS (PARTITION BY sent.rank, sent.op_id, lane, done)"""
 
-TRAFFIC = f"""SELECT group_name, src_rank, dst_rank, transport, link, bytes, count(*) AS count,
+TRAFFIC = f"""SELECT rank, group_name, src_rank, dst_rank, transport, link, bytes, count(*) AS count,
     sum(dur_ns)::BIGINT AS total_ns FROM ({TRANSFERS}) GROUP BY ALL"""
 
 AWAITED = f"""
-    SELECT group_name, waits[1].peer AS dst_rank, count(*) AS count,
+    SELECT rank, group_name, waits[1].peer AS dst_rank, count(*) AS count,
         sum(waits[1].ns - coalesce(waits[2].ns, 0))::BIGINT AS wait_ns
-    FROM (SELECT group_name, max({{'ns': ns, 'peer': dst_rank}}, 2) AS waits
-        FROM (SELECT op_id, group_name, dst_rank, sum(dur_ns) AS ns FROM tasks
-            WHERE {IS_WAIT} AND dst_rank <> src_rank GROUP BY ALL) GROUP BY op_id, group_name)
+    FROM (SELECT rank, group_name, max({{'ns': ns, 'peer': dst_rank}}, 2) AS waits
+        FROM (SELECT rank, op_id, group_name, dst_rank, sum(dur_ns) AS ns FROM tasks
+            WHERE {IS_WAIT} AND dst_rank <> src_rank GROUP BY ALL) GROUP BY rank, op_id, group_name)
     GROUP BY ALL"""
 
 
-def _over_tasks(job: RankJob, query: str, steps: list[int] | None) -> pa.Table:
-    chosen = "true" if steps is None else f"op_id IN (SELECT op_id FROM comm_op WHERE {among(step_of(job), steps)})"
-    return job.arrow(f"""WITH tasks AS NOT MATERIALIZED (FROM comm_task WHERE {chosen})
-        SELECT {job.rank.rank}::BIGINT AS rank, * FROM ({query})""")
+def _over_tasks(job: Job, query: str, steps: list[int] | None) -> pa.Table:
+    tasks = "FROM comm_task"
+    if steps is not None:
+        tasks += f" SEMI JOIN (SELECT rank, op_id FROM comm_op WHERE {among(step_of(job), steps)}) USING (rank, op_id)"
+    return job.arrow(f"WITH tasks AS NOT MATERIALIZED ({tasks}) {query}")
 
 
 def _with_global_ranks(profile: Store, query: str, ranks: Selection, steps: Selection) -> pd.DataFrame:
     """A query's rows from each rank, with `peer`, the global number of `dst_rank`, or else its place as `unknown`."""
-    import pyarrow as pa
-
-    parts = profile.map_ranks(_over_tasks, query, chosen_steps(profile, steps), ranks=ranks, label="Reading transfers")
+    found = profile.gather(_over_tasks, query, chosen_steps(profile, steps), ranks=ranks, label="Reading transfers")
     # A group as large as the job, in which every loaded rank has its own number, is the job in its own order.
     named = """
         WITH places AS (SELECT group_name, position, min(rank) AS owner FROM comm_group GROUP BY ALL),
@@ -66,7 +66,7 @@ def _with_global_ranks(profile: Store, query: str, ranks: Selection, steps: Sele
         FROM found LEFT JOIN groups USING (group_name)
         LEFT JOIN places ON places.group_name = found.group_name AND position = dst_rank"""
     size = missing_ranks(profile).attrs["job_size"]
-    return profile.query(named, {"size": size}, tables={"found": pa.concat_tables(parts)})
+    return profile.query(named, {"size": size}, tables={"found": found})
 
 
 @remembered

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from profnb.model import TABLES
 from profnb.model.units import counted
-from profnb.store import RankJob, Store
+from profnb.store import Job, Store
 from profnb.store.job import view_sql
 from profnb.store.selection import spell
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 #: The recorded tables worth a mention when they are absent.
 FEATURES = {
@@ -86,18 +87,18 @@ def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
     import pandas as pd
 
     rows: list[tuple[object, ...]] = [(str(p.path), None, None, None, p.reason) for p in profile.registry.problems]
-    for rank, counts in zip(profile.registry, profile.map_ranks(_unusable, scan, label="Checking rows"), strict=True):
-        for table, count in counts.items():
-            text = f"{counted(count, f'{table} row')} of rank {rank.rank} without usable times."
-            rows.append((str(rank.source.path), rank.rank, table, count, text))
+    for row in profile.gather(_unusable, scan, label="Checking rows").to_pylist():
+        rank, table, count = row.values()
+        text = f"{counted(count, f'{table} row')} of rank {rank} without usable times."
+        rows.append((str(profile.registry.ranks[rank].source.path), rank, table, count, text))
     frame = pd.DataFrame(rows, columns=["file", "rank", "table", "rows", "problem"])
     return frame.astype({"rank": "Int64", "rows": "Int64"})
 
 
-def _unusable(job: RankJob, scan: bool) -> dict[str, int]:
-    counts = {}
+def _unusable(job: Job, scan: bool) -> pa.Table:
+    counts = ["SELECT 0::BIGINT AS rank, '' AS name, 0::BIGINT AS count WHERE false"]
     for name, table in TABLES.items():
-        files = (job.files if scan else job.ready)(name) if table.recorded_by and table.is_timed else None
-        if files and (count := job.rows(f"SELECT count(*) {view_sql(table, files, unusable=True)}")[0][0]):
-            counts[name] = count
-    return counts
+        if table.recorded_by and table.is_timed and (files := (job.files if scan else job.ready)(name)):
+            rows = view_sql(table, files, job.only, unusable=True)
+            counts.append(f"SELECT rank, '{name}', count(*) {rows} GROUP BY rank")
+    return job.arrow(" UNION ALL ".join(counts))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from profnb.analysis.steps import step_breakdown
 from profnb.errors import ProfnbError
 from profnb.model.diagnosis import CAUSES
-from profnb.store import RankJob, Selection, Store, remembered
-from profnb.store.derived.communication import kernels, step_of
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.derived.communication import kernel_times, kernels, step_of
 from profnb.store.selection import choose
 
 if TYPE_CHECKING:
@@ -66,11 +66,11 @@ def is_timed(store: Store) -> bool:
     return not any(rank.source.no_times for rank in store.registry)
 
 
-def _step(job: RankJob, timed: bool) -> str:
+def _step(job: Job, timed: bool) -> str:
     return step_of(job) if timed else "step" if job.rows("SELECT 1 FROM kernel WHERE step NOT NULL LIMIT 1") else "0"
 
 
-def _summed(job: RankJob) -> pa.Table:
+def _summed(job: Job) -> pa.Table:
     step = _step(job, timed=False)
     return job.arrow(f"""
         SELECT rank, in_step AS step, sum(a)::BIGINT AS compute_ns, sum(b)::BIGINT AS exposed_comm_ns FROM (
@@ -82,23 +82,20 @@ def _summed(job: RankJob) -> pa.Table:
 @remembered
 def _summed_steps(store: Store, ranks: list[int]) -> pd.DataFrame:
     """Without start times, all that is known of a step is the sum of its durations."""
-    import pyarrow as pa
-
-    return pa.concat_tables(store.map_ranks(_summed, ranks=ranks)).to_pandas()
+    return store.gather(_summed, ranks=ranks).to_pandas()
 
 
 @remembered
 def _costs(
     store: Store, ranks: list[int], batches: dict[int, int], levels: list[str], causes: bool, timed: bool
 ) -> pd.DataFrame:
-    import pyarrow as pa
+    found = store.gather(_rank_costs, batches, levels, causes, timed, ranks=ranks, label="Comparing")
+    query = """SELECT * EXCLUDE (rank, ns, count), sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count FROM found
+        GROUP BY ALL"""
+    return store.query(query, tables={"found": found})
 
-    found = store.map_ranks(_rank_costs, batches, levels, causes, timed, ranks=ranks, label="Comparing")
-    query = "SELECT * EXCLUDE (ns, count), sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count FROM found GROUP BY ALL"
-    return store.query(query, tables={"found": pa.concat_tables(found)})
 
-
-def _rank_costs(job: RankJob, batches: dict[int, int], levels: list[str], causes: bool, timed: bool) -> pa.Table:
+def _rank_costs(job: Job, batches: dict[int, int], levels: list[str], causes: bool, timed: bool) -> pa.Table:
     import pyarrow as pa
 
     step = _step(job, timed)
@@ -106,45 +103,36 @@ def _rank_costs(job: RankJob, batches: dict[int, int], levels: list[str], causes
     traced = ", ".join(level for level in levels if level in ATTRIBUTED)
 
     def listed(side: int, kind: str, key: str, rows: str, more: str = "") -> str:
-        origins = f"LEFT JOIN (SELECT id AS {key}, {traced} FROM attribution WHERE kind = '{kind}') USING ({key})"
+        origins = f"""LEFT JOIN (SELECT rank, id AS {key}, {traced} FROM attribution WHERE kind = '{kind}')
+            USING (rank, {key})"""
         cells = ", ".join(f"{LEVELS[level][side]} AS level{i}" for i, level in enumerate(levels))
-        return f"SELECT {cells}, {step} AS in_step, dur_ns {more} FROM ({rows}) {origins if traced else ''}"
+        return f"SELECT rank, {cells}, {step} AS in_step, dur_ns {more} FROM ({rows}) {origins if traced else ''}"
 
-    own = f"SELECT task_id, name, op_type, input_shapes, step, dur_ns {kernels(job)}"
-    comm = job.arrow(
-        listed(
-            1,
-            "comm_op",
-            "op_id",
-            "SELECT op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op",
-            ", start_ns",
-        )
-    )
-    job.connection.register("comm", comm.append_column("ns", _exposed(job, comm) if timed else comm["dur_ns"]))
+    own = f"SELECT rank, task_id, name, op_type, input_shapes, step, dur_ns {kernels(job)}"
+    comm_ops = "SELECT rank, op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op"
+    comm = listed(1, "comm_op", "op_id", comm_ops, ", start_ns, dur_ns AS ns")
+    job.connection.register("comm", job.by_rank(_exposed, comm, kernel_times(job)) if timed else job.arrow(comm))
     keys = ", ".join(f"level{i}" for i in range(len(levels)))
     computed = listed(0, "kernel", "task_id", own)
     selects = [
-        f"SELECT '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({computed})",
-        f"SELECT '{COMMUNICATION}' AS part, {keys}, in_step, ns, 1 AS count FROM comm",
+        f"SELECT rank, '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({computed})",
+        f"SELECT rank, '{COMMUNICATION}' AS part, {keys}, in_step, ns, 1 AS count FROM comm",
     ]
     if causes:
         sums = ", ".join(f'sum({column}) AS "{cause}"' for cause, column in CAUSES.items())
-        selects.append(f"""SELECT '{IDLE}' AS part, level0, in_step, ns::BIGINT AS ns, 0 AS count FROM (
-            UNPIVOT (SELECT {step} AS in_step, {sums} FROM idle GROUP BY 1)
-            ON COLUMNS(* EXCLUDE in_step) INTO NAME level0 VALUE ns)
-            WHERE ns > 0 AND in_step IN (SELECT step FROM step_time WHERE compute_ns + comm_ns > 0)""")
-    return job.arrow(f"""SELECT part, {keys}, batch, sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count
+        selects.append(f"""SELECT rank, '{IDLE}' AS part, level0, in_step, ns::BIGINT AS ns, 0 AS count FROM (
+            UNPIVOT (SELECT rank, {step} AS in_step, {sums} FROM idle GROUP BY 1, 2)
+            ON COLUMNS(* EXCLUDE (rank, in_step)) INTO NAME level0 VALUE ns)
+            SEMI JOIN (SELECT rank, step AS in_step FROM step_time WHERE compute_ns + comm_ns > 0) USING (rank, in_step)
+            WHERE ns > 0""")
+    return job.arrow(f"""SELECT rank, part, {keys}, batch, sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count
         FROM ({" UNION ALL BY NAME ".join(selects)}) JOIN batches USING (in_step) GROUP BY ALL""")
 
 
-def _exposed(job: RankJob, comm: pa.Table) -> pa.Array:
-    """The time of each communication op in which no kernel ran."""
-    import pyarrow as pa
-
+def _exposed(comm: pa.Table, computed: pa.Table) -> pa.Table:
+    """The communication ops, with `ns` as their time in which no kernel ran."""
     from profnb.store.intervals import Intervals
 
     starts, durations = (comm[name].fill_null(0).to_numpy() for name in ("start_ns", "dur_ns"))
-    if not len(comm):
-        return pa.array(durations)
-    compute = Intervals.of(job.arrow(f"SELECT start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL"))
-    return pa.array(durations - compute.covered(starts, starts + durations))
+    exposed = durations - Intervals.of(computed).covered(starts, starts + durations)
+    return comm.drop_columns("ns").append_column("ns", [exposed])

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from profnb.ascend import layout
+from profnb.model import TABLES
 from profnb.model.sqltext import literal
 
-FIELDS = '[{"group_name": "TEXT", "dimension": "TEXT", "members": ["BIGINT"], "position": "INT", "least_size": "INT"}]'
 
-
-def comm_group(
+def described(
     folder: Path, metadata: Mapping[str, Any] | None = None, seen: Iterable[tuple[str, int | None, int]] = ()
-) -> str:
-    """SQL for `comm_group`. `seen` has each group's name, this rank's position and least size, from its transfers."""
+) -> list[dict[str, Any]]:
+    """Rows of `comm_group`. `seen` has each group's name, this rank's position and least size, from its transfers."""
     entries = {**layout.read_json(folder / layout.METADATA_FILE), **(metadata or {})}
     rows: dict[str | None, dict[str, Any]] = {
         name: {"position": position, "least_size": size} for name, position, size in seen
@@ -31,8 +30,12 @@ def comm_group(
             row["position"] = layout.whole_number(_object(info).get("group_rank"))
     if world := layout.whole_number(_object(entries.get("distributed_args")).get("world_size")):
         rows[None] = {"least_size": world}
-    text = json.dumps([{"group_name": name, **row} for name, row in rows.items()])
-    return f"SELECT unnest(row) FROM (SELECT unnest(from_json({literal(text)}, '{FIELDS}')) AS row)"
+    return [{"group_name": name, **row} for name, row in rows.items()]
+
+
+def as_sql(rows: list[dict[str, Any]]) -> str:
+    types = json.dumps([{column.name: column.type for column in TABLES["comm_group"].all_columns}])
+    return f"SELECT unnest(row) FROM (SELECT unnest(from_json({literal(json.dumps(rows))}, {literal(types)})) AS row)"
 
 
 def _object(value: Any) -> dict[str, Any]:

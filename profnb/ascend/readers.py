@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from profnb.ascend.db.reader import DbReader
+from profnb.ascend.db.attached import AttachedDb
+from profnb.ascend.db.packed import PackedDbs
 from profnb.ascend.source import Reader, Source, Workspace
 from profnb.ascend.text.reader import TextReader
 
-READERS: dict[str, Callable[[Source, Workspace], Reader]] = {"db": DbReader, "text": TextReader}
+
+def open_reader(sources: dict[int, Source], workspace: Workspace) -> Reader:
+    """`sources` is by rank. If there are several, they have one `form`."""
+    if len(sources) > 1:
+        return PackedDbs(sources, workspace)
+    ((rank, source),) = sources.items()
+    return AttachedDb(rank, source, workspace) if source.format == "db" else TextReader(source, workspace)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Stamp = tuple[tuple[int, ...], ...]
+UNIX_CLOCK_NS = 10**17
 
 
 def stamp(files: Iterable[Path]) -> Stamp:
@@ -48,6 +49,11 @@ class Source:
     taken: str = ""  # the time in the folder's or file's name, in digits
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # for text, what each of `files` is
+    form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone
+
+    @property
+    def has_unix_clock(self) -> bool:
+        return (self.end_ns or self.start_ns or 0) > UNIX_CLOCK_NS
 
 
 class Problem(NamedTuple):
@@ -77,7 +83,7 @@ class Reader(Protocol):
         """SQL for a recorded table (`kernel`) or part (`kernel.detail`); None if there is nothing.
 
         It may name other model tables. Columns left out are NULL. A row whose times are unusable
-        has a NULL `dur_ns`: it is counted and hidden.
+        has a NULL `dur_ns`: it is counted and hidden. A reader of several ranks adds `rank`.
         """
 
     def recover(self, error: Exception) -> bool:

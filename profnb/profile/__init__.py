@@ -12,8 +12,8 @@ from profnb.errors import ProfnbError
 from profnb.model.units import counted
 from profnb.profile import communication, diagnosis, efficiency, epochs, operators, sharing, timeline
 from profnb.store.cache import Cache, parse_size
-from profnb.store.job import Settings
 from profnb.store.registry import Registry
+from profnb.store.settings import Settings
 
 PathLike = str | os.PathLike[str]
 

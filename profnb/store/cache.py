@@ -12,7 +12,7 @@ import tempfile
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +56,13 @@ def is_sound(path: Path) -> bool:
     except OSError:
         return False
     return status.st_mtime == _seal(status.st_size)
+
+
+def touch(folders: Iterable[Path]) -> None:
+    """Mark entries as recently used."""
+    for folder in folders:
+        with suppress(OSError):
+            os.utime(folder)
 
 
 class Entry(NamedTuple):
@@ -114,15 +121,17 @@ class Cache:
                     found.append(Entry(folder.stat().st_mtime, _sweep(folder), folder))
         return sorted(found)
 
-    def trim(self, keep: Collection[Path] = ()) -> None:
+    def trim(self, keep: Callable[[], Collection[Path]] = set) -> None:
+        """Remove the least recently used entries beyond the limit, but none of those that `keep` gives."""
         for folder in (self.root / SPILL).glob("*"):
             with suppress(OSError):
                 if ENTRY.fullmatch(folder.name) and folder.stat().st_mtime < time.time() - ABANDONED_AFTER_S:
                     shutil.rmtree(folder)
         entries = self.entries()
         excess = sum(entry.size for entry in entries) - self.limit
+        kept = keep() if excess > 0 else ()
         for entry in entries:
-            if excess > 0 and entry.path not in keep:
+            if excess > 0 and entry.path not in kept:
                 shutil.rmtree(entry.path, ignore_errors=True)
                 excess -= entry.size
 

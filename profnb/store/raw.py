@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from profnb.ascend.db.reader import DbReader
+from profnb.ascend.db.attached import AttachedDb
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import identifier
 from profnb.store.job import RankJob
@@ -19,7 +19,7 @@ def raw_rows(job: RankJob, query: str, params: dict[str, Any]) -> pa.Table:
     import pyarrow as pa
 
     reader = job.reader
-    if not isinstance(reader, DbReader):
+    if not isinstance(reader, AttachedDb):
         raise ProfnbError(f"raw_sql needs a SQLite export, and {job.rank.source.path} is text. Use sql instead.")
     while True:
         try:

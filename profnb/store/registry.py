@@ -15,7 +15,7 @@ from typing import Any
 
 from profnb.ascend import layout
 from profnb.ascend.discover import discover
-from profnb.ascend.source import Problem, Source
+from profnb.ascend.source import Problem, Source, stamp
 from profnb.errors import ProfnbError, ProfnbWarning
 
 RESTART_GAP_NS = 3600 * 10**9
@@ -40,6 +40,12 @@ class Rank:
     @property
     def source_bytes(self) -> int:
         return sum(file[0] for file in self.source.stamp if file)
+
+    def check_unchanged(self) -> None:
+        path = self.source.path
+        if stamp(self.source.files) != self.source.stamp:
+            what = "has changed" if path.exists() else "is gone"
+            raise ProfnbError(f"{path} {what} since it was opened. Open the profile again when it is complete.")
 
     def describe(self) -> dict[str, Any]:
         source = self.source

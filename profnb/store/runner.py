@@ -14,33 +14,38 @@ from typing import Any, TypeVar
 
 from profnb.errors import ProfnbError
 from profnb.store import engine
-from profnb.store.job import RankJob, Settings
+from profnb.store.job import Job
+from profnb.store.packs import Pack
 from profnb.store.progress import REFRESH_S, progress
 from profnb.store.registry import Rank
+from profnb.store.settings import Settings
 
 T = TypeVar("T")
 MAX_THREADS = 8
 BYTES_PER_THREAD = 1_500_000_000
 
 
-def run_ranks(
-    work: Callable[..., T], args: tuple[Any, ...], ranks: Sequence[Rank], settings: Settings, executor: Any, label: str
-) -> list[T]:
-    """`work(job, *args)` for each rank, in order. An error or interrupt stops the rest."""
+def run_jobs(work: Callable[..., T], args: tuple[Any, ...], jobs: Sequence[Job], executor: Any, label: str) -> list[T]:
+    """`work(job, *args)` on a copy of each job, in order. An error or interrupt stops the rest."""
+    settings, sizes = jobs[0].settings, [len(job.ranks) for job in jobs]
     if executor:
         with _workers(executor, settings) as submit:
-            return _collect([submit([r.source.path], _run_job, r, settings, work, args) for r in ranks], label)
+            sent = [
+                submit([rank.source.path for rank in job.ranks], _run_job, job.pack, job.ranks, settings, work, args)
+                for job in jobs
+            ]
+            return _collect(sent, sizes, label)
     budget = max(1, settings.memory_limit // BYTES_PER_THREAD) if settings.memory_limit else MAX_THREADS
     threads = min(engine.CORES, MAX_THREADS, budget)
-    settings = replace(settings, serial=threads == engine.CORES and len(ranks) >= 4 * threads)
-    jobs = [RankJob(rank, settings) for rank in ranks]
+    settings = replace(settings, serial=threads == engine.CORES <= len(jobs) and sum(sizes) >= 4 * threads)
+    jobs = [Job.of(job.pack, job.ranks, settings) for job in jobs]
     with ThreadPoolExecutor(threads, thread_name_prefix="profnb") as pool:
         futures: list[Future[T]] = []
         try:
             futures.extend(pool.submit(job.run, work, *args) for job in jobs)
             import pandas  # noqa: F401  (every answer needs it; loading it now overlaps with the reading)
 
-            return _collect(futures, label)
+            return _collect(futures, sizes, label)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             while running := [(job, future) for job, future in zip(jobs, futures, strict=False) if not future.done()]:
@@ -54,19 +59,21 @@ def run_once(work: Callable[..., T], args: tuple[Any, ...], settings: Settings, 
     if not executor:
         return work(*args)
     with _workers(executor, settings) as submit:
-        return _collect([submit([], work, *args)], "")[0]
+        return _collect([submit([], work, *args)], [1], "")[0]
 
 
-def _collect(futures: list[Future[T]], label: str) -> list[T]:
-    pending = set(futures)
+def _collect(futures: list[Future[T]], sizes: list[int], label: str) -> list[T]:
+    """`sizes` has the number of ranks that each works on."""
+    pending, size, finished = set(futures), dict(zip(futures, sizes, strict=True)), 0
     try:
-        with progress(label, len(futures)) as update:
+        with progress(label, sum(sizes)) as update:
             while pending:
                 done, pending = wait(pending, REFRESH_S, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
+                    finished += size[future]
                 if label:
-                    update(len(futures) - len(pending))
+                    update(finished)
     finally:
         for future in pending:
             future.cancel()
@@ -106,5 +113,5 @@ def _on_worker(call: _Call) -> Any:
     return call.work(*call.args)
 
 
-def _run_job(rank: Rank, settings: Settings, work: Callable[..., T], args: tuple[Any, ...]) -> T:
-    return RankJob(rank, settings).run(work, *args)
+def _run_job(pack: Pack, ranks: list[Rank], settings: Settings, work: Callable[..., T], args: tuple[Any, ...]) -> T:
+    return Job.of(pack, ranks, settings).run(work, *args)

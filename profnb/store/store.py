@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,12 +16,15 @@ from profnb.errors import ProfnbError
 from profnb.model import TABLES
 from profnb.model.sqltext import identifier, literal
 from profnb.store import engine
-from profnb.store.job import RankJob, Settings, check_unchanged, explain, view_sql
+from profnb.store.cache import touch
+from profnb.store.job import Job, RankJob, view_sql
 from profnb.store.needs import BASELINE, needs
+from profnb.store.packs import packs_of
 from profnb.store.raw import raw_rows
 from profnb.store.registry import Registry, digest
-from profnb.store.runner import run_once, run_ranks
+from profnb.store.runner import run_jobs, run_once
 from profnb.store.selection import Selection, choose, is_all
+from profnb.store.settings import Settings, explain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,13 +42,25 @@ class Store:
         self.executor = executor
         self.key = digest([rank.key for rank in registry], settings.step)
         self.folder = settings.folder(self.key)
-        self._idle_jobs = {rank.rank: RankJob(rank, settings) for rank in registry}  # for their paths alone
+        # These jobs never run: they tell what is cached, and where.
+        self._whole_jobs = [Job.of(pack, pack.ranks, settings) for pack in packs_of(registry.ranks.values())]
+        self._job_of = {rank.rank: job for job in self._whole_jobs for rank in job.ranks}
         self._trim_due = 0.0
-        jobs = self._idle_jobs.values()
-        self._own_folders = {self.folder, *(job.folder for job in jobs), *(job.scratch_folder for job in jobs)}
-        for folder in self._own_folders:
-            with suppress(OSError):
-                os.utime(folder)  # recently used
+        touch([self.folder, *(folder for job in self._whole_jobs for folder in job.folders)])
+
+    def _jobs(self, ranks: Selection = None) -> list[Job]:
+        """One for each pack that has some of these ranks."""
+        if is_all(ranks):
+            return self._whole_jobs
+        chosen = defaultdict(list)
+        for rank in self.pick_ranks(ranks):
+            chosen[self._job_of[rank]].append(self.registry.ranks[rank])
+        return [
+            job if len(its) == len(job.ranks) else Job.of(job.pack, its, self.settings) for job, its in chosen.items()
+        ]
+
+    def _own_folders(self) -> set[Path]:
+        return {self.folder}.union(*(member.folders for job in self._whole_jobs for member in job.members))
 
     @property
     def name(self) -> str:
@@ -60,7 +76,7 @@ class Store:
 
     def has(self, table: str) -> bool:
         """Whether any rank recorded this model table. Nothing is read."""
-        return any(job.ready(table) != [] for job in self._idle_jobs.values())
+        return any(job.ready(table) != [] for job in self._jobs())
 
     def source_bytes(self, ranks: Selection = None) -> int:
         return sum(self.registry.ranks[rank].source_bytes for rank in self.pick_ranks(ranks))
@@ -71,7 +87,7 @@ class Store:
         return [rank for rank, total in zip(ranks, totals, strict=True) if total <= most_bytes]
 
     def is_built(self, table: str, ranks: Selection = None) -> bool:
-        return all(self._idle_jobs[rank].ready(table) is not None for rank in self.pick_ranks(ranks))
+        return all(job.ready(table) is not None for job in self._jobs(ranks))
 
     @property
     def origin_ns(self) -> int:
@@ -86,7 +102,7 @@ class Store:
 
     def check_unchanged(self, ranks: Selection = None) -> None:
         for rank in self.pick_ranks(ranks):
-            check_unchanged(self.registry.ranks[rank])
+            self.registry.ranks[rank].check_unchanged()
 
     def pick_ranks(self, ranks: Selection) -> list[int]:
         return choose(ranks, self.registry.ranks, "rank")
@@ -109,10 +125,23 @@ class Store:
         return ids
 
     def map_ranks(self, work: Callable[..., T], *args: Any, ranks: Selection = None, label: str = "Reading") -> list[T]:
-        """`work(job, *args)` for each rank in order, in parallel. For Dask, `work` is a module's function."""
-        chosen = [self.registry.ranks[rank] for rank in self.pick_ranks(ranks)]
-        self.check_unchanged(ranks)
-        results = run_ranks(work, args, chosen, self.settings, self.executor, label)
+        """`work(job, *args)` with a `RankJob` for each rank, in parallel. For Dask, `work` is a module's function."""
+        jobs = self._jobs(ranks)
+        results = chain.from_iterable(self._map(jobs, _each, (work, *args), label))
+        found = dict(zip((rank.rank for job in jobs for rank in job.ranks), results, strict=True))
+        return [found[rank] for rank in sorted(found)]
+
+    def gather(
+        self, work: Callable[..., pa.Table], *args: Any, ranks: Selection = None, label: str = "Reading"
+    ) -> pa.Table:
+        """Like `map_ranks`, but small ranks share a `Job`. Each gives rows with `rank`; all are returned, by rank."""
+        import pyarrow as pa
+
+        return pa.concat_tables(self._map(self._jobs(ranks), work, args, label)).sort_by("rank")
+
+    def _map(self, jobs: list[Job], work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T]:
+        self.check_unchanged([rank.rank for job in jobs for rank in job.ranks])
+        results = run_jobs(work, args, jobs, self.executor, label)
         if time.monotonic() > self._trim_due:
             self.settings.cache.trim(keep=self._own_folders)
             self._trim_due = time.monotonic() + TRIM_EVERY_S
@@ -121,7 +150,7 @@ class Store:
     def on_rank(self, rank: int, work: Callable[..., T], *args: Any) -> T:
         """`work(job, *args)` on the calling thread: the quick way to ask one rank something small."""
         self.check_unchanged([rank])
-        return RankJob(self.registry.ranks[rank], self.settings).run(work, *args)
+        return RankJob(self._job_of[rank].pack, [self.registry.ranks[rank]], self.settings).run(work, *args)
 
     def sql(self, query: str, /, **params: Any) -> pd.DataFrame:
         """Run DuckDB SQL over the model tables of all ranks. Keyword arguments bind `$name` parameters."""
@@ -178,13 +207,12 @@ class Store:
             raise explain(error, self.settings) from error
 
     def files(self, wanted: Needs, ranks: Selection = None) -> dict[str, list[Path]]:
-        """The cached files of these tables and parts, built where they are missing."""
-        chosen = self.pick_ranks(ranks)
-        found = {rank: [self._idle_jobs[rank].ready(*item) for item in wanted.items()] for rank in chosen}
-        if missing := [rank for rank in chosen if None in found[rank]]:
-            built = self.map_ranks(_build, wanted, ranks=missing, label=f"Reading {', '.join(sorted(wanted))}")
+        """The cached files of these tables and parts, built where they are missing. They may hold other ranks too."""
+        found = {job: [job.ready(*item) for item in wanted.items()] for job in self._jobs(ranks)}
+        if missing := [job for job, files in found.items() if None in files]:
+            built = self._map(missing, _build, (wanted,), f"Reading {', '.join(sorted(wanted))}")
             found.update(zip(missing, built, strict=True))
-        return {name: [file for rank in chosen for file in found[rank][i] or ()] for i, name in enumerate(wanted)}
+        return {name: [file for files in found.values() for file in files[i] or ()] for i, name in enumerate(wanted)}
 
     def _run(
         self,
@@ -204,10 +232,13 @@ class Store:
         for retries_left in (2, 1, 0):
             views = {}
             for prefix, store, chosen in sides:
-                store.check_unchanged(chosen)
                 wanted = {name: needs(query)[prefix + name] for name in TABLES if prefix + name in needs(query)}
+                if not wanted:
+                    continue
+                store.check_unchanged(chosen)
+                only = store.pick_ranks(chosen) if any(job.only for job in store._jobs(chosen)) else None
                 for name, files in store.files(wanted, chosen).items():
-                    views[prefix + name] = view_sql(TABLES[name], files)
+                    views[prefix + name] = view_sql(TABLES[name], files, only)
             try:
                 work = (self.settings, views, tables or {}, statement or query, params)
                 return run_once(_execute, work, self.settings, self.executor)
@@ -232,5 +263,9 @@ def _execute(
         return connection.execute(query, params).to_arrow_table()
 
 
-def _build(job: RankJob, wanted: Needs) -> list[list[Path] | None]:
+def _each(job: Job, work: Callable[..., T], *args: Any) -> list[T]:
+    return job.each(work, *args)
+
+
+def _build(job: Job, wanted: Needs) -> list[list[Path] | None]:
     return [job.files(name, parts) for name, parts in wanted.items()]

@@ -11,7 +11,7 @@ from profnb.analysis.scope import Scope
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import integers
 from profnb.model.units import counted, duration
-from profnb.store import RankJob
+from profnb.store import Job
 from profnb.store.derived.steps import in_step
 from profnb.store.named import named
 
@@ -101,14 +101,12 @@ def in_scope(scope: Scope, rows: str) -> str:
 
 def _idle(case: Case) -> pd.DataFrame:
     """By rank and cause: its idle time, its largest piece, and the host calls of that kind."""
-    import pyarrow as pa
-
     scope = case.scope
     sources = scope.rows("idle"), in_scope(scope, "(FROM stall WHERE found_in <> 'task')"), scope.rows("kernel")
-    return pa.concat_tables(case.profile.map_ranks(_rank_idle, *sources, ranks=scope.ranks)).to_pandas()
+    return case.profile.gather(_rank_idle, *sources, ranks=scope.ranks).to_pandas()
 
 
-def _rank_idle(job: RankJob, idle: str, stalls: str, kernels: str) -> pa.Table:
+def _rank_idle(job: Job, idle: str, stalls: str, kernels: str) -> pa.Table:
     causes = ", ".join(
         f"""{{'cause': '{cause}', 'idle_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,
         'largest_ns': max({part}), 'from_ns': arg_max(start_ns, ({part}, -start_ns)),
@@ -116,13 +114,17 @@ def _rank_idle(job: RankJob, idle: str, stalls: str, kernels: str) -> pa.Table:
         for cause, part in PARTS.items()
     )
     return job.arrow(f"""
-        SELECT rank, cause, call, coalesce(COLUMNS('count|gaps|_ns$'), 0), (SELECT count(*) {kernels}) AS launches
-        FROM (SELECT {job.rank.rank}::BIGINT AS rank, unnest([{causes}], recursive := true) {idle}) LEFT JOIN (
-            SELECT cause, name AS call, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, max(dur_ns) AS max_ns,
-                arg_max(start_ns, (dur_ns, -start_ns)) AS call_ns
-            FROM {stalls} GROUP BY cause, name
-            QUALIFY row_number() OVER (PARTITION BY cause ORDER BY total_ns DESC, name) = 1
-        ) USING (cause)""")
+        SELECT rank, cause, call, coalesce(COLUMNS('count|gaps|_ns$|launches'), 0)
+        FROM (SELECT unnest({[rank.rank for rank in job.ranks]})::BIGINT AS rank)
+        CROSS JOIN (SELECT unnest({list(PARTS)}) AS cause)
+        LEFT JOIN (SELECT rank, unnest([{causes}], recursive := true) {idle} GROUP BY rank) USING (rank, cause)
+        LEFT JOIN (
+            SELECT rank, cause, name AS call, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns,
+                max(dur_ns) AS max_ns, arg_max(start_ns, (dur_ns, -start_ns)) AS call_ns
+            FROM {stalls} GROUP BY rank, cause, name
+            QUALIFY row_number() OVER (PARTITION BY rank, cause ORDER BY total_ns DESC, name) = 1
+        ) USING (rank, cause)
+        LEFT JOIN (SELECT rank, count(*) AS launches {kernels} GROUP BY rank) USING (rank)""")
 
 
 def _stalled(case: Case, cause: str) -> Iterator[Finding]:
@@ -157,10 +159,8 @@ for _cause in STALLS:
 
 @rule("SyncBatchNorm", "host_op")
 def sync_batch_norm(case: Case) -> Iterator[Finding]:
-    import pyarrow as pa
-
     rows = in_scope(case.scope, "calls")
-    calls = pa.concat_tables(case.profile.map_ranks(_batch_norms, rows, ranks=case.scope.ranks)).to_pandas()
+    calls = case.profile.gather(_batch_norms, rows, ranks=case.scope.ranks).to_pandas()
     if len(calls) and calls["count"].max() >= 20:
         # Their host time is at stake only as far as the step is not computing.
         costs = case.per_step(calls, "total_ns").clip(upper=case.mean_step["step_ns"] - case.mean_step["compute_ns"])
@@ -177,7 +177,7 @@ def sync_batch_norm(case: Case) -> Iterator[Finding]:
         )
 
 
-def _batch_norms(job: RankJob, rows: str) -> pa.Table:
+def _batch_norms(job: Job, rows: str) -> pa.Table:
     return job.arrow(f"""
-        WITH calls AS (SELECT {job.rank.rank}::BIGINT AS rank, * FROM ({named(job, "host_op", "^(?i:SyncBatchNorm)")}))
+        WITH calls AS ({named(job, "host_op", "^(?i:SyncBatchNorm)")})
         SELECT rank, name, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns FROM {rows} GROUP BY ALL ORDER BY ALL""")

@@ -9,7 +9,7 @@ from profnb.analysis.efficiency import SATURATED, UNSATURATED, kernel_efficiency
 from profnb.analysis.findings.rule import Case, Finding, Place, listed, rule, worst
 from profnb.analysis.pipes import PIPES
 from profnb.model.units import counted, duration
-from profnb.store import RankJob
+from profnb.store import Job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,10 +26,8 @@ CORE_COUNTS = "8, 10, 20, 24, 25, 28, 30, 32, 40, 48, 50, 56, 64"
 
 @rule("AI CPU", "kernel", timed=False)
 def ai_cpu(case: Case) -> Iterator[Finding]:
-    import pyarrow as pa
-
-    found = case.profile.map_ranks(_on_ai_cpu, case.scope.rows("kernel"), ranks=case.scope.ranks)
-    if len(rows := pa.concat_tables(found).to_pandas()):
+    found = case.profile.gather(_on_ai_cpu, case.scope.rows("kernel"), ranks=case.scope.ranks)
+    if len(rows := found.to_pandas()):
         costs = case.per_step(rows, "total_ns")
         rows = rows[rows["rank"] == worst(costs)]
         yield Finding(
@@ -44,7 +42,7 @@ def ai_cpu(case: Case) -> Iterator[Finding]:
         )
 
 
-def _on_ai_cpu(job: RankJob, kernels: str) -> pa.Table:
+def _on_ai_cpu(job: Job, kernels: str) -> pa.Table:
     # The AI CPU also schedules collectives: those kernels last as long as the collective.
     return job.arrow(f"""
         SELECT rank, coalesce(op_type, name, '?') AS op_type, coalesce(arg_max(name, dur_ns), '') AS name,

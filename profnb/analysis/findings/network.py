@@ -9,7 +9,7 @@ from profnb.analysis.findings.blame import EXPOSED
 from profnb.analysis.findings.rule import Case, Finding, Place, rule, worst
 from profnb.analysis.links import LATENCY_BOUND_BYTES, slow_links
 from profnb.model.units import counted, duration, size
-from profnb.store import RankJob
+from profnb.store import Job, RankJob
 from profnb.store.derived.communication import computing
 
 if TYPE_CHECKING:
@@ -30,30 +30,28 @@ FAULTS = {
 
 
 def _transfers(case: Case) -> pd.DataFrame:
-    import pyarrow as pa
-
-    found = case.profile.map_ranks(_rank_transfers, case.scope.rows("comm_op"), ranks=case.scope.ranks)
-    return pa.concat_tables(found).to_pandas()
+    return case.profile.gather(_rank_transfers, case.scope.rows("comm_op"), ranks=case.scope.ranks).to_pandas()
 
 
-def _rank_transfers(job: RankJob, comm_ops: str) -> pa.Table:
+def _rank_transfers(job: Job, comm_ops: str) -> pa.Table:
     """For each fault: the ops that have it, their transfer time, and the longest of them."""
     faults = ", ".join(f"if({condition}, '{fault}', NULL)" for fault, condition in FAULTS.items())
     return job.arrow(f"""
         WITH moved AS (
-            SELECT op_id, sum(bytes) AS bytes, bool_or(transport = 'RDMA') AS is_rdma, sum(bytes) / sum(dur_ns) AS gbps,
-                avg(bytes) >= 1e6 AND NOT is_rdma AS is_large,
+            SELECT rank, op_id, sum(bytes) AS bytes, bool_or(transport = 'RDMA') AS is_rdma,
+                sum(bytes) / sum(dur_ns) AS gbps, avg(bytes) >= 1e6 AND NOT is_rdma AS is_large,
                 sum(dur_ns) / greatest(1, count(DISTINCT (src_rank, dst_rank))) AS ns,
                 coalesce(max(bytes) FILTER (transport = 'SDMA' AND bytes > 512 AND bytes % 512 > 0), 0) AS misaligned
             FROM comm_task WHERE transport IN ('SDMA', 'RDMA') AND link IS DISTINCT FROM 'ON_CHIP' AND bytes > 4
                 AND dur_ns > 0 AND NOT regexp_matches(coalesce(task_type, ''), 'notify', 'i')
-            GROUP BY op_id),
+            GROUP BY rank, op_id),
         ops AS (
-            SELECT o.*, coalesce(m.end_ns > o.start_ns, false) AS beside_matmul, count(*) OVER () AS all_ops,
-                median(gbps) FILTER (is_large AND NOT beside_matmul) OVER () AS undisturbed_gbps
-            FROM (FROM (SELECT rank, op_id, name, start_ns, dur_ns {comm_ops}) JOIN moved USING (op_id)) o
-            ASOF LEFT JOIN (SELECT start_ns, start_ns + dur_ns AS end_ns FROM kernel WHERE op_type ILIKE '%matmul%') m
-            ON o.start_ns + o.dur_ns > m.start_ns)
+            SELECT o.*, coalesce(m.end_ns > o.start_ns, false) AS beside_matmul, count(*) OVER own AS all_ops,
+                median(gbps) FILTER (is_large AND NOT beside_matmul) OVER own AS undisturbed_gbps
+            FROM (FROM (SELECT rank, op_id, name, start_ns, dur_ns {comm_ops}) JOIN moved USING (rank, op_id)) o
+            ASOF LEFT JOIN (SELECT rank, start_ns, start_ns + dur_ns AS end_ns FROM kernel
+                WHERE op_type ILIKE '%matmul%') m ON o.rank = m.rank AND o.start_ns + o.dur_ns > m.start_ns
+            WINDOW own AS (PARTITION BY o.rank))
         SELECT rank, fault, count(*) AS count, any_value(all_ops) AS all_ops, sum(least(ns, dur_ns)) AS transfer_ns,
             unnest(arg_max({{'name': coalesce(name, '?'), 'start_ns': start_ns, 'dur_ns': dur_ns,
                 'bytes': bytes::BIGINT, 'misaligned': misaligned, 'gbps': gbps}}, (ns, -start_ns)))

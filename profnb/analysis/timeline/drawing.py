@@ -42,7 +42,7 @@ def prepare(job: RankJob, kind: str) -> list[dict[str, Any]]:
         counter_file(job)
     elif len(family.tables) > 1 and not is_sound(job.path(f"slice-{kind}")):
         with ThreadPoolExecutor() as pool:  # a SQLite scan keeps only one core busy
-            list(pool.map(lambda table: RankJob(job.rank, job.settings).run(RankJob.files, table), family.tables))
+            list(pool.map(lambda table: job.twin().run(RankJob.files, table), family.tables))
     return lanes_of(job, family)
 
 

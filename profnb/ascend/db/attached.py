@@ -1,135 +1,101 @@
-"""A rank database attached to DuckDB, with its quirks evened out."""
+"""The reader of one rank database, which DuckDB attaches and scans."""
 
 from __future__ import annotations
 
-import re
-import uuid
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from profnb.ascend.db import files
+from profnb.ascend.db import files, tables
+from profnb.ascend.db.rows import Cells, Conditions, Db, Declared, Member
 from profnb.ascend.source import Source, Workspace
+from profnb.errors import ProfnbError
 from profnb.model.sqltext import identifier, literal
 
-UNIX_CLOCK_NS = 10**17
-SPEC = re.compile(r"([\w|]+)([$@?:]?)(\w*)")
-ABSENT_TEXT = "('N/A', 'NULL', '')"
 
+class AttachedDb(Db):
+    select = tables.select
 
-class Declared(NamedTuple):
-    name: str
-    type: str
-    is_key: bool
-
-
-class AttachedDb:
-    def __init__(self, source: Source, workspace: Workspace) -> None:
-        self.source = source
-        self.workspace = workspace
-        self.alias = f"db_{uuid.uuid4().hex}"
-        self.lenient = False  # read cells as text, so that one of the wrong type does not abort the scan
+    def __init__(self, rank: int, source: Source, workspace: Workspace) -> None:
         path = source.path
         if files.is_wal_mode(path):  # attaching it would create files in the user's folder
             path = workspace.scratch("snapshot.db", lambda copy: files.snapshot(source.path, copy))
-        self.sqlite = files.connect(path)
-        self.tables = files.table_names(self.sqlite)
-        self._columns: dict[str, dict[str, Declared]] = {}
-        self._strings_ready = False
+        self.rank, self.sqlite = rank, files.connect(path)
+        self.lenient = False  # read cells as text, so that one of the wrong type does not abort the scan
+        self.has_stray_bytes = False  # some string is not UTF-8, which DuckDB refuses
+        super().__init__({rank: Member(source, self.sqlite)}, workspace)
         workspace.connection.execute(f"ATTACH {literal(path)} AS {self.alias} (TYPE sqlite, READ_ONLY)")
 
     def close(self) -> None:
         self.sqlite.close()
         self.workspace.connection.execute(f"DETACH {self.alias}")
 
-    def columns(self, table: str) -> dict[str, Declared]:
-        """By lower-case name; none if the table is absent."""
-        if table not in self._columns:
-            rows = self.sqlite.execute("SELECT name, upper(type), pk FROM pragma_table_info(?)", [table])
-            self._columns[table] = {name.lower(): Declared(name, type_, bool(pk)) for name, type_, pk in rows}
-        return self._columns[table]
+    def recover(self, error: Exception) -> bool:
+        if "Invalid unicode" in str(error):
+            if self.has_stray_bytes:
+                raise ProfnbError(f"{self.source.path} is damaged: it has text that is not UTF-8. Copy it again.")
+            self.has_stray_bytes = True
+            return True
+        retry = not self.lenient and "Mismatch Type" in str(error)
+        self.lenient = True
+        return retry
 
-    def has(self, table: str, column: str) -> bool:
-        return column.lower() in self.columns(table)
-
-    def as_text(self, query: str) -> str:
-        """A relation of what SQLite itself answers. Every cell is text, so integers are exact."""
-        return f"sqlite_query({literal(self.alias)}, {literal(query)})"
-
-    def rows(self, table: str, spec: str, *, unique: str = "", where: str = "") -> str:
-        """A subquery of this device's rows. Absent columns are NULL, and an absent table is empty.
-
-        `spec` lists columns, by default integers: `a$` is a string id, `a@X` an id in ENUM_X, `a?` an id
-        whose sentinels become NULL, `a:real` and `a:text` have that type, and `a|b` is b where a is absent.
-        `times` stands for `start_ns` and `dur_ns`. Of rows with equal `unique`, the first is kept.
-        `where` is a condition for SQLite, worth it where it leaves few rows.
-        """
-        declared = {"rowid": Declared("rowid", "INTEGER", True), **self.columns(table)} if table in self.tables else {}
-        used: set[Declared] = set()
-
-        def cell(names: str, type_: str = "BIGINT") -> str:
-            column = next((declared[n] for n in names.lower().split("|") if n in declared), None)
-            if column is None:
-                return f"NULL::{type_}"
-            used.add(column)
-            return f"TRY_CAST(t.{identifier(column.name)} AS {type_})"
-
-        select: list[str] = []
-        joins: list[str] = []
-        for names, kind, detail in SPEC.findall(spec):
-            name = identifier(names.split("|")[0])
-            if names == "times":
-                select.append(self._times(cell("startNs"), cell("endNs"), is_mark=table == "MSTX_EVENTS"))
-            elif kind in ("$", "@"):
-                lookup = self.strings() if kind == "$" else self._enum(detail)
-                joins.append(f"LEFT JOIN {lookup} j{len(joins)} ON j{len(joins)}.id = {cell(names)}")
-                select.append(f"j{len(joins) - 1}.value AS {name}")
-            elif kind == "?":
-                select.append(f"if({cell(names)} >= 0 AND {cell(names)} <> 4294967295, {cell(names)}, NULL) AS {name}")
-            else:
-                select.append(f"{cell(names, {'real': 'DOUBLE', 'text': 'VARCHAR'}.get(detail, 'BIGINT'))} AS {name}")
-        tail = ""
-        if self.source.shared and "deviceid" in declared:
-            tail = f"WHERE {cell('deviceId')} = {self.source.device}"
-        if unique.lower() in declared and self._repeats(table, declared[unique.lower()]):
-            tail += f" QUALIFY row_number() OVER (PARTITION BY {cell(unique)} ORDER BY {cell('rowid')}) = 1"
-        return f"(SELECT {', '.join(select)} FROM {self._scan(table, used, where)} t {' '.join(joins)} {tail})"
-
-    def _repeats(self, table: str, column: Declared) -> bool:
+    def repeats(self, table: str, column: Declared) -> bool:
         query = f"SELECT 1 FROM {identifier(table)} GROUP BY {identifier(column.name)} HAVING count(*) > 1 LIMIT 1"
         return not column.is_key and bool(self.sqlite.execute(query).fetchone())
 
-    def _scan(self, table: str, used: set[Declared], where: str) -> str:
-        if not used:
-            return "(SELECT 1 WHERE false)"
+    def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
         # The scanner turns NUMERIC into DOUBLE, which rounds times, and untyped columns into BLOB.
-        inexact = any(not c.type or (c.type in ("NUMERIC", "REAL") and c.name.endswith("Ns")) for c in used)
-        if not (self.lenient or inexact or where):
-            return f"{self.alias}.{identifier(table)}"
-        cells = ", ".join(f"{identifier(c.name)} AS {identifier(c.name)}" for c in sorted(used))
-        return self.as_text(f"SELECT {cells} FROM {identifier(table)} WHERE {where or 1}")
+        inexact = any(not c.type or (c.type in ("NUMERIC", "REAL") and c.name.endswith("Ns")) for c in cells)
+        if self.has_stray_bytes and table == "STRING_IDS":
+            rows = self._decoded_strings()
+        elif self.lenient or inexact or where:
+            rows = self._through_text(table, cells, where[self.rank] if where else "1")
+        else:
+            rows = f"{self.alias}.{identifier(table)}"
+        names = ", ".join(f"{identifier(c.name)} AS {identifier(c.name)}" for c in cells)
+        return f"(SELECT {self.rank}::BIGINT AS rank, {names} FROM {rows})"
 
-    def _times(self, start: str, end: str, *, is_mark: bool) -> str:
-        earliest = 1 if (self.source.end_ns or self.source.start_ns or 0) > UNIX_CLOCK_NS else 0
-        if is_mark:  # a marker has no end
-            end = f"coalesce(nullif({end}, 0), {start})"
-        return f"{start} AS start_ns, if({start} >= {earliest} AND {end} >= {start}, {end} - {start}, NULL) AS dur_ns"
+    def _through_text(self, table: str, cells: Cells, where: str = "1") -> str:
+        """What SQLite itself answers. Every cell passes as text, so integers are exact.
 
-    def strings(self) -> str:
-        """STRING_IDS as a table whose size DuckDB knows: it takes a SQLite table's largest id for its size."""
-        name = f"{self.alias}_strings"
-        if not self._strings_ready:
-            self.workspace.connection.execute(
-                f"""CREATE TEMP TABLE {name} AS FROM {self.rows("STRING_IDS", "id value:text", unique="id")}
-                WHERE value NOT IN {ABSENT_TEXT}"""
-            )
-            self._strings_ready = True
-        return name
+        It is copied in a statement of its own: two `sqlite_query` scans in one statement share a SQLite
+        connection between threads without its lock, which corrupts memory.
+        """
+        names = {identifier(column.name): type_ for column, type_ in cells.items()}
+        query = f"SELECT {', '.join(f'{name} AS {name}' for name in names)} FROM {identifier(table)} WHERE {where}"
+        casts = ", ".join(f"TRY_CAST({name} AS {type_}) AS {name}" for name, type_ in names.items())
+        return self.copied(f"SELECT {casts} FROM sqlite_query({literal(self.alias)}, {literal(query)})")
 
-    def _enum(self, name: str) -> str:
-        return f"""(SELECT id, name AS value FROM {self.rows(f"ENUM_{name}", "id name:text", unique="id")}
-            WHERE name NOT IN ('N/A', 'INVALID_TYPE'))"""
+    def _decoded_strings(self) -> str:
+        import pyarrow as pa
 
-    @cached_property
-    def replays(self) -> bool:
-        """Whether any task ran more than once."""
-        return bool(self.workspace.rows("SELECT 1 FROM task GROUP BY global_task_id HAVING count(*) > 1 LIMIT 1"))
+        rows = self.sqlite.execute("SELECT rowid, CAST(id AS INTEGER), CAST(value AS TEXT) FROM STRING_IDS").fetchall()
+        columns = {name: [row[i] for row in rows] for i, name in enumerate(("rowid", "id", "value"))}
+        self.workspace.connection.register("decoded_strings", pa.table(columns))
+        return "decoded_strings"
+
+    def vendor_views(self, names: Iterable[str]) -> dict[str, str]:
+        """SQL for those of the file's own tables that are named: this device's rows, with exact integers."""
+        wanted = {name.lower() for name in names}
+        return {table: self._vendor_view(table) for table in self.tables if table.lower() in wanted}
+
+    def _vendor_view(self, table: str) -> str:
+        cells = {column: self._exact_type(table, column) for column in self.columns(table).values()}
+        rows = f"{self.alias}.{identifier(table)}"
+        if self.lenient or any("INT" not in c.type and c.type != "TEXT" and t != "DOUBLE" for c, t in cells.items()):
+            rows = self._through_text(table, cells)
+        casts = ", ".join(f"TRY_CAST({identifier(c.name)} AS {t}) AS {identifier(c.name)}" for c, t in cells.items())
+        mine = f"WHERE deviceId = {self.source.device}" if self.source.shared and self.has(table, "deviceId") else ""
+        return f"FROM (SELECT {casts} FROM {rows}) {mine}"
+
+    def _exact_type(self, table: str, column: Declared) -> str:
+        def holds(kind: str) -> bool:
+            query = f"SELECT 1 FROM {identifier(table)} WHERE typeof({identifier(column.name)}) = ? LIMIT 1"
+            return bool(self.sqlite.execute(query, [kind]).fetchone())
+
+        if column.type == "TEXT":
+            return "BIGINT" if column.name in ("startNs", "endNs") else "VARCHAR"
+        if "INT" in column.type and not self.lenient:
+            return "BIGINT"
+        if column.type == "REAL" or holds("real"):
+            return "DOUBLE"
+        return "VARCHAR" if holds("text") and not holds("integer") else "BIGINT"

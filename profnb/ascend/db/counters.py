@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from profnb.ascend.db.attached import SPEC, AttachedDb
+from profnb.ascend.db.rows import SPEC, Db
 from profnb.model.sqltext import identifier, literal
 
 
 class Counter(NamedTuple):
     family: str
     values: dict[str, str]  # column: unit
-    keys: str = ""  # columns that tell series apart, as `AttachedDb.rows` spells them
+    keys: str = ""  # columns that tell series apart, as `Db.rows` spells them
 
 
 def _each(unit: str, columns: str) -> dict[str, str]:
@@ -61,7 +61,7 @@ COUNTERS = {
 }
 
 
-def reading(db: AttachedDb) -> str | None:
+def reading(db: Db) -> str | None:
     selects = []
     for table, counter in COUNTERS.items():
         if units := {column: unit for column, unit in counter.values.items() if db.has(table, column)}:
@@ -71,10 +71,10 @@ def reading(db: AttachedDb) -> str | None:
                 f"{{series: concat_ws(' ', {keys}{literal(column)}), unit: {literal(unit)}, value: t.{column}}}"
                 for column, unit in units.items()
             )
-            selects.append(f"""SELECT {literal(counter.family)} AS family, timestampNs AS ts_ns,
+            selects.append(f"""SELECT rank, {literal(counter.family)} AS family, timestampNs AS ts_ns,
                 unnest([{samples}], recursive := true) FROM {rows} t WHERE timestampNs > 0""")
     return " UNION ALL ".join(selects) or None
 
 
-def ccu(db: AttachedDb) -> str:
-    return f"SELECT rowid AS event_id, name, start_ns, dur_ns FROM {db.rows('CCU', 'rowid times name$')}"
+def ccu(db: Db) -> str:
+    return f"SELECT rank, rowid AS event_id, name, start_ns, dur_ns FROM {db.rows('CCU', 'rowid times name$')}"

@@ -32,6 +32,10 @@ def is_wal_mode(path: Path) -> bool:
     return _header(path)[18:19] == b"\2"
 
 
+def damaged(path: Path, error: Exception) -> ProfnbError:
+    return ProfnbError(f"{path} is damaged ({error}). Copy it again, export it again, or leave it out.")
+
+
 def check(path: Path) -> None:
     """Refuse what is not a whole SQLite file."""
     header, size = _header(path), _size(path)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import sqlite3
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +32,14 @@ def read_sources(path: Path) -> list[Source]:
         with files.peek(path) as db:
             return _describe(db, Source(path, "db", watched, before, folder, frozenset()))
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter where SQLite's message quotes the damage
-        raise ProfnbError(f"{path} is damaged ({error}). Copy it again, or export the profile again.") from error
+        raise files.damaged(path, error) from error
     except OSError as error:
         raise ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
 
 
 def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
-    present = files.table_names(db)
+    schema = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table' ORDER BY name"))
+    present = schema.keys()
     if "STRING_IDS" not in present or not present & EVENT_TABLES:
         return []
 
@@ -57,9 +60,11 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
     host_id, host = next(iter(read("HOST_INFO", "SELECT hostUid, hostName FROM {}")), (None, None))
     start, end = _span(read)
     devices = _devices(read, [device for _, device in mapped], list(chips))
+    form = repr((schema, sorted(filled), sorted(tables), replace(file, start_ns=start, end_ns=end).has_unix_clock))
     sources = []
     for device in devices:
         facts = {
+            "form": hashlib.sha256(form.encode()).hexdigest()[:16] if len(devices) == 1 else "",
             "tables": tables,
             "device": device,
             "shared": len(devices) > 1,

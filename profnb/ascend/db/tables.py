@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from profnb.ascend.db import communication, counters, device, host
-from profnb.ascend.db.attached import AttachedDb
+from profnb.ascend.db.rows import Db
 
-READERS: dict[str, tuple[set[str], Callable[[AttachedDb], str | None]]] = {
+READERS: dict[str, tuple[set[str], Callable[[Db], str | None]]] = {
     "kernel": ({"COMPUTE_TASK_INFO"}, device.kernel),
     "kernel.detail": ({"COMPUTE_TASK_INFO"}, device.kernel_detail),
     "task": ({"TASK"}, device.task),
@@ -22,11 +22,16 @@ READERS: dict[str, tuple[set[str], Callable[[AttachedDb], str | None]]] = {
     "host_link": ({"CONNECTION_IDS"}, host.host_link),
     "stack_frame": ({"PYTORCH_CALLCHAINS"}, host.stack_frame),
     "api_call": ({"CANN_API"}, host.api_call),
-    "launch": ({"CANN_API"}, host.launch),
+    "launch": ({"CANN_API", "MSTX_EVENTS"}, communication.launch),
     "mstx": ({"MSTX_EVENTS"}, host.mstx),
     "host_event": ({"GC_RECORD", "OSRT_API"}, host.host_event),
     "memory": ({"MEMORY_RECORD"}, host.memory),
     "allocation": ({"OP_MEMORY"}, host.allocation),
-    **communication.READERS,
+    "comm_op": ({"COMMUNICATION_OP", "MSTX_EVENTS"}, communication.comm_op),
+    "comm_group": ({"COMMUNICATION_OP", "MSTX_EVENTS", "META_DATA"}, communication.comm_group),
 }
 RECORDED = {name: needs for name, (needs, _) in READERS.items() if "." not in name}
+
+
+def select(db: Db, part: str) -> str | None:
+    return READERS[part][1](db) if part in READERS else None

@@ -2,4 +2,7 @@
 
 from profnb.store.derived import communication, costs, diagnosis, steps, timeline
 
-BUILDERS = {**costs.BUILDERS, **steps.BUILDERS, **timeline.BUILDERS, **communication.BUILDERS, **diagnosis.BUILDERS}
+#: Built for a whole pack of ranks.
+BUILDERS = {**costs.BUILDERS, **steps.BUILDERS, **communication.BUILDERS, **diagnosis.BUILDERS}
+#: Built for one rank at a time, as they are asked for.
+RANK_BUILDERS = {**timeline.BUILDERS, **diagnosis.RANK_BUILDERS}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from profnb.model.sqltext import integers
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from profnb.store.intervals import Intervals
-    from profnb.store.job import Builder, RankJob
+    from profnb.store.job import Builder, Job, RankJob
 
 #: The type of a `comm_op` in one spelling: `hcom_allReduce_` and `HcclAllreduce_` are both `allreduce`.
 KIND = "replace(regexp_replace(lower(coalesce(op_type, '')), '^hcom|^hccl|_', '', 'g'), 'recv', 'receive')"
@@ -16,33 +18,40 @@ KIND = "replace(regexp_replace(lower(coalesce(op_type, '')), '^hcom|^hccl|_', ''
 GROUP = r"coalesce(group_name, nullif(regexp_extract(name, '__(\d+)_', 1), ''), '(unknown)')"
 
 
-def step_of(job: RankJob) -> str:
+def step_of(job: Job) -> str:
     """SQL for the step of device work; a rank without steps is one step, 0."""
-    return "step" if job.rows("SELECT 1 FROM step LIMIT 1") else "0"
+    stepped = [rank for (rank,) in job.rows("SELECT DISTINCT rank FROM step")]
+    if len(stepped) == len(job.ranks):
+        return "step"
+    return f"if(rank IN ({integers(stepped)}), step, 0)" if stepped else "0"
 
 
-def kernels(job: RankJob) -> str:
+def kernels(job: Job) -> str:
     """The rows of computation. Collectives that run on the vector cores are recorded as kernels too."""
-    if "comm_op" not in job.rank.source.tables:
+    if "comm_op" not in job.tables:
         return "FROM kernel WHERE true"
     return "FROM kernel WHERE NOT ends_with(coalesce(name, ''), 'AivKernel')"
 
 
-def step_time(job: RankJob) -> pa.Table:
+def step_time(job: Job) -> pa.Table:
+    step = step_of(job)
+    work = f"""FROM (
+        SELECT rank, {step}::BIGINT AS in_step, start_ns, dur_ns, 0::TINYINT AS kind {kernels(job)}
+        UNION ALL SELECT rank, {step}, start_ns, dur_ns, if(regexp_matches({KIND}, 'send|receive'), 2, 1)::TINYINT
+        FROM comm_op)
+        WHERE in_step NOT NULL AND start_ns NOT NULL"""
+    steps = "SELECT rank, step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY step"
+    return job.by_rank(_step_times, work, steps)
+
+
+def _step_times(work: pa.Table, steps: pa.Table) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
     from profnb.store.lanes import Lanes
 
-    step = step_of(job)
-    work = job.arrow(f"""FROM (
-        SELECT {step}::BIGINT AS in_step, start_ns, dur_ns, 0::TINYINT AS kind {kernels(job)}
-        UNION ALL SELECT {step}, start_ns, dur_ns, if(regexp_matches({KIND}, 'send|receive'), 2, 1)::TINYINT
-        FROM comm_op)
-        WHERE in_step NOT NULL AND start_ns NOT NULL""")
     in_step, starts, durations, kind = (column.to_numpy() for column in work.columns)
-    if step == "step":
-        steps = job.arrow("SELECT step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY step")
+    if len(steps):
         ids, begin, length = (column.to_numpy() for column in steps.columns)
     else:
         ids = np.zeros(min(len(starts), 1), np.int64)
@@ -72,21 +81,28 @@ def step_time(job: RankJob) -> pa.Table:
     )
 
 
+def kernel_times(job: Job) -> str:
+    return f"SELECT rank, start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL"
+
+
 def computing(job: RankJob) -> Intervals:
     from profnb.store.intervals import Intervals
 
-    return Intervals.of(job.arrow(f"SELECT start_ns, dur_ns {kernels(job)} AND start_ns NOT NULL"))
+    return Intervals.of(job.arrow(kernel_times(job)))
 
 
-def comm_arrival(job: RankJob) -> pa.Table | None:
+def comm_arrival(job: Job) -> pa.Table | None:
+    if "comm_op" not in job.tables:
+        return None
+    ops = f"""SELECT rank, op_id, {step_of(job)} AS step, launch_ns, start_ns, dur_ns FROM comm_op
+        WHERE start_ns NOT NULL"""
+    return job.by_rank(_arrivals, ops, kernel_times(job))
+
+
+def _arrivals(ops: pa.Table, computed: pa.Table) -> pa.Table:
     from profnb.store.intervals import Intervals
 
-    if "comm_op" not in job.rank.source.tables:
-        return None
-    ops = job.arrow(
-        f"SELECT op_id, {step_of(job)} AS step, launch_ns, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL"
-    )
-    compute, starts = computing(job), ops["start_ns"].to_numpy()
+    compute, starts = Intervals.of(computed), ops["start_ns"].to_numpy()
     for name, times in (("compute_before_ns", compute), ("exposed_before_ns", Intervals.of(ops) - compute)):
         ops = ops.append_column(name, [times.covered(0 * starts, starts)])
     return ops

@@ -7,22 +7,22 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from profnb.ascend.db import device, host
-from profnb.ascend.db.attached import AttachedDb
+from profnb.ascend.db.rows import Db
 from profnb.model import TABLES
 
 if TYPE_CHECKING:
-    from profnb.store.job import Builder, RankJob
+    from profnb.store.job import Builder, Job
 
 #: The counted form of each table that has one.
 COUNTED = {"kernel": "kernel_cost", "api_call": "api_cost"}
 
 
-def counted(job: RankJob, table: str, from_db: Callable[[AttachedDb], str]) -> str:
+def counted(job: Job, table: str, from_db: Callable[[Db], str]) -> str:
     """From the capture where that saves time, and from the whole table where that is built or costs the same."""
-    if job.ready(table) is None and isinstance(job.reader, AttachedDb):
+    if job.ready(table) is None and isinstance(job.reader, Db):
         return from_db(job.reader)
     kind = ", ".join(column.name for column in TABLES[COUNTED[table]].columns[:-1])
-    return f"SELECT {kind}, count(*) AS calls FROM {table} GROUP BY ALL"
+    return f"SELECT rank, {kind}, count(*) AS calls FROM {table} GROUP BY ALL"
 
 
 BUILDERS: dict[str, Builder] = {

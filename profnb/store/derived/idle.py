@@ -15,7 +15,7 @@ from profnb.store.intervals import Intervals, Times
 from profnb.store.named import named
 
 if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
 #: A launch takes up to this long to reach the device.
 KERNEL_LATENCY_NS, COMM_LATENCY_NS = 30_000, 1_000_000
@@ -24,33 +24,40 @@ REFILL_NS = 1_000_000
 #: Where the host's activities overlap, the first counts.
 PRECEDENCE = ("garbage collection", "compilation", "allocation", "data loader", "copy", "synchronisation")
 NO_LAUNCH = -1
+ACTIVITIES = [*PRECEDENCE, "task"]
 
 
-def stall(job: RankJob) -> str:
-    selects = ["SELECT 'garbage collection' AS cause, 'host_event' AS found_in, name, start_ns, dur_ns"]
+def stall(job: Job) -> str:
+    selects = ["SELECT rank, 'garbage collection' AS cause, 'host_event' AS found_in, name, start_ns, dur_ns"]
     selects[0] += " FROM host_event WHERE kind = 'gc'"
     for table, patterns in STALLS.items():
         cause = " ".join(f"WHEN regexp_matches(name, {literal(p)}) THEN '{cause}'" for cause, p in patterns.items())
         rows = named(job, table, "|".join(patterns.values()))
-        selects.append(f"SELECT CASE {cause} END, '{table}', name, start_ns, dur_ns FROM ({rows})")
+        selects.append(f"SELECT rank, CASE {cause} END, '{table}', name, start_ns, dur_ns FROM ({rows})")
     return f"FROM ({' UNION ALL '.join(selects)}) WHERE start_ns NOT NULL"
 
 
-def idle(job: RankJob) -> pa.Table | None:
-    work = job.arrow(f"""SELECT start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, latency_ns
-        FROM (SELECT start_ns, dur_ns, launch_ns, {KERNEL_LATENCY_NS} AS latency_ns FROM kernel
-            UNION ALL SELECT start_ns, dur_ns, launch_ns, {COMM_LATENCY_NS} FROM comm_op)
-        WHERE start_ns NOT NULL AND dur_ns > 0""")
+def idle(job: Job) -> pa.Table:
+    work = f"""SELECT rank, start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, latency_ns
+        FROM (SELECT rank, start_ns, dur_ns, launch_ns, {KERNEL_LATENCY_NS} AS latency_ns FROM kernel
+            UNION ALL SELECT rank, start_ns, dur_ns, launch_ns, {COMM_LATENCY_NS} FROM comm_op)
+        WHERE start_ns NOT NULL AND dur_ns > 0"""
+    steps = "SELECT rank, step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns"
+    stalls = f"""SELECT rank, list_position({ACTIVITIES}, if(found_in = 'task', 'task', cause)) - 1, start_ns,
+        start_ns + dur_ns FROM stall"""
+    return job.by_rank(_idle, work, steps, stalls)
+
+
+def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
     if not len(work):
-        return None
-    steps = job.arrow("SELECT step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL ORDER BY 2")
+        return pa.table({})
     step_ids, step_starts, step_ends = (column.to_numpy() for column in steps.columns)
     busy = Intervals.of(work)
     gaps = busy.gaps(int(step_starts.min(initial=busy.starts[0])), int(step_ends.max(initial=busy.ends[-1])))
 
     has_launch, waits_for_host = _launches(gaps, work)
     gap, begin, end = _cut(gaps, np.unique(np.r_[step_starts, step_ends]))
-    copying, activities = _activities(job, busy, gaps)
+    copying, activities = _activities(stalls, busy, gaps)
     parts = dict.fromkeys(CAUSES, np.zeros(len(gap), np.int64))
     parts["copy"], taken = copying.covered(begin, end), copying
     for cause in PRECEDENCE:
@@ -92,13 +99,10 @@ def _cut(gaps: Intervals, edges: Times) -> tuple[Times, Times, Times]:
     return np.searchsorted(gaps.starts, begin, "right") - 1, begin, end
 
 
-def _activities(job: RankJob, busy: Intervals, gaps: Intervals) -> tuple[Intervals, dict[str, Intervals]]:
+def _activities(stalls: pa.Table, busy: Intervals, gaps: Intervals) -> tuple[Intervals, dict[str, Intervals]]:
     """When the device copies, and when the host is busy with each cause."""
-    kinds = [*PRECEDENCE, "task"]
-    rows = job.arrow(f"""SELECT list_position({kinds}, if(found_in = 'task', 'task', cause)) - 1, start_ns,
-        start_ns + dur_ns FROM stall""")
-    kind, starts, ends = (column.to_numpy() for column in rows.columns)
-    found = {name: Intervals.union(starts[kind == i], ends[kind == i]) for i, name in enumerate(kinds)}
+    kind, starts, ends = (column.to_numpy() for column in stalls.columns)
+    found = {name: Intervals.union(starts[kind == i], ends[kind == i]) for i, name in enumerate(ACTIVITIES)}
     copying, syncs = found.pop("task") - busy, found["synchronisation"]
 
     # A synchronisation that returns after a copy has been waiting for that copy.

@@ -9,7 +9,7 @@ from profnb.store.timeline import flows, tracks
 from profnb.store.timeline.families import families_of
 
 if TYPE_CHECKING:
-    from profnb.store.job import Builder, RankJob
+    from profnb.store.job import RankBuilder, RankJob
 
 
 def track(job: RankJob) -> list[Path]:
@@ -22,7 +22,7 @@ def slice_(job: RankJob) -> list[Path]:
     return [slice_file(job, family) for family in families_of(job.rank, job.settings) if family.has_slices]
 
 
-BUILDERS: dict[str, Builder] = {
+BUILDERS: dict[str, RankBuilder] = {
     "track": track,
     "slice": slice_,
     "counter": lambda job: [tracks.counter_file(job)],

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from profnb.store.job import RankJob, Settings
+    from profnb.store.job import RankJob
     from profnb.store.registry import Rank
+    from profnb.store.settings import Settings
 
 # An id is rank, family and a number, in 17 + 4 + 32 bits: exact in JavaScript, and independent of other families.
 NUMBER_BITS, FAMILY_BITS = 32, 4

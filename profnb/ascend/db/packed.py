@@ -1,0 +1,72 @@
+"""The reader of many small rank databases at once."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import ExitStack
+
+from profnb.ascend.db import files, tables
+from profnb.ascend.db.rows import Cells, Conditions, Db, Member
+from profnb.ascend.source import Source, Workspace
+from profnb.model.sqltext import identifier
+
+#: SQLite's expression for a cell that is wanted in each type. `quote` keeps all digits of a real.
+CELL = {
+    "BIGINT": "{0}",
+    "DOUBLE": "CASE typeof({0}) WHEN 'real' THEN quote({0}) ELSE {0} END",
+    "VARCHAR": "CAST({0} AS TEXT)",
+}
+
+
+class PackedDbs(Db):
+    """Setting up DuckDB's scanner costs more than a small table's rows, so SQLite hands over whole columns as JSON."""
+
+    select = tables.select
+
+    def __init__(self, sources: dict[int, Source], workspace: Workspace) -> None:
+        with ExitStack() as opened:
+            members = {rank: Member(s, opened.enter_context(files.peek(s.path))) for rank, s in sources.items()}
+            super().__init__(members, workspace)
+            self._opened = opened.pop_all()
+        self._scans: dict[object, str] = {}
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def recover(self, error: Exception) -> bool:
+        return False
+
+    def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
+        import pyarrow as pa
+
+        key = table, *cells.items(), *(where or {}).items()
+        if key not in self._scans:
+            found = [
+                _read(member, table, cells, where[rank] if where else "1") for rank, member in self.members.items()
+            ]
+            lists = {f"c{i}": column for i, column in enumerate(zip(*found, strict=True))}
+            name = f"{self.alias}_lists{len(self._scans)}"
+            self.workspace.connection.register(name, pa.table({"rank": list(self.members), **lists}))
+            columns = ", ".join(
+                f"""unnest(from_json(c{i}, '["{type_}"]')) AS {identifier(column.name)}"""
+                for i, (column, type_) in enumerate(cells.items())
+            )
+            self._scans[key] = self.copied(f"SELECT rank, {columns} FROM {name}")
+            self.workspace.connection.unregister(name)
+        return self._scans[key]
+
+
+def _read(member: Member, table: str, cells: Cells, where: str) -> tuple[str, ...]:
+    """Each column as a JSON array."""
+
+    def arrays(types: Cells) -> tuple[str, ...]:
+        columns = ", ".join(f"json_group_array({CELL[t].format(identifier(c.name))})" for c, t in types.items())
+        return member.sqlite.execute(f"SELECT {columns} FROM {identifier(table)} WHERE {where}").fetchone()
+
+    try:
+        try:
+            return arrays(cells)
+        except sqlite3.OperationalError:  # JSON cannot hold a blob
+            return arrays(dict.fromkeys(cells, "VARCHAR"))
+    except sqlite3.Error as error:
+        raise files.damaged(member.source.path, error) from error
