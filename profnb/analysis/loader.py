@@ -12,7 +12,7 @@ from profnb.analysis.steps import chosen_steps
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import literal
 from profnb.store import Selection, Store, remembered
-from profnb.store.registry import digest
+from profnb.store.cache import digest
 
 if TYPE_CHECKING:
     import pandas as pd

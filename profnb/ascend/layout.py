@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import re
 from collections import Counter
@@ -62,7 +63,8 @@ def read_json(path: Path | None) -> dict[str, Any]:
 
 
 def info_file(folder: Path) -> Path | None:
-    return next(folder.glob("profiler_info*.json"), None) if folder.is_dir() else None
+    names = glob.glob("profiler_info*.json", root_dir=folder)
+    return folder / min(names) if names else None
 
 
 def device_info(file: Path, device: int | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ Stamp = tuple[tuple[int, ...], ...]
 UNIX_CLOCK_NS = 10**17
 
 
-def stamp(files: Iterable[Path]) -> Stamp:
+def stamp(files: Iterable[Path | str]) -> Stamp:
     """Changes whenever one of the files does. An empty file counts as absent."""
     found = []
     for file in files:

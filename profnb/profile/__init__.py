@@ -95,7 +95,8 @@ def open(
     limit = parse_size(memory_limit, "memory_limit") if memory_limit else None
     if executor is not None and not hasattr(executor, "submit"):
         raise ProfnbError(f"executor={executor!r} cannot run work. Give a distributed.Client.")
-    profile = Profile(Registry(paths, capture), Settings(Cache.default(), limit, step), executor)
+    cache = Cache.default()
+    profile = Profile(Registry(paths, capture, cache), Settings(cache, limit, step), executor)
     if step:
         _ = profile.step_ids  # refuses an unknown name
     return profile

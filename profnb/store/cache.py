@@ -45,6 +45,10 @@ def code_version(*packages: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+
+
 def _seal(size: int) -> int:
     """A published file's modification time is set from its size, so any later write or cut shows."""
     return 10**9 + size % 10**8 * 2
@@ -87,6 +91,10 @@ class Cache:
             warnings.warn(message, ProfnbWarning, stacklevel=4)
             root = _temporary_root()
         return Cache(root, limit)
+
+    def folder(self, key: str) -> Path:
+        """The entry for a key, and for this code."""
+        return self.root / digest(key, code_version("model", "ascend", "store"))
 
     def publish(self, path: Path, write: Callable[[Path], object]) -> Path:
         """Make `path`, a file in an entry's folder, unless it is there and sound."""

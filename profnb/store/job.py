@@ -17,11 +17,11 @@ from profnb.model import TABLES, Column, Table
 from profnb.model.schema import RANK
 from profnb.model.sqltext import identifier, integers, literal, no_rows
 from profnb.store import engine
-from profnb.store.cache import is_sound, touch
+from profnb.store.cache import digest, is_sound, touch
 from profnb.store.derived import BUILDERS, RANK_BUILDERS
 from profnb.store.needs import needs
 from profnb.store.packs import Pack
-from profnb.store.registry import Rank, digest
+from profnb.store.registry import Rank
 from profnb.store.settings import Settings, explain
 
 if TYPE_CHECKING:
@@ -199,7 +199,7 @@ class Job:
 
     @cached_property
     def _pack_folder(self) -> Path:
-        return self.settings.folder(self.pack.key)
+        return self.settings.cache.folder(self.pack.key)
 
     @property
     def folders(self) -> set[Path]:
@@ -289,7 +289,7 @@ class Job:
 
     def _scratch_folder(self) -> Path:
         source = self.ranks[0].source
-        return self.settings.folder(digest(str(source.path), source.stamp))
+        return self.settings.cache.folder(digest(str(source.path), source.stamp))
 
     def scratch(self, name: str, write: Callable[[Path], object]) -> Path:
         def checked(draft: Path) -> None:
@@ -318,7 +318,7 @@ class RankJob(Job):
 
     @cached_property
     def _own_folder(self) -> Path:
-        return self.settings.folder(self.rank.key)
+        return self.settings.cache.folder(self.rank.key)
 
     @property
     def folders(self) -> set[Path]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from profnb.store.registry import Rank, digest
+from profnb.store.cache import digest
+from profnb.store.registry import Rank
 
 SMALL_BYTES = 32_000_000
 MOST_BYTES = 128_000_000

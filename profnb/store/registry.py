@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import warnings
 from collections import defaultdict
@@ -14,15 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from profnb.ascend import layout
-from profnb.ascend.discover import discover
 from profnb.ascend.source import Problem, Source, stamp
 from profnb.errors import ProfnbError, ProfnbWarning
+from profnb.store.cache import Cache, digest
+from profnb.store.recall import recall
 
 RESTART_GAP_NS = 3600 * 10**9
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -65,18 +61,20 @@ class Rank:
 class Registry:
     """The ranks of the chosen capture, the other captures, and what could not be read."""
 
-    def __init__(self, paths: Sequence[Path], capture: int = -1) -> None:
+    def __init__(self, paths: Sequence[Path], capture: int, cache: Cache) -> None:
         self.paths = list(paths)
         self.problems: list[Problem] = []
         scopes: dict[Path, list[Source]] = defaultdict(list)
-        seen = set()
+        alike: dict[object, list[Path]] = defaultdict(list)  # only these can be one file under two names
         for path in layout.whole_exports(paths):
-            found = discover(path)
+            found = recall(path, cache)
             self.problems += found.problems
             for source in found.sources:
-                if (identity := (source.path.resolve(), source.device)) not in seen:
-                    seen.add(identity)
-                    scopes[path if path in source.folder.parents else source.folder.parent].append(source)
+                seen = alike[source.stamp[0], source.device]
+                if not any(source.path.resolve() == other.resolve() for other in seen):
+                    seen.append(source.path)
+                    is_below = len(source.folder.parts) > len(path.parts)
+                    scopes[path if is_below else source.folder.parent].append(source)
         if not scopes:
             raise ProfnbError(self._problem_text())
         rounds = [_rounds(sources) for sources in scopes.values()]

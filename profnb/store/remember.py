@@ -13,8 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from profnb.store.cache import code_version, is_sound
-from profnb.store.registry import digest
+from profnb.store.cache import code_version, digest, is_sound
 from profnb.store.store import Store
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from profnb.ascend.db.files import damaged
 from profnb.errors import ProfnbError
 from profnb.store import engine
-from profnb.store.cache import Cache, code_version
-from profnb.store.registry import digest
+from profnb.store.cache import Cache
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -26,9 +25,6 @@ class Settings:
 
     def connect(self) -> DuckDBPyConnection:
         return engine.connect(self.cache.root, self.memory_limit, self.serial)
-
-    def folder(self, key: str) -> Path:
-        return self.cache.root / digest(key, code_version("model", "ascend", "store"))
 
 
 def explain(error: Exception, settings: Settings, source: Path | None = None) -> ProfnbError:

@@ -16,12 +16,12 @@ from profnb.errors import ProfnbError
 from profnb.model import TABLES
 from profnb.model.sqltext import identifier, literal
 from profnb.store import engine
-from profnb.store.cache import touch
+from profnb.store.cache import digest, touch
 from profnb.store.job import Job, RankJob, view_sql
 from profnb.store.needs import BASELINE, needs
 from profnb.store.packs import packs_of
 from profnb.store.raw import raw_rows
-from profnb.store.registry import Registry, digest
+from profnb.store.registry import Registry
 from profnb.store.runner import run_jobs, run_once
 from profnb.store.selection import Selection, choose, is_all
 from profnb.store.settings import Settings, explain
@@ -41,7 +41,7 @@ class Store:
         self.settings = settings
         self.executor = executor
         self.key = digest([rank.key for rank in registry], settings.step)
-        self.folder = settings.folder(self.key)
+        self.folder = settings.cache.folder(self.key)
         # These jobs never run: they tell what is cached, and where.
         self._whole_jobs = [Job.of(pack, pack.ranks, settings) for pack in packs_of(registry.ranks.values())]
         self._job_of = {rank.rank: job for job in self._whole_jobs for rank in job.ranks}

@@ -18,7 +18,7 @@ def one_kernel(rank=0, dur=5):
 
 
 def built(run):
-    return {file.stem for rank in run.registry for file in run.settings.folder(rank.key).glob("*.parquet")}
+    return {file.stem for rank in run.registry for file in run.settings.cache.folder(rank.key).glob("*.parquet")}
 
 
 def test_a_question_pays_only_for_what_it_reads(make_profile):

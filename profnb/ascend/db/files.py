@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -15,12 +16,12 @@ MAGIC = b"SQLite format 3\0"
 
 
 def wal_of(path: Path) -> Path:
-    real = path.resolve()
+    real = path.resolve() if path.is_symlink() else path
     return real.with_name(real.name + "-wal")
 
 
 def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def _header(path: Path) -> bytes:

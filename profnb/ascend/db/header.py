@@ -16,6 +16,7 @@ from profnb.ascend.source import Source, stamp
 from profnb.errors import ProfnbError
 
 EVENT_TABLES = {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP", "MSTX_EVENTS", "MEMORY_RECORD", "NPU_MEM"}
+KNOWN_TABLES = EVENT_TABLES.union(*RECORDED.values())
 DEVICE_PROBES = 64
 COMMUNICATION_MARKER = "SELECT 1 FROM {} WHERE value LIKE '%groupName%' OR value GLOB '[A-Za-z]*,*,*,*' LIMIT 1"
 
@@ -51,7 +52,8 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
                 raise
             return []
 
-    filled = {table for table in present & set().union(*RECORDED.values()) if read(table, "SELECT 1 FROM {} LIMIT 1")}
+    probes = " UNION ALL ".join(f"SELECT '{t}' WHERE EXISTS (SELECT 1 FROM {t})" for t in present & KNOWN_TABLES)
+    filled = {table for (table,) in db.execute(probes)}
     tables = frozenset(name for name, needs in RECORDED.items() if needs & filled)
     if "COMMUNICATION_OP" not in filled and "comm_op" in tables and not read("STRING_IDS", COMMUNICATION_MARKER):
         tables -= {"comm_op"}
