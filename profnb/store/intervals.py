@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Times = NDArray[np.int64]
+
+
+def joined(*parts: ArrayLike) -> NDArray[Any]:
+    """Arrays and single values, end to end. `np.r_` takes ten times as long on short arrays."""
+    return np.concatenate(parts, axis=None)
 
 
 class Intervals(NamedTuple):
@@ -27,7 +32,7 @@ class Intervals(NamedTuple):
         if not len(starts):
             return Intervals(starts, ends)
         breaks = starts[1:] > ends[:-1]
-        return Intervals(starts[np.r_[True, breaks]], ends[np.r_[breaks, True]])
+        return Intervals(starts[joined(True, breaks)], ends[joined(breaks, True)])
 
     @staticmethod
     def of(rows: pa.Table) -> Intervals:
@@ -40,20 +45,24 @@ class Intervals(NamedTuple):
         return int((self.ends - self.starts).sum())
 
     def __or__(self, other: Intervals) -> Intervals:
-        return Intervals.union(np.r_[self.starts, other.starts], np.r_[self.ends, other.ends])
+        if not len(other.starts):
+            return self
+        return Intervals.union(joined(self.starts, other.starts), joined(self.ends, other.ends))
 
     def __and__(self, other: Intervals) -> Intervals:
-        starts = np.sort(np.r_[self.starts, other.starts], kind="stable")
-        ends = np.sort(np.r_[self.ends, other.ends], kind="stable")
+        starts = np.sort(joined(self.starts, other.starts), kind="stable")
+        ends = np.sort(joined(self.ends, other.ends), kind="stable")
         both = starts[1:] < ends[:-1]
         return Intervals(starts[1:][both], ends[:-1][both])
 
     def __sub__(self, other: Intervals) -> Intervals:
-        return self & other.gaps(int(self.starts[0]), int(self.ends[-1])) if len(self.starts) else self
+        if not (len(self.starts) and len(other.starts)):
+            return self
+        return self & other.gaps(int(self.starts[0]), int(self.ends[-1]))
 
     def gaps(self, start: int, end: int) -> Intervals:
         """What is not covered between two times."""
-        starts, ends = np.maximum(np.r_[start, self.ends], start), np.minimum(np.r_[self.starts, end], end)
+        starts, ends = np.maximum(joined(start, self.ends), start), np.minimum(joined(self.starts, end), end)
         return Intervals(starts[ends > starts], ends[ends > starts])
 
     def covered(self, starts: Times, ends: Times) -> Times:
@@ -64,5 +73,5 @@ class Intervals(NamedTuple):
         if not len(self.starts):
             return np.zeros_like(times)
         begun = np.searchsorted(self.starts, times)
-        totals = np.r_[0, np.cumsum(self.ends - self.starts)]
+        totals = joined(0, np.cumsum(self.ends - self.starts))
         return totals[begun] - np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)

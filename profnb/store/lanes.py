@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from profnb.store.intervals import Intervals, Times
+from profnb.store.intervals import Intervals, Times, joined
 
 
 class Lanes:
@@ -17,7 +17,7 @@ class Lanes:
         np.minimum.at(self.first, lane, starts)
         np.maximum.at(self.last, lane, starts + durations)
         self.first[~self.used] = 0
-        self._edges = np.r_[0, np.cumsum(self.last - self.first)]
+        self._edges = joined(0, np.cumsum(self.last - self.first))
         self._starts = starts + (self._edges[:-1] - self.first)[lane]
         self._ends = self._starts + durations
 

@@ -6,7 +6,6 @@ import functools
 import json
 import re
 import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from profnb.model import TABLES
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 BASELINE = "base_"
+WITH_PARTS = {prefix + name for name, table in TABLES.items() if table.parts for prefix in ("", BASELINE)}
 ATTACHED_ALIAS = re.compile(r"db_[0-9a-f]{32}")
 _lock = threading.Lock()
 
@@ -38,31 +38,32 @@ def needs(query: str) -> dict[str, frozenset[str]]:
 
 @functools.lru_cache(maxsize=1024)
 def _needs(query: str) -> dict[str, frozenset[str]]:
-    with _lock:
-        tree = json.loads(_parser().execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()[0][0])
     columns = words(query)
+    with _lock:
+        ((text,),) = _parser().execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()
+    nodes: list[dict[str, Any]] = []
+    tree = json.loads(text, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
     if tree["error"]:  # not a plain SELECT: any word may be a table, read whole
         tables = whole = columns
     else:
-        nodes = list(_nodes(tree))
-        own = {entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", ())}
+        own = {entry["key"].lower() for node in nodes if "cte_map" in node for entry in node["cte_map"]["map"]}
         tables = {name for node in nodes for name in _table_name(node)}
-        tables -= {name for name in own if name in tables and not _reads_itself(nodes, name)}
-        whole = {name for node in nodes if node.get("type") == "SELECT_NODE" for name in _read_whole(node)}
-    found = {}
-    for name in tables:
-        if table := TABLES.get(name.removeprefix(BASELINE)):
-            found[name] = frozenset(table.parts) if name in whole else table.parts_with(columns)
+        tables -= {name for name in own & tables if not _reads_itself(nodes, name)}
+        selects = [node for node in nodes if node.get("type") == "SELECT_NODE"] if tables & WITH_PARTS else []
+        whole = {name for select in selects for name in _read_whole(select)}
+    known = {name: TABLES[name.removeprefix(BASELINE)] for name in tables if name.removeprefix(BASELINE) in TABLES}
+    return {name: frozenset(t.parts) if name in whole else t.parts_with(columns) for name, t in known.items()}
+
+
+def _nodes(tree: Any, skipped: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    found, waiting = [], [tree]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            found.append(node)
+            waiting += (value for key, value in node.items() if key not in skipped)
+        elif isinstance(node, list):
+            waiting += node
     return found
-
-
-def _nodes(tree: Any, *, into_subqueries: bool = True) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = [value for key, value in tree.items() if into_subqueries or key not in ("subquery", "cte_map")]
-    if isinstance(tree, list):
-        for child in tree:
-            yield from _nodes(child, into_subqueries=into_subqueries)
 
 
 def _table_name(node: dict[str, Any]) -> list[str]:
@@ -77,7 +78,7 @@ def _reads_itself(nodes: list[dict[str, Any]], name: str) -> bool:
 
 def _read_whole(select: dict[str, Any]) -> list[str]:
     """The tables of which a SELECT takes every column: by a star, a natural join or the whole row."""
-    inner = list(_nodes(select, into_subqueries=False))
+    inner = _nodes(select, skipped=("subquery", "cte_map"))
     taken = {n["relation_name"].lower() for n in inner if n.get("class") == "STAR"}
     taken |= {n["column_names"][-1].lower() for n in inner if n.get("class") == "COLUMN_REF"}
     taken |= {"" for n in inner if n.get("ref_type") == "NATURAL"}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from profnb.ascend.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import literal
-from profnb.store.intervals import Intervals, Times
+from profnb.store.intervals import Intervals, Times, joined
 from profnb.store.named import named
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
     gaps = busy.gaps(int(step_starts.min(initial=busy.starts[0])), int(step_ends.max(initial=busy.ends[-1])))
 
     has_launch, waits_for_host = _launches(gaps, work)
-    gap, begin, end = _cut(gaps, np.unique(np.r_[step_starts, step_ends]))
+    gap, begin, end = _cut(gaps, np.unique(joined(step_starts, step_ends)))
     copying, activities = _activities(stalls, busy, gaps)
     parts = dict.fromkeys(CAUSES, np.zeros(len(gap), np.int64))
     parts["copy"], taken = copying.covered(begin, end), copying
@@ -74,7 +74,7 @@ def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
         {
             "start_ns": begin,
             "dur_ns": end - begin,
-            "step": pa.array(np.r_[step_ids, 0][step], mask=begin >= np.r_[step_ends, np.iinfo(np.int64).min][step]),
+            "step": pa.array(joined(step_ids, 0)[step], mask=begin >= joined(step_ends, np.iinfo(np.int64).min)[step]),
             "position": pa.DictionaryArray.from_arrays(position[gap].astype(np.int8), ["before", "between", "after"]),
             "split_from_ns": pa.array(gaps.starts[gap], mask=end - begin == (gaps.ends - gaps.starts)[gap]),
             **{CAUSES[cause]: part for cause, part in parts.items()},
@@ -86,7 +86,7 @@ def _launches(gaps: Intervals, work: pa.Table) -> tuple[NDArray[np.bool_], NDArr
     """Whether the work that ends each gap has a launch, and whether it may have come too late to prevent the gap."""
     starts, launches, latency = (work[name].to_numpy() for name in ("start_ns", "launch_ns", "latency_ns"))
     gap = np.searchsorted(gaps.ends, starts)
-    ends_gap = (np.r_[gaps.ends, -1][gap] == starts) & (launches != NO_LAUNCH)
+    ends_gap = (joined(gaps.ends, -1)[gap] == starts) & (launches != NO_LAUNCH)
     gap, starts, launches, latency = (column[ends_gap] for column in (gap, starts, launches, latency))
     in_time = launches + np.minimum(starts - gaps.starts[gap], latency) <= gaps.starts[gap]
     return np.bincount(gap, minlength=len(gaps.ends)) > 0, np.bincount(gap[in_time], minlength=len(gaps.ends)) == 0
@@ -94,8 +94,8 @@ def _launches(gaps: Intervals, work: pa.Table) -> tuple[NDArray[np.bool_], NDArr
 
 def _cut(gaps: Intervals, edges: Times) -> tuple[Times, Times, Times]:
     """The gaps in pieces that no edge lies within: each piece's gap, start and end."""
-    inside = edges[np.r_[-1, gaps.ends][np.searchsorted(gaps.starts, edges)] > edges]
-    begin, end = (np.sort(np.r_[side, inside], kind="stable") for side in gaps)
+    inside = edges[joined(-1, gaps.ends)[np.searchsorted(gaps.starts, edges)] > edges]
+    begin, end = (np.sort(joined(side, inside), kind="stable") for side in gaps)
     return np.searchsorted(gaps.starts, begin, "right") - 1, begin, end
 
 
@@ -106,12 +106,12 @@ def _activities(stalls: pa.Table, busy: Intervals, gaps: Intervals) -> tuple[Int
     copying, syncs = found.pop("task") - busy, found["synchronisation"]
 
     # A synchronisation that returns after a copy has been waiting for that copy.
-    copy_end = np.r_[-1, copying.ends][np.searchsorted(copying.ends, syncs.ends, "right")]
+    copy_end = joined(-1, copying.ends)[np.searchsorted(copying.ends, syncs.ends, "right")]
     found["copy"] = found["copy"] | Intervals.union(syncs.starts, copy_end)
 
     # One in which the device ran dry took away the host's lead.
     gap = np.searchsorted(gaps.starts, syncs.ends, "right")
-    drained = np.r_[-1, gaps.starts][gap] >= syncs.starts
-    refilled = np.minimum(syncs.ends + REFILL_NS, np.r_[-1, gaps.ends][gap])
+    drained = joined(-1, gaps.starts)[gap] >= syncs.starts
+    refilled = np.minimum(syncs.ends + REFILL_NS, joined(-1, gaps.ends)[gap])
     found["synchronisation"] = syncs | Intervals.union(syncs.ends[drained], refilled[drained])
     return copying, found
