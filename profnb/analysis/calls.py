@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis.listing import DEFAULT_PAGE_SIZE, Page, one_of, top_count
+from profnb.analysis.listing import Page, one_of, top_count
 from profnb.analysis.operators import GROUPINGS, compared_column, group_key
 from profnb.analysis.scope import TEXT_COLUMNS, Scope, conditions
 from profnb.model import TABLES
 from profnb.model.schema import TEXT
 from profnb.model.sqltext import identifier, integers, literal
-from profnb.store import Selection, Store, remembered
+from profnb.store import Selection, Store, engine, remembered
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
+    from profnb.analysis.call_index import ByChunk, CallIndex
 
 COLUMNS = {
     "kernel": """name op_type core step start_ns dur_ns wait_ns stream block_num input_shapes input_types
@@ -23,8 +27,6 @@ COLUMNS = {
     "api_call": ["name", "level", "pid", "tid", "start_ns", "dur_ns"],
 }
 NOT_SUBTRACTED = {"step", "stream", "pid", "tid", "inferred"}
-FEW_ROWS = 2000
-PAGES_AHEAD = 20  # the order of this many pages is found at once, and kept
 
 
 def op_calls(
@@ -60,48 +62,34 @@ def op_calls(
     scope = Scope.of(profile, ranks, steps)
     base = scope.baseline(baseline, base_ranks, base_steps, same_ranks=ranks is not None)
     scope, base = scope.pooling(table), base and base.pooling(table)
-    where, params = conditions(table, filters, group_key(grouping, group), search, TEXT_COLUMNS[table])
     metrics = []
     if pmu and table == "kernel":
         metrics = sorted({m for side in (scope, base) if side for m in _metrics(side.store, side.ranks)["metric"]})
     columns = ["rank", key, *COLUMNS[table], *metrics]
-    text = {column.name for column in TABLES[table].all_columns if column.type == TEXT}
-    numbers = [name for name in columns[2:] if name not in text | NOT_SUBTRACTED]
-    top = top_count(top)
-
+    numbers = [name for name in columns[2:] if name not in {*_texts(table), *NOT_SUBTRACTED}]
     if base is None:
         one_of(sort, columns, "sort")
-        rows = _sort_values(scope, table, sort, where)
-        if top is not None:
-            rows = f"FROM ({rows}) ORDER BY dur_ns DESC, rank, id LIMIT {top}"
-        counted = f"{scope.rows(table)} {where}"
-        order, picked = "value", "rank, id"
     else:
         known = [*columns, "status", *(f"{c}_base" for c in columns), *(f"{c}_diff" for c in numbers)]
         sort = compared_column(sort, known)
-        column = sort if sort in columns else sort.rsplit("_", 1)[0] if sort != "status" else "dur_ns"
-        rows, params = f"FROM {_pairs(scope, base, table, column, where, params)}", {}
-        counted = rows
-        order = {
-            "name": "coalesce(value, value_base)",
-            "status": "CASE WHEN id IS NULL THEN 'removed' WHEN id_base IS NULL THEN 'added' ELSE 'both' END",
-            f"{column}_base": "value_base",
-            f"{column}_diff": "value - value_base",
-        }.get(sort, "value")
-        if sort == "start_ns_diff":
-            order = f"value - value_base - {profile.origin_ns - base.store.origin_ns}"
-        picked = "rank, id, rank_base, id_base"
-    total = _kept(profile, f"SELECT count(*) AS total {counted}", params, scope.ranks)["total"].item()
+    top = top_count(top)
+
+    index = _index(scope, base, table, *conditions(table, filters, group_key(grouping, group)))
+    kinds = ["kind", "kind_base"] if base else ["kind"]
+    if page is not None:
+        index.read_ahead(_sortable(table, bool(base)), kinds)
+    kept = index.holding(str(search), TEXT_COLUMNS[table], kinds) if search else None
+    total = index.count(kept)
     served = Page.of(total if top is None else min(total, top), page, page_size)
-    ahead = served.size if page is None and page_size is None else (page_size or DEFAULT_PAGE_SIZE) * PAGES_AHEAD
-    skipped = served.offset % max(ahead, 1)
-    query = f"""SELECT {picked} FROM ({rows}) ORDER BY {order} {"ASC" if ascending else "DESC"} NULLS LAST, {picked}
-        LIMIT {ahead} OFFSET {served.offset - skipped}"""
-    ids = _kept(profile, query, params, scope.ranks).iloc[skipped : skipped + served.size].reset_index(drop=True)
-    frame = _details(profile, table, ids["rank"], ids["id"], metrics)
+    if base is None and served.total < total:
+        longest = Page(1, 1, total, 0, served.total)
+        kept, total = index.among(index.positions(index.by_number("dur_ns", False), kept, longest)), served.total
+    keys = _sort_keys(index, base, table, sort, metrics, bool(ascending))
+    rows = index.rows(index.positions(keys, kept, served._replace(total=total)))
+
+    frame = _side(index, rows, profile, "", columns, metrics)
     if base is not None:
-        before = _details(base.store, table, ids["rank_base"], ids["id_base"], metrics)
-        frame = _side_by_side(frame, before, key, numbers)
+        frame = _side_by_side(frame, _side(index, rows, base.store, "_base", columns, metrics), key, numbers)
         frame["start_ns_diff"] -= profile.origin_ns - base.store.origin_ns
     return served.label(frame)
 
@@ -111,55 +99,112 @@ def _metrics(store: Store, ranks: list[int]) -> pd.DataFrame:
     return store.query("SELECT DISTINCT metric FROM pmu", ranks=ranks)
 
 
-@remembered
-def _kept(store: Store, query: str, params: dict[str, Any], ranks: list[int]) -> pd.DataFrame:
-    return store.query(query, params, ranks=ranks)
+def _texts(table: str) -> list[str]:
+    return [c.name for c in TABLES[table].all_columns if c.type == TEXT and c.name in COLUMNS[table]]
 
 
-def _sort_values(scope: Scope, table: str, column: str, where: str, prefix: str = "") -> str:
-    """Each row's id and the one value that it is sorted by."""
-    key = TABLES[table].key.name
-    select = f"SELECT rank, {key} AS id, name, start_ns, dur_ns"
-    if column in ("rank", key, *COLUMNS[table]):
-        return f"{select}, {column} AS value {scope.rows(table, prefix)} {where}"
-    return f"""FROM ({select} {scope.rows(table, prefix)} {where}) LEFT JOIN (
-        SELECT rank, task_id AS id, any_value(value) AS value FROM {prefix}pmu WHERE metric = {literal(column)}
-        GROUP BY ALL) USING (rank, id)"""
-
-
-def _pairs(scope: Scope, base: Scope, table: str, column: str, where: str, params: dict[str, Any]) -> str:
-    def numbered(side: Scope, prefix: str) -> str:
-        place = f"list_position([{integers(side.ranks)}], rank)" if len(scope.ranks) == len(base.ranks) else "rank"
-        return f"""(SELECT rank, id, name, value, {place} AS place,
-            row_number() OVER (PARTITION BY rank, name ORDER BY start_ns, id) AS n
-            FROM ({_sort_values(side, table, column, where, prefix)}))"""
-
-    return scope.store.saved(
-        f"""SELECT a.rank, a.id, a.value, b.rank AS rank_base, b.id AS id_base, b.value AS value_base
-        FROM {numbered(scope, "")} a FULL JOIN {numbered(base, "base_")} b
-        ON a.place = b.place AND a.n = b.n AND a.name IS NOT DISTINCT FROM b.name""",
-        params,
-        ranks=scope.ranks,
-        base=(base.store, base.ranks),
+def _sortable(table: str, is_paired: bool) -> list[str]:
+    """The numbers that a table of calls shows, as `_sort_keys` spells them."""
+    shown = ["rank", *(name for name in COLUMNS[table] if name not in {*_texts(table), "inferred"})]
+    return (
+        [*shown, "dur_ns_base", *(f"{n} - {n}_base" for n in ("dur_ns", "wait_ns") if n in shown)]
+        if is_paired
+        else shown
     )
 
 
-def _details(store: Store, table: str, ranks: pd.Series, ids: pd.Series, metrics: list[str]) -> pd.DataFrame:
-    """The rows with these ids, in their order; a missing id gives an empty row. Only their ranks are read."""
-    import pandas as pd
+def _index(scope: Scope, base: Scope | None, table: str, where: str, params: dict[str, Any]) -> CallIndex:
+    """With a baseline, a row is a pair, and has each column again as `X_base`."""
+    from profnb.analysis.call_index import CallIndex
+
+    key, texts = TABLES[table].key.name, _texts(table)
+    numbers = ["rank", key, *(name for name in COLUMNS[table] if name not in texts)]
+    sides = [(scope, ""), *([(base, "base_")] if base else [])]
+    rows = {
+        prefix: f"(SELECT {', '.join(numbers + texts)} {side.rows(table, prefix)} {where})" for side, prefix in sides
+    }
+
+    def saved(query: str) -> str:
+        return scope.store.saved(query, params, ranks=scope.ranks, base=base and (base.store, base.ranks))
+
+    listed = ", ".join(texts)
+    distinct = " UNION ".join(f"SELECT DISTINCT {listed} FROM {side}" for side in rows.values())
+    kinds = saved(f"SELECT (row_number() OVER (ORDER BY {listed}) - 1)::INT AS kind, * FROM ({distinct}) ORDER BY kind")
+    same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM k.{name}" for name in texts)
+    coded = {
+        prefix: f"(SELECT kind, r.name, {', '.join(numbers)} FROM {side} r JOIN {kinds} k ON {same})"
+        for prefix, side in rows.items()
+    }
+    calls, order = f"(SELECT * EXCLUDE (name) FROM {coded['']})", f"rank, {key}"
+    if base is not None:
+
+        def numbered(side: Scope, prefix: str) -> str:
+            place = f"list_position([{integers(side.ranks)}], rank)" if len(scope.ranks) == len(base.ranks) else "rank"
+            return f"""(SELECT *, {place} AS place,
+                row_number() OVER (PARTITION BY rank, name ORDER BY start_ns, {key}) AS n FROM {coded[prefix]})"""
+
+        both = ", ".join(f"a.{name}, b.{name} AS {name}_base" for name in ("kind", *numbers))
+        calls = f"""(SELECT {both} FROM {numbered(scope, "")} a FULL JOIN {numbered(base, "base_")} b
+            ON a.place = b.place AND a.n = b.n AND a.name IS NOT DISTINCT FROM b.name)"""
+        order += f", rank_base, {key}_base"
+    calls = saved(f"SELECT row_number() OVER (ORDER BY {order}) - 1 AS position, * FROM {calls} ORDER BY position")
+    return CallIndex(scope.store, tuple(scope.ranks), calls, kinds)
+
+
+def _sort_keys(
+    index: CallIndex, base: Scope | None, table: str, sort: str, metrics: list[str], ascending: bool
+) -> ByChunk:
+    column = sort.removesuffix("_base").removesuffix("_diff")
+    side = sort.removeprefix(column)
+    if sort == "status":  # added, both, removed
+        return index.by_number("(kind_base NOT NULL)::INT + (kind IS NULL)::INT", ascending)
+    if column in _texts(table):
+        kind = "coalesce(kind, kind_base)" if base and sort == "name" else f"kind{side}"
+        return index.by_text(column, kind, ascending)
+    if column in metrics:
+        index, column = _with_metric(index, base, column), "value"
+    return index.by_number(f"{column} - {column}_base" if side == "_diff" else column + side, ascending)
+
+
+def _with_metric(index: CallIndex, base: Scope | None, metric: str) -> CallIndex:
+    """The same rows, with a PMU metric as their `value`."""
+    sides = {"": "pmu", "_base": "base_pmu"} if base else {"": "pmu"}
+    joins = " ".join(
+        f"""LEFT JOIN (SELECT rank AS rank{side}, task_id AS task_id{side}, any_value(value) AS value{side}
+            FROM {table} WHERE metric = {literal(metric)} GROUP BY ALL) USING (rank{side}, task_id{side})"""
+        for side, table in sides.items()
+    )
+    query = f"SELECT position, {', '.join(f'value{side}' for side in sides)} FROM {index.calls} {joins} ORDER BY 1"
+    return replace(index, calls=index.store.saved(query, ranks=index.ranks, base=base and (base.store, base.ranks)))
+
+
+def _side(
+    index: CallIndex, rows: pa.Table, store: Store, side: str, columns: list[str], metrics: list[str]
+) -> pd.DataFrame:
+    """The calls of one side; a missing one gives an empty row."""
     import pyarrow as pa
 
-    key = TABLES[table].key.name
-    wanted = pd.DataFrame({"rank": ranks, key: ids}).astype("Int64")
-    read = wanted["rank"].dropna().unique().tolist() or store.pick_ranks(None)[:1]
-    only = f"WHERE {key} IN ({integers(wanted[key].dropna())})" if len(wanted) <= FEW_ROWS else ""
-    rows = f"(SELECT rank, {key}, {', '.join(COLUMNS[table])} FROM {table} {only})"
-    if metrics:
-        cells = ", ".join(f"any_value(value) FILTER (metric = {literal(m)}) AS {identifier(m)}" for m in metrics)
-        rows += f" LEFT JOIN (SELECT rank, task_id, {cells} FROM pmu {only} GROUP BY ALL) USING (rank, task_id)"
-    query = f"""SELECT * EXCLUDE (position) FROM wanted LEFT JOIN (FROM {rows}) USING (rank, {key}) ORDER BY position"""
-    given = pa.Table.from_pandas(wanted.assign(position=range(len(wanted))), preserve_index=False)
-    return store.query(query, ranks=read, tables={"wanted": given})
+    cells = {name: rows[name + side] for name in columns if name + side in rows.column_names}
+    found = [index.texts(rows[f"kind{side}"]), *([_pmu(store, cells, metrics)] if metrics else [])]
+    cells |= {name: table[name] for table in found for name in table.column_names}
+    return engine.to_frame(pa.table({name: cells[name] for name in columns}))
+
+
+def _pmu(store: Store, calls: dict[str, pa.ChunkedArray], metrics: list[str]) -> pa.Table:
+    """A column for each metric, in the order of the calls. Only their ranks are read."""
+    import numpy as np
+    import pyarrow as pa
+
+    from profnb.analysis.call_index import FEW_ROWS
+
+    ranks, ids = calls["rank"], calls["task_id"]
+    only = f"WHERE task_id IN ({integers(ids.drop_null().to_pylist())})" if len(ids) <= FEW_ROWS else ""
+    cells = ", ".join(f"any_value(value) FILTER (metric = {literal(m)}) AS {identifier(m)}" for m in metrics)
+    query = f"""SELECT * EXCLUDE (position, rank, task_id) FROM wanted LEFT JOIN (
+        SELECT rank, task_id, {cells} FROM pmu {only} GROUP BY ALL) USING (rank, task_id) ORDER BY position"""
+    wanted = pa.table({"rank": ranks, "task_id": ids, "position": np.arange(len(ids))})
+    read = ranks.drop_null().unique().to_pylist() or store.pick_ranks(None)[:1]
+    return store.arrow(query, ranks=read, tables={"wanted": wanted})
 
 
 def _side_by_side(now: pd.DataFrame, before: pd.DataFrame, key: str, numbers: list[str]) -> pd.DataFrame:

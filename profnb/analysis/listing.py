@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from profnb.errors import ProfnbError
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
+    import pyarrow as pa
+    from numpy.typing import NDArray
 
 DEFAULT_PAGE_SIZE = 10
 MAX_PAGE_SIZE = 1000
+EARLY_PART = 10  # picking up to a tenth of the rows is quicker than sorting all
 
 
 def one_of(value: Any, known: Collection[str], what: str) -> str:
@@ -73,15 +77,46 @@ def ordered(frame: pd.DataFrame, column: str, ascending: bool) -> pd.DataFrame:
     return frame.sort_values(column, ascending=bool(ascending), kind="stable", na_position="last")
 
 
+def ordered_page(
+    frame: pd.DataFrame, column: str, ascending: bool, page: int | None, page_size: int | None
+) -> pd.DataFrame:
+    """`paged(ordered(...))`, without moving the rows of other pages or, for early pages of text, sorting them."""
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    served, values = Page.of(len(frame), page, page_size), frame[[column]].reset_index(drop=True)
+    end = served.offset + served.size
+    if end * EARLY_PART < len(frame) and pd.api.types.infer_dtype(frame[column]) == "string":
+        texts = pa.array(frame[column], from_pandas=True)
+        keys = pa.table({"missing": texts.is_null(), "text": texts, "place": np.arange(len(texts))})
+        order = [
+            (name, "descending" if name == "text" and not ascending else "ascending") for name in keys.column_names
+        ]
+        places = pc.select_k_unstable(keys, end, order).to_numpy()
+    else:
+        places = ordered(values, column, ascending).index
+    return served.label(frame.iloc[places[served.offset : end]].reset_index(drop=True))
+
+
+def containing(columns: Iterable[pa.Array], text: str) -> NDArray[np.bool_]:
+    """For each row, whether one of the columns contains the text, in any letter case."""
+    import numpy as np
+    import pyarrow.compute as pc
+
+    lower = pc.utf8_lower(text).as_py()
+    hits = (pc.match_substring(pc.utf8_lower(column), lower).fill_null(False) for column in columns)
+    return np.any([np.asarray(hit) for hit in hits], axis=0)
+
+
 def matching(frame: pd.DataFrame, search: str, columns: Sequence[str]) -> pd.DataFrame:
-    """Rows where one of the columns contains the text, in any letter case."""
+    """The rows `containing` the text."""
+    import pyarrow as pa
+
     if not search:
         return frame
-    hits = [frame[c].astype("string[pyarrow]").str.contains(search, case=False, regex=False) for c in columns]
-    found = hits[0].fillna(False)
-    for hit in hits[1:]:
-        found |= hit.fillna(False)
-    return frame[found.to_numpy(dtype=bool)]
+    return frame[containing((pa.array(frame[column].astype("string[pyarrow]")) for column in columns), search)]
 
 
 def write_atomically(path: str | os.PathLike[str], write: Callable[[Path], object]) -> Path:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from profnb.analysis.listing import csv_text, ordered, paged
+from profnb.analysis.listing import csv_text, ordered_page, paged
 from profnb.errors import ProfnbError
 from profnb.view.cells import Col, is_missing
 from profnb.view.page import Html, Page, tag
@@ -64,8 +64,9 @@ class Table:
     def fetch(self, state: TableState, page: int | None, page_size: int | None) -> pd.DataFrame:
         if callable(self.rows):
             return self.rows(state.sort, state.ascending, page, page_size)
-        rows = ordered(self.rows, state.sort, state.ascending) if state.sort and state.sort in self.rows else self.rows
-        return paged(rows, page, page_size)
+        if state.sort and state.sort in self.rows:
+            return ordered_page(self.rows, state.sort, state.ascending, page, page_size)
+        return paged(self.rows, page, page_size)
 
     def on_screen(self, view: View) -> pd.DataFrame:
         state = view.table_state(self.key)
