@@ -130,7 +130,8 @@ class _Locator:
         system = system or self._systems.get(scheme) or (None if fsspec_url else self._systems.get("default"))
         if system is not None:
             with system.naming_keys():
-                if choice("class", system.require("class"), ["LocalFileSystem", "HadoopFileSystem"])[0] == "H":
+                kind = choice("class", system.require("class"), ["LocalFileSystem", "HadoopFileSystem"])
+                if kind == "HadoopFileSystem":
                     return self._hadoop(written, system)
         if not is_local(written):
             return Folder(written, self._options)
@@ -216,8 +217,8 @@ def _source(
 
 def _schedule(epoch: _Section) -> Schedule:
     with epoch.naming_keys():
-        kinds = ["TimelyEpochAccessor", "HourlyEpochAccessor"]
-        hourly = choice("epoch_class", epoch.get("epoch_class", kinds[0]), kinds) == kinds[1]
+        timely, by_hour = "TimelyEpochAccessor", "HourlyEpochAccessor"
+        hourly = choice("epoch_class", epoch.get("epoch_class", timely), [timely, by_hour]) == by_hour
         return Schedule(3600 if hourly else epoch.require("epoch_seconds"), epoch.get("time_zone_seconds", 0), hourly)
 
 
@@ -238,8 +239,8 @@ def dataset_arguments(
         sections[str(name)] = _Section(settings, f"{listed.path}.{name}", _SOURCE_KEYS)
     if not sections:
         raise ProfnbError(f"{listed.path} names no source")
-    for stray in set(converters) - set(sections):
-        raise ProfnbError(f"converters= names {stray!r}, but the sources are {', '.join(sections)}")
+    if strays := [name for name in converters if name not in sections]:
+        raise ProfnbError(f"converters= names {strays[0]!r}, but the sources are {', '.join(sections)}")
     for stray in set(parsers) - {*sections, *(section.class_name("parser") for section in sections.values())}:
         warn(f"parsers= names {stray!r}, which is neither a source ({', '.join(sections)}) nor a parser class in use.")
     roots = {name: _roots(section, bases) for name, section in sections.items()}
@@ -255,10 +256,10 @@ def dataset_arguments(
         "hourly": schedule.hourly,
     }
     with epoch.naming_keys():
-        for setting, value in epoch.given("model_root", "progress_file").items():
-            arguments[setting] = (
-                locator.folder(text(setting, value)) if setting == "model_root" else text(setting, value)
-            )
-        for setting, value in epoch.given("checkpoint_seconds").items():
-            arguments[setting] = whole(setting, value, 1, 2**40)
+        if (root := epoch.get("model_root")) is not None:
+            arguments["model_root"] = locator.folder(text("model_root", root))
+        if (file := epoch.get("progress_file")) is not None:
+            arguments["progress_file"] = text("progress_file", file)
+        if (interval := epoch.get("checkpoint_seconds")) is not None:
+            arguments["checkpoint_seconds"] = whole("checkpoint_seconds", interval, 1, 2**40)
     return arguments

@@ -177,7 +177,7 @@ class Dataset(Frames):
         options: dict[str, Any],
     ) -> Dataset:
         known = [*inspect.signature(cls).parameters, "parsers", "converters"]
-        for option in options.keys() - known:
+        if option := next((name for name in options if name not in known), None):
             near = difflib.get_close_matches(option, known, 1)
             raise ProfnbError(f"There is no option {option!r}. " + (f"Did you mean {near[0]}?" if near else ""))
         for setting, given in (("parsers", parsers), ("converters", converters)):

@@ -68,7 +68,9 @@ class ProgressLog:
         if written.count("\t") != 5 or len(written.splitlines()) != 1:
             raise ProfnbError("A checkpoint path or model key cannot hold a tab or a line break.")
         before = self._text()
+        if before and not before.endswith("\n"):
+            written = f"\n{written}"
         with self._folder.access(self._name) as (fs, path):
             fs.makedirs(path.rpartition("/")[0], exist_ok=True)
             with fs.open(path, "ab" if before else "wb") as file:
-                file.write((written if before.endswith("\n") or not before else f"\n{written}").encode() + b"\n")
+                file.write(f"{written}\n".encode())

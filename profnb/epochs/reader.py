@@ -111,15 +111,15 @@ class EpochReader:
                 parts = self._read_global(shuffler)
             else:
                 own = self._files_of(job.rank)
-                _check_size(
-                    0 if self._source.converter else sum(self._files[at].size for at in own), job.max_epoch_bytes
-                )
+                if not self._source.converter:  # which might shrink the files
+                    _check_size(sum(self._files[at].size for at in own), job.max_epoch_bytes)
                 parts = self._each(lambda at: self._parse(at, self._lines(at)), own)
         finally:
             self._over = True  # stops the threads of a failed attempt
         blocks = [block for part in parts for block in part.blocks]
-        skipped, rejected = sum(part.skipped for part in parts), next((p.rejected for p in parts if p.rejected), "")
-        del parts
+        skipped = sum(part.skipped for part in parts)
+        rejected = next((part.rejected for part in parts if part.rejected), "")
+        del parts  # so that shuffling can free the blocks
         if isinstance(shuffler, LocalShuffler):
             blocks = permuted(blocks, seeded(job.seed, self._name, self._epoch, job.rank))
         return Loaded(Records(self._source.parser, blocks, skipped), rejected)

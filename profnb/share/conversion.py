@@ -76,10 +76,9 @@ def mstx2commop(
     frame = pd.DataFrame(rows, columns=["rank", "file", "reason", "ops", *PROBLEMS, "output"])
     frame.insert(2, "status", frame["output"].notna().map({True: "converted", False: "skipped"}))
     frame = frame.assign(**{name: frame[name].astype("Int64").fillna(0).astype("int64") for name in ("ops", *PROBLEMS)})
-    if said := [
-        f"{counted(frame[name].sum(), 'marker')} {what}" for name, what in PROBLEMS.items() if frame[name].any()
-    ]:
-        warnings.warn(f"In {path}: {'; '.join(said)}.", ProfnbWarning, stacklevel=2)
+    lost = [f"{counted(frame[name].sum(), 'marker')} {what}" for name, what in PROBLEMS.items() if frame[name].any()]
+    if lost:
+        warnings.warn(f"In {path}: {'; '.join(lost)}.", ProfnbWarning, stacklevel=2)
     return frame.astype({"rank": "Int64"}).sort_values(["rank", "file"], ignore_index=True)
 
 
