@@ -97,8 +97,11 @@ RECIPES = {
         same_collectives,
         LARGE,
     ),
-    "slow_rank": Recipe("run.stragglers(),"),
-    "slow_link": Recipe("run.slow_links(),"),
+    # The first of each pair answers the peer's question; the second also finds the cause, or the link.
+    "slow_rank": Recipe("run.collectives().groupby('last_rank')['wait_ns'].agg(['size', 'sum']),"),
+    "slow_rank/stragglers": Recipe("run.stragglers(),"),
+    "slow_link": Recipe("run.comm_bandwidth(),"),
+    "slow_link/slow_links": Recipe("run.slow_links(),"),
     "communication_matrix": Recipe("run.link_matrix(),", shapes=("sample",)),
     "freq_analysis": Recipe("run.throttling(),"),
     "advisor": Recipe("run.findings(),", shapes=("sample",)),
@@ -140,13 +143,13 @@ def compare(name: str, path: Path, work: Path) -> list[str]:
     for file in path.rglob("*.db"):  # both sides find the files in the page cache
         with file.open("rb") as source, open(os.devnull, "wb") as sink:
             shutil.copyfileobj(source, sink)
-    peer, results = run_peer(name, path, work)
+    peer, results = run_peer(name.split("/")[0], path, work)
     command = [sys.executable, "-c", f"import profnb, sys; run = profnb.open(sys.argv[1]); {recipe.ours}", path]
     cold = measure(command, cache=cache)
     warm = min(measure(command, cache=cache) for _ in range(3))
     over = "" if peer.finished else "> "
     return [
-        f"`{name}`",
+        " against ".join(f"`{part}`" for part in name.split("/")),
         path.name,
         f"{over}{peer.seconds:.1f}",
         f"{cold.seconds:.1f} ({over}{peer.seconds / cold.seconds:.1f}x)",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from profnb.analysis.steps import among, chosen_steps
@@ -10,6 +9,7 @@ from profnb.store import Job, Selection, Store, remembered
 from profnb.store.derived.communication import kernel_times, step_of
 from profnb.store.engine import to_frame
 from profnb.store.selection import spell
+from profnb.store.shortcuts import frequencies
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,39 +61,41 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     Columns:
         rank, nominal_mhz: the rank, and the highest frequency seen on a rank with its chip.
         mean_mhz, min_mhz: over the time in which kernels ran.
-        compute_ns, slow_ns: that time, and its part below the nominal frequency.
+        slow_ns: the part of that time below the nominal frequency.
         lost_ns: what kernels would save at the nominal frequency, if they scale with it.
         is_throttled: the mean is 5 % or more below it.
     """
     import pandas as pd
 
     profile.need_times()
-    chosen = profile.pick_ranks(ranks)
+    chosen, steps = profile.pick_ranks(ranks), chosen_steps(profile, steps)
     read = sorted({*chosen, *profile.pick_ranks(None)[:WITNESSES]})
-    found = profile.gather(_frequencies, chosen_steps(profile, steps), ranks=read, label="Reading frequencies")
-    times: dict[int, Counter[float]] = defaultdict(Counter)
-    for rank, mhz, ns in zip(*found.to_pydict().values(), strict=True):
-        times[rank][mhz] += ns
-    chips = {rank: profile.registry.ranks[rank].source.chip for rank in times}
-    highest = {chip: max(max(times[rank]) for rank in times if chips[rank] == chip) for chip in set(chips.values())}
-    rows = []
-    for rank in filter(times.__contains__, chosen):
-        nominal, used = highest[chips[rank]], {mhz: ns for mhz, ns in times[rank].items() if ns}
-        if total := sum(used.values()):
-            mean = sum(mhz * ns for mhz, ns in used.items()) / total
-            slow = sum(ns for mhz, ns in used.items() if mhz < nominal)
-            drop = max(0, 1 - mean / nominal)
-            rows.append((rank, nominal, mean, min(used), total, slow, total * drop, drop >= THROTTLED_DROP))
+    frame = to_frame(profile.gather(_extremes, ranks=read, label="Reading frequencies")).set_index("rank")
+    chips = pd.Series([str(profile.registry.ranks[rank].source.chip) for rank in frame.index], frame.index)
+    frame = frame.assign(nominal_mhz=frame["highest"].groupby(chips).transform("max"))[frame.index.isin(chosen)]
+    # A rank that never left the nominal frequency lost nothing, whenever its kernels ran.
+    nominal = frame["nominal_mhz"]
+    rows = {rank: (mhz, mhz, 0.0, 0.0) for rank, mhz in nominal[frame["lowest"] == nominal].items()}
+    if varying := frame.index.difference(list(rows)).tolist():
+        times = to_frame(profile.gather(_kernel_time, steps, ranks=varying, label="Reading kernels"))
+        for rank, used in times[times["ns"] > 0].groupby("rank"):
+            mhz, ns = used["mhz"].to_numpy(), used["ns"].to_numpy()
+            mean = mhz @ ns / ns.sum()
+            rows[rank] = mean, mhz.min(), ns[mhz < nominal[rank]].sum(), ns.sum() * max(0, 1 - mean / nominal[rank])
     types = {"rank": "int64", "nominal_mhz": float, "mean_mhz": float, "min_mhz": float}
-    types |= {"compute_ns": "int64", "slow_ns": "int64", "lost_ns": "int64", "is_throttled": bool}
-    return pd.DataFrame(rows, columns=list(types)).astype(types)
+    types |= {"slow_ns": "int64", "lost_ns": "int64"}
+    frame = pd.DataFrame([(rank, nominal[rank], *rows[rank]) for rank in sorted(rows)], columns=list(types))
+    frame = frame.astype(types)
+    return frame.assign(is_throttled=1 - frame["mean_mhz"] / frame["nominal_mhz"] >= THROTTLED_DROP)
 
 
-def _frequencies(job: Job, steps: list[int] | None) -> pa.Table:
-    curves = """SELECT rank, series, ts_ns, value FROM reading WHERE family = 'AI Core frequency' AND value > 0
-        ORDER BY series, ts_ns"""
-    if not job.rows(f"{curves} LIMIT 1"):
-        return job.arrow("SELECT 0::BIGINT AS rank, 0e0 AS mhz, 0e0 AS ns WHERE false")
+def _extremes(job: Job) -> pa.Table:
+    return job.arrow(f"""SELECT rank, min(value) AS lowest, max(value) AS highest FROM ({frequencies(job)})
+        WHERE value > 0 GROUP BY rank""")
+
+
+def _kernel_time(job: Job, steps: list[int] | None) -> pa.Table:
+    curves = f"SELECT rank, series, ts_ns, value FROM ({frequencies(job)}) WHERE value > 0 ORDER BY series, ts_ns"
     chosen = "true" if steps is None else among(step_of(job), steps)
     return job.by_rank(_time_at_each, curves, f"{kernel_times(job)} AND {chosen}")
 

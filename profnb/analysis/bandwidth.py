@@ -10,7 +10,7 @@ from profnb.analysis.listing import one_of
 from profnb.analysis.steps import among, chosen_steps
 from profnb.analysis.waiting import over_matched
 from profnb.store import Selection, Store, remembered
-from profnb.store.derived.communication import KIND
+from profnb.store.derived.communication import KIND, OP_STEPS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ def timed_ops(profile: Store, steps: Selection) -> str:
     """SQL for `over_matched`: each op of these steps with its `collective`, `bytes`, `wait_ns` and `transfer_ns`."""
     return f"""(
         SELECT o.*, step, collective, role, ranks, {BYTES} AS bytes, wait_ns, o.dur_ns - wait_ns AS transfer_ns
-        FROM {DESCRIBED_OPS} o JOIN matched USING (rank, op_id) JOIN comm_arrival USING (rank, op_id)
+        FROM {DESCRIBED_OPS} o JOIN matched USING (rank, op_id) JOIN {OP_STEPS} USING (rank, op_id)
         WHERE {among("step", chosen_steps(profile, steps))})"""
 
 

@@ -127,7 +127,7 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
     import pyarrow.compute as pc
 
     from profnb.store.intervals import Intervals
-    from profnb.store.named import named
+    from profnb.store.shortcuts import named
 
     numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
     wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))

@@ -130,7 +130,7 @@ def _statistics(
         FROM (
             SELECT *, (sum(calls) OVER (kind ORDER BY dur_ns ROWS UNBOUNDED PRECEDING))::BIGINT AS up_to,
                 (sum(calls) OVER kind)::BIGINT AS n, (sum(calls * dur_ns) OVER kind)::BIGINT AS total
-            FROM {scope.durations(table, key, where)} WINDOW kind AS (PARTITION BY {columns}))
+            FROM {scope.durations(table, key, where, filters or ())} WINDOW kind AS (PARTITION BY {columns}))
         GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
         params,
         ranks=scope.ranks,
@@ -195,11 +195,12 @@ def op_durations(
 ) -> pd.DataFrame:
     """A histogram of the durations in one group (or all), on a logarithmic scale: `from_ns`, `to_ns`, `count`."""
     scope, grouping = Scope.of(profile, ranks, steps), GROUPINGS[one_of(by, GROUPINGS, "by")]
-    where, params = conditions(grouping.table, group=group_key(grouping, group))
+    key = group_key(grouping, group)
+    where, params = conditions(grouping.table, group=key)
     return profile.query(
         f"""SELECT 10 ** (bin / $bins) AS from_ns, 10 ** ((bin + 1) / $bins) AS to_ns, count FROM (
             SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, sum(calls) AS count
-            FROM {scope.durations(grouping.table, [], where)} GROUP BY bin) ORDER BY bin""",
+            FROM {scope.durations(grouping.table, [], where, key)} GROUP BY bin) ORDER BY bin""",
         {**params, "bins": bins_per_decade},
         ranks=scope.pooling(grouping.table).ranks,
     )

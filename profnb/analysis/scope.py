@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from profnb.analysis.against import checked
 from profnb.analysis.listing import one_of
 from profnb.errors import ProfnbError
+from profnb.model import TABLES
 from profnb.model.sqltext import integers
 from profnb.store import Selection, Store
 from profnb.store.derived.costs import COUNTED
@@ -33,11 +35,10 @@ class Scope(NamedTuple):
         """What to compare with. Ranks and steps that are not given follow this side's choice."""
         if store is None and ranks is None and steps is None:
             return None
-        if store is not None and not isinstance(store, Store):
-            raise ProfnbError(f"baseline={store!r} is not a profile. Give the result of profnb.open().")
+        store = self.store if store is None else checked(store)
         try:
             return Scope.of(
-                store or self.store,
+                store,
                 self.ranks if ranks is None and same_ranks else ranks,
                 self.steps if steps is None else steps,
             )
@@ -58,11 +59,11 @@ class Scope(NamedTuple):
         query = f"SELECT count(*) FROM step WHERE step IN ({integers(self.steps)})"
         return max(1, self.store.arrow(query, ranks=self.ranks)[0][0].as_py()) / len(self.ranks)
 
-    def durations(self, table: str, key: Sequence[str], where: str) -> str:
-        """A subquery of the number of `calls` with each key and `dur_ns`. `where` is from `conditions`."""
+    def durations(self, table: str, key: Sequence[str], where: str, tested: Iterable[str]) -> str:
+        """A subquery of the `calls` with each key and `dur_ns`. `where` is from `conditions`, on `tested`."""
         rows, calls = self.rows(table), "count(*)"
-        by_level = table == "api_call" and "level" in where
-        if table in COUNTED and self.steps is None and not by_level and not self.store.is_built(table, self.ranks):
+        is_counted = table in COUNTED and {column.name for column in TABLES[COUNTED[table]].columns} >= {*tested}
+        if is_counted and self.steps is None and not self.store.is_built(table, self.ranks):
             rows, calls = self.rows(COUNTED[table]), "sum(calls)::BIGINT"
         inferred = "false" if table == "api_call" else "coalesce(bool_or(inferred), false)"
         columns = ", ".join([*key, "dur_ns"])

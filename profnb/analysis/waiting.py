@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from profnb.analysis.steps import among, chosen_steps
 from profnb.store import Selection, Store, remembered
-from profnb.store.derived.communication import GROUP, KIND
+from profnb.store.derived.communication import GROUP, KIND, OP_STEPS
 from profnb.store.derived.steps import in_step
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def wait_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
     query = f"""
         SELECT rank, step, count(*) AS count, count(*) FILTER (ranks = 1) AS unmatched, sum(wait_ns) AS wait_ns,
             sum(dur_ns - wait_ns) AS transfer_ns
-        FROM comm_arrival JOIN matched USING (rank, op_id)
+        FROM {OP_STEPS} JOIN matched USING (rank, op_id)
         WHERE step NOT NULL AND {among("step", chosen_steps(profile, steps))} GROUP BY ALL ORDER BY rank, step"""
     return over_matched(profile, query, ranks)
 

@@ -6,6 +6,7 @@ import functools
 import json
 import re
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from profnb.model import TABLES
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 BASELINE = "base_"
-WITH_PARTS = {prefix + name for name, table in TABLES.items() if table.parts for prefix in ("", BASELINE)}
+KNOWN = {prefix + name: table for name, table in TABLES.items() for prefix in ("", BASELINE)}
 ATTACHED_ALIAS = re.compile(r"db_[0-9a-f]{32}")
 _lock = threading.Lock()
 
@@ -38,21 +39,21 @@ def needs(query: str) -> dict[str, frozenset[str]]:
 
 @functools.lru_cache(maxsize=1024)
 def _needs(query: str) -> dict[str, frozenset[str]]:
-    columns = words(query)
     with _lock:
         ((text,),) = _parser().execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()
     nodes: list[dict[str, Any]] = []
     tree = json.loads(text, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
     if tree["error"]:  # not a plain SELECT: any word may be a table, read whole
-        tables = whole = columns
-    else:
-        own = {entry["key"].lower() for node in nodes if "cte_map" in node for entry in node["cte_map"]["map"]}
-        tables = {name for node in nodes for name in _table_name(node)}
-        tables -= {name for name in own & tables if not _reads_itself(nodes, name)}
-        selects = [node for node in nodes if node.get("type") == "SELECT_NODE"] if tables & WITH_PARTS else []
-        whole = {name for select in selects for name in _read_whole(select)}
-    known = {name: TABLES[name.removeprefix(BASELINE)] for name in tables if name.removeprefix(BASELINE) in TABLES}
-    return {name: frozenset(t.parts) if name in whole else t.parts_with(columns) for name, t in known.items()}
+        return {name: frozenset(KNOWN[name].parts) for name in words(query) & KNOWN.keys()}
+    own = {entry["key"].lower() for node in nodes if "cte_map" in node for entry in node["cte_map"]["map"]}
+    tables = {name for node in nodes for name in _table_name(node)} & KNOWN.keys()
+    found = {name: frozenset[str]() for name in tables if name not in own or _reads_itself(nodes, name)}
+    if any(KNOWN[name].parts for name in found):
+        for select in (node for node in nodes if node.get("type") == "SELECT_NODE"):
+            for name, parts in _parts_read(select):
+                if name in found:
+                    found[name] |= parts
+    return found
 
 
 def _nodes(tree: Any, skipped: tuple[str, ...] = ()) -> list[dict[str, Any]]:
@@ -76,10 +77,19 @@ def _reads_itself(nodes: list[dict[str, Any]], name: str) -> bool:
     return any(name in _table_name(node) for node in _nodes(bodies))
 
 
-def _read_whole(select: dict[str, Any]) -> list[str]:
-    """The tables of which a SELECT takes every column: by a star, a natural join or the whole row."""
+def _parts_read(select: dict[str, Any]) -> Iterator[tuple[str, frozenset[str]]]:
+    """For each table in a SELECT's own FROM, the parts with a column that is named within that SELECT.
+
+    A star, a natural join or a reference to the whole row takes all.
+    """
     inner = _nodes(select, skipped=("subquery", "cte_map"))
+    tables = [(name, (n["alias"] or name).lower()) for n in inner for name in _table_name(n) if name in KNOWN]
+    if not any(KNOWN[name].parts for name, _ in tables):
+        return
+    every = _nodes(select)
+    named = {name.lower() for n in every for name in (*n.get("column_names", ()), *n.get("using_columns", ()))}
     taken = {n["relation_name"].lower() for n in inner if n.get("class") == "STAR"}
     taken |= {n["column_names"][-1].lower() for n in inner if n.get("class") == "COLUMN_REF"}
     taken |= {"" for n in inner if n.get("ref_type") == "NATURAL"}
-    return [name for n in inner for name in _table_name(n) if taken & {"", (n["alias"] or name).lower()}]
+    for name, alias in tables:
+        yield name, frozenset(KNOWN[name].parts) if taken & {"", alias} else KNOWN[name].parts_with(named)

@@ -8,6 +8,7 @@ import pytest
 
 import profnb
 from profnb import ProfnbError, ProfnbWarning
+from profnb.store.needs import needs
 from profnb.store.settings import Settings
 from tests.support.tiny import T0, Db, write_run
 
@@ -169,3 +170,21 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
     run.raw_sql("SELECT count(*) FROM HBM a, HBM b, COMMUNICATION_OP")
     texts = [statement for statement in statements if "sqlite_query(" in statement]
     assert len(texts) > 6 and all(s.count("sqlite_query(") == 1 and s.startswith("CREATE TEMP TABLE") for s in texts)
+
+
+@pytest.mark.parametrize(
+    "query, parts",
+    [
+        ("SELECT name FROM kernel", set()),
+        ("SELECT wait_ns FROM (SELECT dur_ns AS wait_ns FROM kernel)", set()),
+        ("SELECT k.Wait_NS FROM kernel k", {"wait"}),
+        ("SELECT name FROM kernel JOIN step USING (rank, step)", {"launch"}),
+        ("SELECT name FROM kernel WHERE EXISTS (SELECT 1 FROM task WHERE task_id = block_num)", {"detail"}),
+        ("SELECT name FROM kernel UNION ALL SELECT op_state FROM kernel ORDER BY 1", {"detail"}),
+        ("WITH k AS (FROM kernel) SELECT step FROM k", {"launch", "wait", "detail"}),
+        ("SELECT to_json(k) FROM kernel k", {"launch", "wait", "detail"}),
+    ],
+)
+def test_a_query_pays_for_the_parts_that_it_reads(level1, query, parts):
+    assert needs(query)["kernel"] == parts
+    assert len(level1.sql(query)) > 0

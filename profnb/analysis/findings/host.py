@@ -13,7 +13,7 @@ from profnb.model.sqltext import integers
 from profnb.model.units import counted, duration
 from profnb.store import Job
 from profnb.store.derived.steps import in_step
-from profnb.store.named import named
+from profnb.store.shortcuts import named
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from profnb.ascend.db.rows import SPEC, Db
@@ -23,8 +24,9 @@ NETWORK = {
     **_each("1/s", "rxPacketRate txPacketRate"),
     **_each("", "rxErrors txErrors rxDropped txDropped"),
 }
+FREQUENCY = "AICORE_FREQ"
 COUNTERS = {
-    "AICORE_FREQ": Counter("AI Core frequency", {"freq": "MHz"}, "dieId?"),
+    FREQUENCY: Counter("AI Core frequency", {"freq": "MHz"}, "dieId?"),
     "SAMPLE_PMU_TIMELINE": Counter(
         "AI Core utilisation", {"usage": "%", "freq": "MHz", "totalCycle": ""}, "coreType$ coreId"
     ),
@@ -61,9 +63,10 @@ COUNTERS = {
 }
 
 
-def reading(db: Db) -> str | None:
+def reading(db: Db, tables: Iterable[str] = COUNTERS) -> str | None:
     selects = []
-    for table, counter in COUNTERS.items():
+    for table in tables:
+        counter = COUNTERS[table]
         if units := {column: unit for column, unit in counter.values.items() if db.has(table, column)}:
             keys = "".join(f"{identifier(name)}, " for name, _, _ in SPEC.findall(counter.keys))
             rows = db.rows(table, f"timestampNs {counter.keys} {' '.join(f'{column}:real' for column in units)}")

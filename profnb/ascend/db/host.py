@@ -73,9 +73,12 @@ def api_cost(db: Db) -> str:
         LEFT JOIN {db.strings} s ON {db.same("s.id", "c.name")}"""
 
 
-def launch(db: Db) -> str:
+def launch(db: Db, *, of_comm_ops: bool = False) -> str:
+    where = None
+    if of_comm_ops and db.has("COMMUNICATION_OP", "connectionId") and db.has("CANN_API", "connectionId"):
+        where = dict.fromkeys(db.members, "connectionId IN (SELECT connectionId FROM COMMUNICATION_OP)")
     return f"""SELECT rank, connectionId AS connection_id, startNs AS start_ns
-        FROM {db.rows("CANN_API", "connectionId? startNs", unique="connectionId")}
+        FROM {db.rows("CANN_API", "connectionId? startNs", unique="connectionId", where=where)}
         WHERE connectionId NOT NULL AND startNs > 0"""
 
 

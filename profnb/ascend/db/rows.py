@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from profnb.ascend.db import files
+from profnb.ascend.names import NOT_APPLICABLE
 from profnb.ascend.source import Source, Workspace
 from profnb.model.sqltext import identifier
 
@@ -102,13 +103,13 @@ class Db(ABC):
                 joins.append(f"LEFT JOIN {lookup} {j} ON {self.same(f'{j}.id', cell(names), j, 't')}")
                 select.append(f"{j}.value AS {name}")
             elif kind == "?":
-                select.append(f"if({cell(names)} >= 0 AND {cell(names)} <> 4294967295, {cell(names)}, NULL) AS {name}")
+                select.append(f"if({cell(names)} >= 0, nullif({cell(names)}, {NOT_APPLICABLE}), NULL) AS {name}")
             else:
                 select.append(f"{cell(names, {'real': 'DOUBLE', 'text': 'VARCHAR'}.get(detail, 'BIGINT'))} AS {name}")
         tail = ""
         if self.source.shared and "deviceid" in declared:
             tail = f"WHERE {cell('deviceId')} = {self.source.device}"
-        if unique.lower() in declared and self.repeats(table, declared[unique.lower()]):
+        if unique.lower() in declared and (where or self.repeats(table, declared[unique.lower()])):
             tail += f" QUALIFY row_number() OVER (PARTITION BY t.rank, {cell(unique)} ORDER BY {cell('rowid')}) = 1"
         scan = self.scan(table, used, where) if used else "(SELECT 0::BIGINT AS rank WHERE false)"
         return f"(SELECT {', '.join(select)} FROM {scan} t {' '.join(joins)} {tail})"

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 KIND = "replace(regexp_replace(lower(coalesce(op_type, '')), '^hcom|^hccl|_', '', 'g'), 'recv', 'receive')"
 #: Its group. Some text exports have only the three digits in its name.
 GROUP = r"coalesce(group_name, nullif(regexp_extract(name, '__(\d+)_', 1), ''), '(unknown)')"
+#: `rank, op_id, step` of each `comm_op`, by the rule of `step_of`.
+OP_STEPS = "(SELECT rank, op_id, if(rank IN (SELECT rank FROM step), step, 0) AS step FROM comm_op)"
 
 
 def step_of(job: Job) -> str:

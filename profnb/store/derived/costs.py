@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from profnb.ascend.db import device, host
 from profnb.ascend.db.rows import Db
 from profnb.model import TABLES
+from profnb.store.shortcuts import unbuilt
 
 if TYPE_CHECKING:
     from profnb.store.job import Builder, Job
@@ -19,8 +20,8 @@ COUNTED = {"kernel": "kernel_cost", "api_call": "api_cost"}
 
 def counted(job: Job, table: str, from_db: Callable[[Db], str]) -> str:
     """From the capture where that saves time, and from the whole table where that is built or costs the same."""
-    if job.ready(table) is None and isinstance(job.reader, Db):
-        return from_db(job.reader)
+    if db := unbuilt(job, table):
+        return from_db(db)
     kind = ", ".join(column.name for column in TABLES[COUNTED[table]].columns[:-1])
     return f"SELECT rank, {kind}, count(*) AS calls FROM {table} GROUP BY ALL"
 

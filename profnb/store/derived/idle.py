@@ -12,7 +12,7 @@ from profnb.ascend.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import literal
 from profnb.store.intervals import Intervals, Times, joined
-from profnb.store.named import named
+from profnb.store.shortcuts import named
 
 if TYPE_CHECKING:
     from profnb.store.job import Job

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from profnb.model.sqltext import integers, literal
+from profnb.store.shortcuts import launches
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,15 +46,14 @@ def launch(job: Job, table: str, key: str, task: str) -> Rows:
     if job.format == "text" and (recorded := job.reader.select(f"{table}.launch")):
         return recorded
     return job.by_rank(
-        partial(_launches, key),
+        partial(_launched, key),
         f"SELECT rank, {key}, coalesce(connection_id, -1), coalesce({task}, -1), greatest(start_ns, -1) FROM {table}",
-        f"""SELECT rank, connection_id, start_ns FROM launch
-            WHERE connection_id IN (SELECT connection_id FROM {table}) AND start_ns NOT NULL""",
+        f"SELECT rank, connection_id, start_ns FROM ({launches(job, table)}) WHERE start_ns NOT NULL",
         "SELECT rank, start_ns, start_ns + dur_ns, step FROM step WHERE start_ns NOT NULL",
     )
 
 
-def _launches(key: str, work: pa.Table, calls: pa.Table, steps: pa.Table) -> pa.Table:
+def _launched(key: str, work: pa.Table, calls: pa.Table, steps: pa.Table) -> pa.Table:
     """The rule of `in_step`, by binary search: joins over millions of launches take four times as long."""
     import numpy as np
     import pyarrow as pa
