@@ -53,14 +53,9 @@ def launch(db: Db) -> str:
 def comm_group(db: Db) -> str:
     rows = []
     for rank, (source, sqlite) in db.members.items():
-        seen = _seen_groups(db, sqlite)
-        if source.shared:  # the metadata is one rank's
-            found = groups.described(source.path, None, [(name, None, size) for name, _, size in seen])
-        else:
-            metadata = sqlite.execute("SELECT name, value FROM META_DATA") if db.has("META_DATA", "value") else ()
-            found = groups.described(source.folder, dict(metadata), seen)
-        rows += [{"rank": rank, **row} for row in found]
-    return groups.as_sql(rows)
+        metadata = dict(sqlite.execute("SELECT name, value FROM META_DATA")) if db.has("META_DATA", "value") else {}
+        rows += [{"rank": rank, **row} for row in groups.described(source, _seen_groups(db, sqlite), metadata)]
+    return groups.as_sql(rows, db.workspace)
 
 
 def _seen_groups(db: Db, sqlite: sqlite3.Connection) -> list[tuple[str, int | None, int]]:
@@ -69,7 +64,8 @@ def _seen_groups(db: Db, sqlite: sqlite3.Connection) -> list[tuple[str, int | No
     if not all(db.has(table, column) for column in ("groupName", "srcRank", "dstRank")):
         return []
     return sqlite.execute(f"""
-        SELECT value, CASE WHEN min(src) = max(src) THEN min(src) END, max(max(src), coalesce(max(dst), 0)) + 1
+        SELECT CAST(value AS TEXT), CAST(CASE WHEN min(src) = max(src) THEN min(src) END AS INTEGER),
+            CAST(max(max(src), coalesce(max(dst), 0)) + 1 AS INTEGER)
         FROM (SELECT groupName, srcRank AS src, CASE WHEN dstRank BETWEEN 0 AND 1e9 THEN dstRank END AS dst
             FROM {table} LIMIT {SAMPLED_TRANSFERS})
         JOIN STRING_IDS ON id = groupName WHERE src BETWEEN 0 AND 1e9 GROUP BY value""").fetchall()

@@ -65,9 +65,7 @@ def comm_group(export: Export) -> str:
     seen = export.workspace.rows("""
         SELECT group_name, if(min(src_rank) = max(src_rank), min(src_rank), NULL), max(greatest(src_rank, dst_rank)) + 1
         FROM comm_task WHERE src_rank NOT NULL AND group_name NOT NULL GROUP BY 1""")
-    if export.source.shared:  # the metadata is one rank's
-        return groups.as_sql(groups.described(export.source.path, None, [(name, None, size) for name, _, size in seen]))
-    return groups.as_sql(groups.described(export.source.folder, None, seen))
+    return groups.as_sql(groups.described(export.source, seen), export.workspace)
 
 
 def listed_steps(export: Export) -> str:
