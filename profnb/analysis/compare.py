@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from profnb.analysis.against import checked
 from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.analysis.listing import one_of
 from profnb.analysis.peaks import amount
@@ -94,12 +95,6 @@ def compare(
     return tree
 
 
-def as_profile(baseline: Any) -> Store:
-    if not isinstance(baseline, Store):
-        raise ProfnbError(f"baseline={baseline!r} is not a profile. Give the result of profnb.open().")
-    return baseline
-
-
 def _levels(by: Any) -> list[str]:
     names = by if isinstance(by, (list, tuple)) and by else ["type", "shape"] if by == "shape" else [by]
     return list(dict.fromkeys(one_of(name, LEVELS, "by") for name in names))
@@ -115,7 +110,7 @@ def _sides(
             ranks if base_ranks is None else base_ranks,
             steps if base_steps is None else base_steps,
         )
-    baseline = as_profile(baseline)
+    baseline = checked(baseline)
     timed = is_timed(profile) and is_timed(baseline)
     now = Side.of(profile, ranks, steps, timed=timed)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.flops import kind_of
@@ -11,9 +12,11 @@ from profnb.analysis.pipes import pipes
 from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Selection, Store, remembered
+from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
     from numpy.typing import NDArray
 
     from profnb.store.job import RankJob
@@ -37,9 +40,10 @@ def fusible_sequences(
 
     A run stays within one step and waits for no collective. Only its first kernel may be a matmul, convolution or
     attention. No kernel counts in two runs, so the savings add up.
+    A rank is searched half a million kernels at a time.
 
     Args:
-        min_count: how often a run must occur on a rank.
+        min_count: how often a run must occur among those.
         pmu: False leaves out `mte_share`, which takes longest to read.
 
     Columns:
@@ -59,7 +63,7 @@ def fusible_sequences(
     found = profile.map_ranks(_sequences, *options, ranks=scope.ranks, label="Looking for sequences")
     example = ["length", "rank", "start_ns", "end_ns"]
     rows = pd.DataFrame([row for rows, _ in found for row in rows], columns=["sequence", *example, *SUMS])
-    rows = rows.astype(dict.fromkeys([*example, *SUMS], "int64"))
+    rows = rows.astype(dict.fromkeys([*example, *SUMS], "int64")).sort_values(["rank", "start_ns"])
     frame = rows.groupby("sequence").agg(dict.fromkeys(example, "first") | dict.fromkeys(SUMS, "sum")).reset_index()
     frame["share"] = frame["total_ns"] / (sum(total for _, total in found) or 1)
     frame["busy_share"] = frame["total_ns"] / (frame["total_ns"] + frame["gap_ns"])
@@ -73,28 +77,46 @@ def _sequences(
     job: RankJob, steps: list[int] | None, min_count: int, max_length: int, pmu: bool
 ) -> tuple[list[tuple[Any, ...]], int]:
     """A rank's rows, and the time of all its kernels."""
-    import numpy as np
-
-    kernels = job.arrow(
-        f"""SELECT coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
+    comm = job.arrow("SELECT start_ns, start_ns + dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
+    query = f"""SELECT coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
             coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true)
                 AND NOT ends_with(coalesce(name, ''), 'AivKernel') AS on_core,
             coalesce({"greatest(mte2_ratio, mte3_ratio)" if pmu else "NULL"}, -1)::FLOAT AS mte
         FROM kernel {f"LEFT JOIN {pipes(job)} USING (task_id)" if pmu else ""}
         WHERE start_ns NOT NULL AND {among("step", steps)}
         ORDER BY stream, start_ns, task_id"""
-    )
-    if not len(kernels):
-        return [], 0
+    rows: list[tuple[Any, ...]] = []
+    total = 0
+    for kernels in _whole_steps(stream(job, query)):
+        rows += _runs(job.rank.rank, kernels, comm, min_count, max_length)
+        total += int(kernels["dur_ns"].to_numpy().sum())
+    return rows, total
+
+
+def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same kernels, with the step that a piece ends in completed from the next."""
+    import pyarrow as pa
+
+    held = next(pieces, None)
+    while held is not None:
+        if (following := next(pieces, None)) is not None:
+            rest = int((following["step"].to_numpy() != held["step"][-1].as_py()).argmax())
+            held, following = pa.concat_tables([held, following[:rest]]), following[rest:]
+        yield held
+        held = following
+
+
+def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[tuple[Any, ...]]:
+    import numpy as np
+
     encoded = kernels["type"].dictionary_encode().combine_chunks()
     types, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    start, dur, stream, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[1:])
+    start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[1:])
     end = start + dur
-    joins = on_core[1:] & on_core[:-1] & (stream[1:] == stream[:-1]) & (step[1:] == step[:-1])
+    joins = on_core[1:] & on_core[:-1] & (lane[1:] == lane[:-1]) & (step[1:] == step[:-1])
     joins &= ~np.array([kind_of(name) is not None for name in types])[codes[1:]]
-    joins &= ~_holds_collective(job, end[:-1], start[1:])
+    joins &= ~_holds_collective(comm, end[:-1], start[1:])
 
-    rows = []
     for length, at in frequent_runs(codes, dur, joins, min_count, max_length):
         members = at[:, None] + np.arange(length)
         times, ratios = dur[members], mte[members]
@@ -102,16 +124,14 @@ def _sequences(
         first = members[start[at].argmin()]
         sums = times.sum(), gaps.sum(), times.sum() - times.max(axis=1).sum()
         counters = (times * ratios)[ratios >= 0].sum(), times[ratios >= 0].sum()
-        numbers = length, job.rank.rank, start[first[0]], end[first[-1]], len(at), *sums, *counters
-        rows.append((ARROW.join(types[code] for code in codes[first]), *map(int, numbers)))
-    return rows, int(dur.sum())
+        numbers = length, rank, start[first[0]], end[first[-1]], len(at), *sums, *counters
+        yield ARROW.join(types[code] for code in codes[first]), *map(int, numbers)
 
 
-def _holds_collective(job: RankJob, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
+def _holds_collective(ops: pa.Table, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
     """Whether a communication op lies wholly within each of these gaps."""
     import numpy as np
 
-    ops = job.arrow("SELECT start_ns, start_ns + dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
     op_ends = np.r_[ops[1].to_numpy(), np.iinfo(np.int64).max]
     return np.minimum.accumulate(op_ends[::-1])[::-1][np.searchsorted(ops[0].to_numpy(), starts)] <= ends
 

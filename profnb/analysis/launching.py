@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from profnb.analysis.listing import matching, one_of, top_count, whole
 from profnb.analysis.scope import Scope
 from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,27 +63,25 @@ def _self_times(job: RankJob, kind: str, steps: list[int] | None) -> pa.Table:
     from profnb.model.sqltext import integers
     from profnb.store.intervals import Intervals
     from profnb.store.nesting import nest
-    from profnb.store.scopes import SPAN, Spans, windows
+    from profnb.store.scopes import SPAN, Ranges
 
-    ranges = f"""SELECT if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name, {SPAN}
+    ranges = f"""SELECT host_op_id AS id, if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name, {SPAN}
         FROM host_op WHERE kind = '{kind}'"""
     chosen = steps and Intervals.of(job.arrow(f"SELECT start_ns, dur_ns FROM step WHERE step IN ({integers(steps)})"))
     parts = []
-    for window in windows(job, f"scopes.all.{kind}", ranges):
-        thread, start, end = Spans.of(window.rows)
-        is_new = np.arange(len(start)) >= window.carried
-        counts = chosen.covered(start, start + 1) > 0 if chosen else np.ones(len(start), bool)
+    for window in Ranges(job, f"scopes.all.{kind}", ranges).windows():
+        (thread, start, end), (codes, names) = window.spans, window.names
+        dur, is_new = end - start, np.arange(len(start)) >= window.carried
         # A child is taken off its parent in the window in which the child starts.
-        parent, own = nest(start, end, thread).parent, (end - start) * is_new
+        parent, own = nest(start, end, thread).parent, dur * is_new
         children = np.flatnonzero(is_new & (parent >= 0))
-        np.subtract.at(own, parent[children], (end - start)[children])
-        rows = pa.table({"name": window.rows["name"], "is_new": is_new, "ns": end - start, "own": own})
-        job.connection.register("timed", rows.filter(counts))
-        parts.append(
-            job.arrow(f"""SELECT {job.rank.rank}::BIGINT AS rank, name, count_if(is_new)::BIGINT AS count,
-                sum(if(is_new, ns, 0))::BIGINT AS total_ns, sum(own)::BIGINT AS self_ns, max(ns) AS max_ns
-            FROM timed GROUP BY name""")
-        )
+        np.subtract.at(own, parent[children], dur[children])
+        counts = chosen.covered(start, start + 1) > 0 if chosen else slice(None)
+        sums = {"rank": np.full(len(names), job.rank.rank), "name": pa.array([n or None for n in names], pa.string())}
+        for name, values in {"count": is_new * 1, "total_ns": dur * is_new, "self_ns": own, "max_ns": dur}.items():
+            sums[name] = np.zeros(len(names), np.int64)
+            (np.maximum if name == "max_ns" else np.add).at(sums[name], codes[counts], values[counts])
+        parts.append(pa.table(sums))
     return pa.concat_tables(parts)
 
 
@@ -105,7 +104,7 @@ def launch_queue(profile: Store, ranks: Selection = None, steps: Selection = Non
     profile.need_times()
     scope, count = Scope.of(profile, ranks, steps), whole(bins, "bins", 1, MAX_BINS)
     rows = " UNION ALL ".join(
-        f"SELECT launch_ns, greatest(start_ns, launch_ns) {scope.rows(table)} AND launch_ns NOT NULL"
+        f"SELECT launch_ns, greatest(start_ns, launch_ns) AS run_ns {scope.rows(table)} AND launch_ns NOT NULL"
         for table in ("kernel", "comm_op")
     )
     return to_frame(pa.concat_tables(profile.map_ranks(_queue, rows, count, ranks=scope.ranks, label="Queueing")))
@@ -115,33 +114,35 @@ def _queue(job: RankJob, rows: str, bins: int) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
-    launched, started = (column.to_numpy() for column in job.arrow(f"FROM ({rows}) ORDER BY 1").columns)
-    first, span = (int(launched[0]), int(started.max() - launched[0]) + 1) if len(launched) else (0, 0)
+    ((first, span),) = job.rows(
+        f"SELECT coalesce(min(launch_ns), 0), coalesce(max(run_ns) - min(launch_ns) + 1, 0) FROM ({rows})"
+    )
     width = max(1, -(-span // bins))
-    edges = first + width * np.arange(-(-span // width) + 1)
-    delay, home, size = started - launched, (launched - first) // width, len(edges) - 1
-    started = np.sort(started)
-
-    def depth(times: np.ndarray) -> np.ndarray:
-        return np.searchsorted(launched, times, "right") - np.searchsorted(started, times, "right")
-
-    def elapsed(events: np.ndarray) -> np.ndarray:
-        """For each interval, the summed time from each event to the interval's end, as far as it lies in it."""
-        own, offset = np.divmod(events - first, width)
-        return np.bincount(own, width - offset, size) + np.searchsorted(events, edges[:-1]) * float(width)
-
-    launches, deepest, longest = np.bincount(home, minlength=size), depth(edges[:-1]), np.zeros(size, np.int64)
-    np.maximum.at(deepest, home, depth(launched))
-    np.maximum.at(longest, home, delay)
+    size = -(-span // width)
+    launches, longest, deepest, net, at_edge = np.zeros((5, size), np.int64)
+    delays, area = np.zeros((2, size))
+    events = f"""SELECT unnest([launch_ns, run_ns]) - {first} AS at_ns, unnest([1, -1])::BIGINT AS change,
+        run_ns - launch_ns FROM ({rows}) ORDER BY at_ns, change"""
+    for piece in stream(job, events):
+        at, change, delay = (column.to_numpy() for column in piece.columns)
+        (home, offset), joins = np.divmod(at, width), change > 0
+        np.maximum.at(deepest, home[joins], (net.sum() + np.cumsum(change))[joins])
+        np.maximum.at(longest, home[joins], delay[joins])
+        launches += np.bincount(home[joins], minlength=size)
+        delays += np.bincount(home[joins], delay[joins], size)
+        area += np.bincount(home, change * (width - offset), size)
+        np.add.at(net, home, change)
+        np.add.at(at_edge, home[offset == 0], change[offset == 0])
+    before = np.cumsum(net) - net
     return pa.table(
         {
             "rank": np.full(size, job.rank.rank),
-            "start_ns": edges[:-1],
+            "start_ns": first + width * np.arange(size),
             "dur_ns": np.full(size, width),
             "launches": launches,
-            "mean_delay_ns": pa.array(np.bincount(home, delay, size) / np.maximum(launches, 1), mask=launches == 0),
+            "mean_delay_ns": pa.array(delays / np.maximum(launches, 1), mask=launches == 0),
             "max_delay_ns": pa.array(longest, mask=launches == 0),
-            "mean_depth": (elapsed(launched) - elapsed(started)) / width,
-            "max_depth": deepest,
+            "mean_depth": before + area / width,
+            "max_depth": np.maximum(deepest, before + at_edge),
         }
     )

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from profnb.analysis.listing import whole
 from profnb.analysis.steps import chosen_steps
 from profnb.errors import ProfnbError
-from profnb.model.sqltext import literal
-from profnb.store import Selection, Store, remembered
+from profnb.store import Selection, Store, engine, remembered
 from profnb.store.cache import digest
 
 if TYPE_CHECKING:
@@ -136,7 +135,7 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
         lambda: f"FROM ({named(job, 'host_op', wanted)}) UNION ALL FROM ({named(job, 'mstx', wanted)})",
     )
     rows = job.arrow(f"""FROM (
-        SELECT name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM read_parquet({literal(ranges)})
+        SELECT name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM {engine.scan([ranges])}
         UNION ALL SELECT NULL, start_ns, dur_ns, step FROM step) WHERE start_ns NOT NULL ORDER BY start_ns""")
 
     def matching(pattern: str) -> pa.Table:

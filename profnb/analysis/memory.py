@@ -13,10 +13,12 @@ from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Selection, Store, engine, remembered
 from profnb.store.derived.steps import in_step
+from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+    from numpy.typing import NDArray
 
     from profnb.store.job import RankJob
 
@@ -65,38 +67,32 @@ def memory_curves(
 
 def _curves(job: RankJob, steps: list[int] | None, points: int | None) -> tuple[pa.Table, int]:
     """The samples that are kept, and the number of all."""
+    import numpy as np
     import pyarrow as pa
 
-    query = f"SELECT ts_ns, {', '.join(CURVES)} FROM {_samples(steps)} WHERE component = $component"
-    kept, samples = [], 0
-    for (component,) in job.rows("SELECT DISTINCT component FROM memory WHERE component NOT NULL ORDER BY 1") or [
-        ("",)
-    ]:
-        rows = job.arrow(query, component=component)
-        times = rows["ts_ns"].to_numpy()
-        rows = rows if (times[1:] >= times[:-1]).all() else rows.sort_by("ts_ns")
-        samples += len(rows)
-        rows = rows if points is None or len(rows) <= points else rows.take(_extremes(rows, points // 4))
-        rows = rows.add_column(0, "component", pa.repeat(component, len(rows)))
-        kept.append(rows.add_column(0, "rank", pa.repeat(job.rank.rank, len(rows))))
-    return pa.concat_tables(kept), samples
+    samples = f"FROM {_samples(steps)} WHERE component NOT NULL AND ts_ns NOT NULL"
+    columns = f"SELECT rank, component, ts_ns, {', '.join(CURVES)}"
+    extents = job.rows(f"SELECT component, count(*), min(ts_ns), max(ts_ns) {samples} GROUP BY ALL")
+    long = {name: (first, last) for name, count, first, last in extents if points and count > points}
+    kept = [job.arrow(f"{columns} {samples} AND NOT list_contains($long::VARCHAR[], component)", long=list(long))]
+    for name, (first, last) in long.items():
+        edges = first + np.ceil(np.linspace(0, last - first, (points or 0) // 4, endpoint=False)).astype(np.int64)
+        pieces = stream(job, f"{columns} {samples} AND component = $name", name=name)
+        kept.append(_extremes(pa.concat_tables([_extremes(rows, edges) for rows in pieces]), edges))
+    rows = pa.concat_tables(kept).sort_by([("component", "ascending"), ("ts_ns", "ascending")])
+    return rows, sum(extent[1] for extent in extents)
 
 
-def _extremes(rows: pa.Table, spans: int) -> list[int]:
-    """In each of so many spans of time: the highest sample of each curve, the lowest allocated, and the last."""
+def _extremes(rows: pa.Table, edges: NDArray[Any]) -> pa.Table:
+    """From each edge to the next: the highest sample of each curve, the lowest allocated, and the last."""
     import numpy as np
 
-    times = rows["ts_ns"].to_numpy()
-    edges = np.unique(
-        np.r_[
-            np.searchsorted(times - times[0], np.linspace(0, times[-1] - times[0], spans, endpoint=False)), len(times)
-        ]
-    )
-    curves = [rows[curve].fill_null(0).to_numpy() for curve in CURVES]
+    order = np.argsort(times := rows["ts_ns"].to_numpy(), kind="stable")
+    curves = [rows[curve].fill_null(0).to_numpy()[order] for curve in CURVES]
     places = set()
-    for first, end in pairwise(edges.tolist()):
+    for first, end in pairwise(np.unique(np.append(np.searchsorted(times[order], edges), len(times))).tolist()):
         places |= {end - 1, first + curves[0][first:end].argmin(), *(first + c[first:end].argmax() for c in curves)}
-    return sorted(places)
+    return rows.take(order[sorted(places)])
 
 
 def memory_peaks(

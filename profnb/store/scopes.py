@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from profnb.store import engine
-from profnb.store.nesting import Ints, groups, nest, stacking_order
+from profnb.store.nesting import Ints, groups
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
 THREAD = "(hash(pid, tid) >> 1)::BIGINT"
 SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"
-WINDOW_ROWS = 1_000_000
+WINDOW_ROWS = 250_000
 MAX_DEPTH = 1000
+NEVER = 2**63 - 1
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -30,94 +33,162 @@ class Spans(NamedTuple):
     def of(rows: pa.Table) -> Spans:
         return Spans(*(rows[name].to_numpy() for name in ("thread", "start_ns", "end_ns")))
 
+    def take(self, positions: Ints) -> Spans:
+        return Spans(*(column[positions] for column in self))
 
-class Window(NamedTuple):
-    """The ranges that start between two times, after the `carried` ones that are still open from before."""
-
-    low: int
-    high: int
-    rows: pa.Table
-    carried: int
+    def then(self, other: Spans) -> Spans:
+        return Spans(*(np.concatenate(columns) for columns in zip(self, other, strict=True)))
 
 
-class Enclosing(NamedTuple):
+class Paths(NamedTuple):
     """For each span: `paths[path[i]]` names the ranges around it, outermost first."""
 
     path: Ints
     paths: list[tuple[str, ...]]
-    inherited: dict[str, Ints]  # the value of the innermost range that has one, or -1
 
 
-def windows(job: RankJob, name: str, ranges: str) -> Iterator[Window]:
-    """The rows of a query with `thread, start_ns, end_ns, name`, which is cached under `name`, piece by piece."""
-    saved = engine.scan([job.save(name, lambda: f"FROM ({ranges}) WHERE start_ns NOT NULL")])
-    count = job.rows(f"SELECT count(*) FROM {saved}")[0][0]
-    edges = []
-    if count > WINDOW_ROWS:
-        sample = job.arrow(f"SELECT start_ns FROM {saved} WHERE hash(start_ns) % 64 = 0 ORDER BY 1")[0].to_numpy()
-        edges = np.unique(sample[:: max(1, WINDOW_ROWS // 64)][1:]).tolist()
-    still_open = None
-    for low, high in zip([-(2**63) + 1, *edges], [*edges, 2**63 - 1], strict=True):
-        rows = job.arrow(f"FROM {saved} WHERE start_ns >= {low} AND start_ns < {high}")
-        if still_open is not None:
-            rows = pa.concat_tables([still_open, rows])
-        yield Window(low, high, rows, 0 if still_open is None else len(still_open))
-        still_open = rows.filter(rows["end_ns"].to_numpy() >= high)
+class Window:
+    """Ranges in stacking order, the first of them `carried` over from earlier windows. Later ones start from `high`."""
 
+    def __init__(self, rows: pa.Table, carried: int, high: int) -> None:
+        self.rows, self.carried, self.high = rows, carried, high
+        self.spans = Spans.of(rows)
 
-def encoded(names: pa.ChunkedArray) -> tuple[Ints, list[str]]:
-    """Each name's position in a list of the distinct ones."""
-    coded = names.fill_null("").combine_chunks().dictionary_encode()
-    return coded.indices.to_numpy().astype(np.int64), coded.dictionary.to_pylist()
+    def column(self, name: str) -> Ints:
+        """With -1 for NULL."""
+        return self.rows[name].fill_null(-1).to_numpy()
 
+    def still_open(self) -> NDArray[np.bool_]:
+        return self.spans.end >= self.high
 
-def enclosing(job: RankJob, name: str, ranges: str, spans: Spans, inherit: Sequence[str] = ()) -> Enclosing:
-    """The ranges, given as for `windows`, that hold each span wholly."""
-    path = np.zeros(len(spans.start), np.int64)
-    inherited = {column: np.full(len(path), -1, np.int64) for column in inherit}
-    known: dict[tuple[str, ...], int] = {(): 0}
-    for window in windows(job, name, ranges):
-        asked = np.flatnonzero((spans.start >= window.low) & (spans.start < window.high))
-        if not len(asked) or not len(window.rows):
-            continue
-        rows = Spans.of(window.rows)
-        parent = nest(rows.start, rows.end, rows.thread).parent
-        inner = _innermost(rows, parent, Spans(*(column[asked] for column in spans)))
-        codes, names = encoded(window.rows["name"])
-        values = {column: window.rows[column].fill_null(-1).to_numpy() for column in inherit}
-        key = np.zeros(len(asked), np.uint64)
-        for who, row in _climb(parent, inner):
-            key[who] = (key[who] ^ (key[who] >> np.uint64(29))) * _MIX + codes[row].astype(np.uint64) + np.uint64(1)
-            for column, found in inherited.items():
-                found[asked[who]] = np.where(found[asked[who]] < 0, values[column][row], found[asked[who]])
-        _, examples, same = np.unique(key, return_index=True, return_inverse=True)
+    @cached_property
+    def names(self) -> tuple[Ints, list[str]]:
+        """Each name's position in a list of the distinct ones."""
+        coded = self.rows["name"].fill_null("").dictionary_encode().combine_chunks()
+        return coded.indices.to_numpy().astype(np.int64), coded.dictionary.to_pylist()
+
+    @cached_property
+    def lanes(self) -> dict[int, Ints]:
+        return {int(self.spans.thread[members[0]]): members for members in groups(self.spans.thread)}
+
+    @cached_property
+    def parent(self) -> Ints:
+        """The latest range of the thread that holds each wholly, or -1. Ranges that merely cross it have no say."""
+        ends, needed = self.spans.end, np.maximum(self.spans.end, self.spans.start + 1)
+        parent = np.full(len(ends), -1, np.int64)
+        for members in self.lanes.values():
+            held = np.maximum.accumulate(ends[members])[:-1] >= needed[members[1:]]
+            parent[members[1:][held]] = members[:-1][held]
+        return self._outwards(parent, parent, needed)
+
+    def innermost(self, spans: Spans) -> Ints:
+        """The latest range that holds each span wholly, or -1."""
+        inner = np.full(len(spans.start), -1, np.int64)
+        for asked in groups(spans.thread):
+            if (members := self.lanes.get(int(spans.thread[asked[0]]))) is not None:
+                inner[asked] = latest(self.spans.start[members], members, spans.start[asked])
+        return self._outwards(inner, self.parent, spans.end)
+
+    def _outwards(self, rows: Ints, parent: Ints, needed: Ints) -> Ints:
+        """Move each of `rows`, in place, from parent to parent until it ends late enough."""
+        short = np.flatnonzero(rows >= 0)
+        while len(short := short[self.spans.end[rows[short]] < needed[short]]):
+            rows[short] = parent[rows[short]]
+            short = short[rows[short] >= 0]
+        return rows
+
+    def climb(self, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Level by level outwards: the positions in `rows` that still have an ancestor, and that ancestor."""
+        who = np.arange(len(rows))
+        for _ in range(MAX_DEPTH):
+            who, rows = who[rows >= 0], rows[rows >= 0]
+            if not len(who):
+                return
+            yield who, rows
+            rows = self.parent[rows]
+
+    def inherited(self, name: str, rows: Ints) -> Ints:
+        """A column's value in each row or else in its nearest ancestor that has one; -1 without."""
+        values, found = self.column(name), np.full(len(rows), -1, np.int64)
+        for who, row in self.climb(rows):
+            found[who] = np.where(found[who] < 0, values[row], found[who])
+        return found
+
+    def paths(self, rows: Ints) -> Paths:
+        """The names of each row's ancestors, and its own."""
+        codes, names = self.names
+        key = np.zeros(len(rows), np.uint64)
+        for who, row in self.climb(rows):
+            key[who] = _mixed(key[who], codes[row])
+        _, examples, path = np.unique(key, return_index=True, return_inverse=True)
         chains: list[list[str]] = [[] for _ in examples]
-        for who, row in _climb(parent, inner[examples]):
+        for who, row in self.climb(rows[examples]):
             for example, code in zip(who.tolist(), codes[row].tolist(), strict=True):
                 chains[example].append(names[code])
-        path[asked] = np.array([known.setdefault(tuple(reversed(chain)), len(known)) for chain in chains])[same]
-    return Enclosing(path, list(known), inherited)
+        return Paths(path, [tuple(reversed(chain)) for chain in chains])
 
 
-def _innermost(rows: Spans, parent: Ints, spans: Spans) -> Ints:
-    inner = np.full(len(spans.start), -1, np.int64)
-    lanes = {int(rows.thread[members[0]]): members for members in groups(rows.thread)}
-    for asked in groups(spans.thread):
-        if (members := lanes.get(int(spans.thread[asked[0]]))) is not None:
-            members = members[stacking_order(rows.start[members], rows.end[members])]
-            inner[asked] = np.r_[-1, members][np.searchsorted(rows.start[members], spans.start[asked], "right")]
-    short = np.arange(len(inner))
-    while len(short := short[(inner[short] >= 0) & (rows.end[inner[short]] < spans.end[short])]):
-        inner[short] = parent[inner[short]]
-    return inner
+class Ranges:
+    """The rows of a query with `id, thread, start_ns, end_ns`, cached under `name` in stacking order."""
+
+    def __init__(self, job: RankJob, name: str, query: str) -> None:
+        self.path = job.save(name, lambda: f"FROM ({query}) WHERE start_ns NOT NULL ORDER BY start_ns, end_ns DESC, id")
+
+    def pieces(self, times: Ints | None = None) -> Iterator[tuple[pa.Table, bool]]:
+        """The rows, and whether they are the last. With sorted `times`, stretches that hold none are passed over."""
+        with pq.ParquetFile(self.path, pre_buffer=False) as file:
+            stored = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+            chosen = [i for i, group in enumerate(stored) if times is None or _reaches(group, times)]
+            if not (left := sum(stored[i].num_rows for i in chosen)):
+                yield file.schema_arrow.empty_table(), True
+                return
+            for batch in file.iter_batches(WINDOW_ROWS, chosen, use_threads=False):
+                left -= len(batch)
+                yield pa.Table.from_batches([batch]), not left
+
+    def windows(
+        self, keep: Callable[[Window], NDArray[np.bool_]] = Window.still_open, times: Ints | None = None
+    ) -> Iterator[Window]:
+        """`keep` says which rows of a window the next one needs."""
+        window = None
+        for rows, is_last in self.pieces(times):
+            kept = rows[:0] if window is None else window.rows.filter(keep(window))
+            high = NEVER if is_last else rows["start_ns"][-1].as_py()
+            yield (window := Window(pa.concat_tables([kept, rows]), len(kept), high))
+
+    def around(self, spans: Spans) -> Paths:
+        """The names of the ranges that hold each span wholly."""
+        path = np.zeros(len(spans.start), np.int64)
+        known: dict[tuple[str, ...], int] = {(): 0}
+        order = np.argsort(spans.start, kind="stable")
+        times, done = spans.start[order], 0
+        for window in self.windows(times=times):
+            asked = order[done : np.searchsorted(times, window.high)]
+            if len(asked) and len(window.rows):
+                found = window.paths(window.innermost(spans.take(asked)))
+                path[asked] = np.array([known.setdefault(names, len(known)) for names in found.paths])[found.path]
+            done += len(asked)
+        return Paths(path, list(known))
 
 
-def _climb(parent: Ints, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Level by level outwards: the positions in `rows` that still have an ancestor, and that ancestor."""
-    who = np.arange(len(rows))
-    for _ in range(MAX_DEPTH):
-        who, rows = who[rows >= 0], rows[rows >= 0]
-        if not len(who):
-            return
-        yield who, rows
-        rows = parent[rows]
+def _reaches(group: pq.RowGroupMetaData, times: Ints) -> bool:
+    columns = {column.path_in_schema: column for column in map(group.column, range(group.num_columns))}
+    first, last = columns["start_ns"].statistics.min, columns["end_ns"].statistics.max
+    return bool(np.searchsorted(times, first) < np.searchsorted(times, last, "right"))
+
+
+def latest(starts: Ints, values: Ints, times: Ints) -> Ints:
+    """The value at the last of the sorted `starts` that is not after each time, or -1."""
+    return np.append(-1, values)[np.searchsorted(starts, times, "right")]
+
+
+def distinct(keys: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """One position of each combination of the keys, and for every position the number of its combination."""
+    mixed = np.zeros(len(keys[0]), np.uint64)
+    for key in keys:
+        mixed = _mixed(mixed, key)
+    return np.unique(mixed, return_index=True, return_inverse=True)[1:]
+
+
+def _mixed(hashes: NDArray[np.uint64], codes: Ints) -> NDArray[np.uint64]:
+    return (hashes ^ (hashes >> np.uint64(29))) * _MIX + codes.astype(np.uint64) + np.uint64(1)

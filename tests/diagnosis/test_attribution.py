@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 import profnb
 from profnb.ascend.synthetic import synthesize
-from profnb.store import scopes
+from profnb.store import pieces, scopes
 from profnb.store.derived.origins import at_times
 from tests.support.hosted import HostDb
 from tests.support.tiny import write_run
@@ -113,11 +114,25 @@ def test_small_windows_give_the_same_answers(tmp_path, monkeypatch):
     for rows in (scopes.WINDOW_ROWS, 64):
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / f"cache{rows}"))
         monkeypatch.setattr(scopes, "WINDOW_ROWS", rows)
+        monkeypatch.setattr(pieces, "PIECE_ROWS", rows)
         run = profnb.open(path)
-        answers.append([run.sql("FROM attribution ORDER BY kind, id"), run.host_ops(), run.host_ops(steps=2)])
+        host = [run.sql("FROM attribution ORDER BY kind, id"), run.host_ops(), run.host_ops(steps=2)]
+        answers.append([*host, run.launch_queue(bins=7), run.memory_curves(points=40), run.peak_tensors("tensor")])
     for whole, windowed in zip(*answers, strict=True):
         pd.testing.assert_frame_equal(whole, windowed)
     assert set(answers[0][0]["mstx"].dropna()) == {"forward", "backward", "optimizer"}
+
+
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 25)), min_size=1, max_size=9), st.sampled_from([2, 99]))
+def test_the_innermost_range_is_the_latest_that_is_open_even_if_ranges_cross(tmp_path_factory, ranges, window_rows):
+    ranges, db = sorted(ranges, key=lambda r: (r[0], -r[1])), HostDb().op("aten::add", 1, 70)
+    for i, (start, length) in enumerate(ranges):
+        db.range(str(i), start, start + length)
+    run, times = profnb.open(write_run(tmp_path_factory.mktemp("run"), db)), range(1, 70)
+    with mock.patch.object(scopes, "WINDOW_ROWS", window_rows):
+        found = run.on_rank(0, at_times, times)["mstx"].to_pylist()
+    open_at = [[str(i) for i, (start, length) in enumerate(ranges) if 0 <= time - start <= length] for time in times]
+    assert found == [names[-1] if names else None for names in open_at]
 
 
 def test_host_ops_have_total_and_self_time(make_profile):
