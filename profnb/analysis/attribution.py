@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from profnb.analysis.listing import one_of, top_count
 from profnb.analysis.scope import Scope
 from profnb.model.diagnosis import PATH_SEPARATOR
-from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store import Job, Selection, Store, remembered
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,23 +69,21 @@ def device_time(
         kernel_ns, comm_ns: the two parts of `total_ns`.
         share: of the time of all groups.
     """
-    import pyarrow as pa
-
     given = by if isinstance(by, (list, tuple)) and by else [by]
     keys = list(dict.fromkeys(one_of(key, KEYS + PATHS, "by") for key in given))
     scope, limit = Scope.of(profile, ranks, steps), top_count(top)
     rows = scope.rows("attribution") + ("" if comm else " AND kind = 'kernel'")
-    parts = profile.map_ranks(_totals, keys, rows, ranks=scope.ranks, label="Attributing")
+    parts = profile.gather(_totals, keys, rows, ranks=scope.ranks, label="Attributing")
     listed = ", ".join(["rank"] * per_rank + keys)
     return profile.query(
         f"""SELECT *, coalesce(total_ns / nullif(sum(total_ns) OVER (), 0), 0) AS share FROM (
             SELECT {listed}, {", ".join(f"sum({name})::BIGINT AS {name}" for name in TIMES)} FROM parts GROUP BY ALL)
         ORDER BY total_ns DESC, {listed} {"" if limit is None else f"LIMIT {limit}"}""",
-        tables={"parts": pa.concat_tables(parts)},
+        tables={"parts": parts},
     )
 
 
-def _totals(job: RankJob, keys: list[str], rows: str) -> pa.Table:
+def _totals(job: Job, keys: list[str], rows: str) -> pa.Table:
     return job.arrow(f"""
         SELECT rank, {", ".join(f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)}, count(*) AS count,
             sum(dur_ns)::BIGINT AS total_ns, sum(if(kind = 'kernel', dur_ns, 0))::BIGINT AS kernel_ns,

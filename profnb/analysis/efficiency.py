@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
 SHAPES = ["input_shapes", "input_types", "input_formats", "output_shapes", "output_types", "output_formats"]
 SIGNATURE = ["op_type", "core", *SHAPES]
@@ -90,14 +90,14 @@ def kernel_efficiency(
     return frame
 
 
-def _sums(job: RankJob, steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None) -> pa.Table:
+def _sums(job: Job, steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None) -> pa.Table:
     """Each ratio is multiplied by duration, so that it adds up over kernels and ranks."""
     where, params = conditions("kernel", group=group)
-    counters = f"LEFT JOIN {pipes(job)} USING (task_id)" if pmu else ""
+    counters = f"LEFT JOIN {pipes(job)} USING (rank, task_id)" if pmu else ""
     weighted = (f"sum({f'{name} * dur_ns' if pmu else 'NULL::DOUBLE'}) AS {name}" for name in RATIOS)
     measured = f"sum(dur_ns) FILTER (coalesce({', '.join(RATIOS)}) NOT NULL)" if pmu else "NULL"
     return job.arrow(
-        f"""SELECT {", ".join(KEYS["kernel"]) if each else ", ".join([*SIGNATURE, "min(name) AS name"])},
+        f"""SELECT {", ".join(KEYS["kernel"]) if each else ", ".join(["rank", *SIGNATURE, "min(name) AS name"])},
             count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, {", ".join(weighted)},
             {measured}::DOUBLE AS measured_ns, {"count(*) FILTER (impossible)" if pmu else "0::BIGINT"} AS impossible
         FROM kernel {counters} WHERE {among("step", steps)} {where} GROUP BY ALL""",
@@ -105,13 +105,10 @@ def _sums(job: RankJob, steps: list[int] | None, each: bool, pmu: bool, group: M
     )
 
 
-def _conversions(job: RankJob) -> list[tuple[Any, ...]]:
-    return job.rows(f"""SELECT DISTINCT {", ".join(SHAPES)} FROM kernel
-        WHERE op_type = 'TransData' AND (contains(input_formats, 'FRACTAL') OR contains(output_formats, 'FRACTAL'))""")
-
-
-def _read(job: RankJob, *options: Any) -> tuple[pa.Table, list[tuple[Any, ...]]]:
-    return _sums(job, *options), _conversions(job)
+def _conversions(job: Job) -> pa.Table:
+    return job.arrow(f"""SELECT min(rank) AS rank, {", ".join(SHAPES)} FROM kernel
+        WHERE op_type = 'TransData' AND (contains(input_formats, 'FRACTAL') OR contains(output_formats, 'FRACTAL'))
+        GROUP BY ALL""")
 
 
 @remembered
@@ -119,10 +116,10 @@ def _measured(
     store: Store, ranks: list[int], steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None
 ) -> pd.DataFrame:
     import pandas as pd
-    import pyarrow as pa
 
-    found = store.map_ranks(_read, steps, each, pmu, group, ranks=ranks, label="Reading kernels")
-    conversions = {shapes for _, rows in found for shapes in rows}
+    sums = store.gather(_sums, steps, each, pmu, group, ranks=ranks, label="Reading kernels")
+    found = store.gather(_conversions, ranks=ranks, label="Reading kernels")
+    conversions = set(zip(*found.select(SHAPES).to_pydict().values(), strict=True))
     plain = flops.unblocked((flops.tensors(*shapes[:3])[0], flops.tensors(*shapes[3:])[0]) for shapes in conversions)
     key = ", ".join(KEYS["kernel" if each else "shape"])
     frame = store.query(
@@ -130,7 +127,7 @@ def _measured(
             sum(total_ns)::BIGINT AS total_ns, {", ".join(f"sum({c}) AS {c}" for c in [*RATIOS, "measured_ns"])},
             sum(impossible)::BIGINT AS impossible
         FROM sums GROUP BY {key} ORDER BY {key}""",
-        tables={"sums": pa.concat_tables(sums for sums, _ in found)},
+        tables={"sums": sums},
     )
     types = frame["op_type"].dropna().unique()
     counted = frame.loc[frame["op_type"].isin([name for name in types if flops.kind_of(name)]), ["op_type", *SHAPES]]

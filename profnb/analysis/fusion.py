@@ -12,18 +12,21 @@ from profnb.analysis.pipes import pipes
 from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Selection, Store, remembered
-from profnb.store.pieces import stream
+from profnb.store.engine import to_frame
+from profnb.store.pieces import each_rank, stream
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
 ARROW = " → "
 MOST_SEQUENCES, MOST_CANDIDATES = 30, 300
 SUMS = ["count", "total_ns", "gap_ns", "saving_ns", "mte_ns", "measured_ns"]
+EXAMPLE = ["length", "rank", "start_ns", "end_ns"]
+NUMBERS = [*EXAMPLE, *SUMS]
 
 
 @remembered
@@ -54,43 +57,39 @@ def fusible_sequences(
         mte_share: the part of the kernels' time in which loads or stores were busy.
         rank, start_ns, end_ns: its first occurrence.
     """
-    import pandas as pd
-
     scope = Scope.of(profile, ranks, steps)
     limits = whole(min_count, "min_count", 2), whole(max_length, "max_length", 2, 32)
     profile.need_times()
     options = scope.steps, *limits, bool(pmu) and profile.has("pmu")
-    found = profile.map_ranks(_sequences, *options, ranks=scope.ranks, label="Looking for sequences")
-    example = ["length", "rank", "start_ns", "end_ns"]
-    rows = pd.DataFrame([row for rows, _ in found for row in rows], columns=["sequence", *example, *SUMS])
-    rows = rows.astype(dict.fromkeys([*example, *SUMS], "int64")).sort_values(["rank", "start_ns"])
-    frame = rows.groupby("sequence").agg(dict.fromkeys(example, "first") | dict.fromkeys(SUMS, "sum")).reset_index()
-    frame["share"] = frame["total_ns"] / (sum(total for _, total in found) or 1)
+    found = to_frame(profile.gather(_sequences, *options, ranks=scope.ranks, label="Looking for sequences"))
+    rows = found.dropna(subset="sequence").astype(dict.fromkeys(NUMBERS, "int64")).sort_values(["rank", "start_ns"])
+    frame = rows.groupby("sequence").agg(dict.fromkeys(EXAMPLE, "first") | dict.fromkeys(SUMS, "sum")).reset_index()
+    frame["share"] = frame["total_ns"] / (found.loc[found["sequence"].isna(), "total_ns"].sum() or 1)
     frame["busy_share"] = frame["total_ns"] / (frame["total_ns"] + frame["gap_ns"])
     frame["mte_share"] = frame["mte_ns"] / frame["measured_ns"].where(frame["measured_ns"] > 0)
     frame = frame.sort_values("saving_ns", ascending=False, kind="stable", ignore_index=True)
     shown = ["count", "total_ns", "share", "saving_ns", "gap_ns", "busy_share", "mte_share"]
-    return frame[["sequence", "length", *shown, *example[1:]]]
+    return frame[["sequence", "length", *shown, *EXAMPLE[1:]]]
 
 
-def _sequences(
-    job: RankJob, steps: list[int] | None, min_count: int, max_length: int, pmu: bool
-) -> tuple[list[tuple[Any, ...]], int]:
-    """A rank's rows, and the time of all its kernels."""
-    comm = job.arrow("SELECT start_ns, start_ns + dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
-    query = f"""SELECT coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
+def _sequences(job: Job, steps: list[int] | None, min_count: int, max_length: int, pmu: bool) -> pa.Table:
+    """Rows without a sequence have the time of all kernels."""
+    import pyarrow as pa
+
+    comm = each_rank(job, "SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY ALL")
+    query = f"""SELECT rank, coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
             coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true)
                 AND NOT ends_with(coalesce(name, ''), 'AivKernel') AS on_core,
             coalesce({"greatest(mte2_ratio, mte3_ratio)" if pmu else "NULL"}, -1)::FLOAT AS mte
-        FROM kernel {f"LEFT JOIN {pipes(job)} USING (task_id)" if pmu else ""}
+        FROM kernel {f"LEFT JOIN {pipes(job)} USING (rank, task_id)" if pmu else ""}
         WHERE start_ns NOT NULL AND {among("step", steps)}
-        ORDER BY stream, start_ns, task_id"""
-    rows: list[tuple[Any, ...]] = []
-    total = 0
-    for kernels in _whole_steps(stream(job, query)):
-        rows += _runs(job.rank.rank, kernels, comm, min_count, max_length)
-        total += int(kernels["dur_ns"].to_numpy().sum())
-    return rows, total
+        ORDER BY rank, stream, start_ns, task_id"""
+    rows: list[dict[str, Any]] = []
+    for rank, pieces in stream(job, query):
+        for kernels in _whole_steps(pieces):
+            rows += _runs(rank, kernels, comm[rank], min_count, max_length)
+            rows.append({"rank": rank, "total_ns": int(kernels["dur_ns"].to_numpy().sum())})
+    return pa.Table.from_pylist(rows, pa.schema({"sequence": pa.string(), **dict.fromkeys(NUMBERS, pa.int64())}))
 
 
 def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -106,12 +105,12 @@ def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         held = following
 
 
-def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[tuple[Any, ...]]:
+def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[dict[str, Any]]:
     import numpy as np
 
     encoded = kernels["type"].dictionary_encode().combine_chunks()
     types, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[1:])
+    start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[2:])
     end = start + dur
     joins = on_core[1:] & on_core[:-1] & (lane[1:] == lane[:-1]) & (step[1:] == step[:-1])
     joins &= ~np.array([kind_of(name) is not None for name in types])[codes[1:]]
@@ -125,15 +124,17 @@ def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_leng
         sums = times.sum(), gaps.sum(), times.sum() - times.max(axis=1).sum()
         counters = (times * ratios)[ratios >= 0].sum(), times[ratios >= 0].sum()
         numbers = length, rank, start[first[0]], end[first[-1]], len(at), *sums, *counters
-        yield ARROW.join(types[code] for code in codes[first]), *map(int, numbers)
+        sequence = ARROW.join(types[code] for code in codes[first])
+        yield {"sequence": sequence, **dict(zip(NUMBERS, map(int, numbers), strict=True))}
 
 
 def _holds_collective(ops: pa.Table, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
     """Whether a communication op lies wholly within each of these gaps."""
     import numpy as np
 
-    op_ends = np.r_[ops[1].to_numpy(), np.iinfo(np.int64).max]
-    return np.minimum.accumulate(op_ends[::-1])[::-1][np.searchsorted(ops[0].to_numpy(), starts)] <= ends
+    begins = ops["start_ns"].to_numpy()
+    op_ends = np.append(begins + ops["dur_ns"].to_numpy(), np.iinfo(np.int64).max)
+    return np.minimum.accumulate(op_ends[::-1])[::-1][np.searchsorted(begins, starts)] <= ends
 
 
 def frequent_runs(

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import matching, one_of, top_count, whole
 from profnb.analysis.scope import Scope
-from profnb.store import RankJob, Selection, Store, remembered
-from profnb.store.pieces import stream
+from profnb.analysis.steps import among
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.engine import to_frame
+from profnb.store.pieces import each_rank, stream
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+
+    from profnb.store.intervals import Intervals
+    from profnb.store.scopes import Window
 
 KINDS = ("op", "python", "queue")
 MAX_BINS = 100_000
@@ -40,11 +48,9 @@ def host_ops(
 
 @remembered
 def _host_ops(profile: Store, ranks: Selection, steps: Selection, kind: str, per_rank: bool) -> pd.DataFrame:
-    import pyarrow as pa
-
     scope = Scope.of(profile, ranks, steps)
     scope = scope if per_rank else scope.pooling("host_op")
-    parts = profile.map_ranks(_self_times, kind, scope.steps, ranks=scope.ranks, label="Nesting host ops")
+    parts = profile.gather(_self_times, kind, scope.steps, ranks=scope.ranks, label="Nesting host ops")
     keys = "rank, " * per_rank + "name"
     return profile.query(
         f"""SELECT {keys}, count, total_ns, self_ns, coalesce(self_ns / nullif(sum(self_ns) OVER (), 0), 0) AS share,
@@ -52,37 +58,49 @@ def _host_ops(profile: Store, ranks: Selection, steps: Selection, kind: str, per
         FROM (SELECT {keys}, sum(count)::BIGINT AS count, sum(total_ns)::BIGINT AS total_ns,
             sum(self_ns)::BIGINT AS self_ns, max(max_ns) AS max_ns FROM parts GROUP BY ALL)
         WHERE count > 0 ORDER BY self_ns DESC, {keys}""",
-        tables={"parts": pa.concat_tables(parts)},
+        tables={"parts": parts},
     )
 
 
-def _self_times(job: RankJob, kind: str, steps: list[int] | None) -> pa.Table:
+def _self_times(job: Job, kind: str, steps: list[int] | None) -> pa.Table:
+    import pyarrow as pa
+
+    from profnb.store.intervals import Intervals
+    from profnb.store.scopes import SPAN, STACKING, Window, windows
+
+    ops = f"""SELECT rank, host_op_id AS id, if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name,
+        {SPAN} FROM host_op WHERE kind = '{kind}' AND start_ns NOT NULL"""
+    chosen = {}
+    if steps:
+        found = each_rank(job, f"SELECT rank, start_ns, dur_ns FROM step WHERE {among('step', steps)} ORDER BY rank")
+        chosen = {rank: Intervals.of(rows) for rank, rows in found.items()}
+        every = reduce(or_, chosen.values())
+        ops += f" AND start_ns >= {every.starts.min(initial=2**62)}"
+        ((last,),) = job.rows(f"SELECT max(end_ns) FROM ({ops}) WHERE start_ns <= {every.ends.max(initial=0)}")
+        ops += f" AND start_ns <= {last or 0}"
+    ranks = stream(job, f"SELECT * EXCLUDE (id) FROM ({ops}) ORDER BY rank, {STACKING}")
+    parts = [_by_name(rank, window, chosen.get(rank)) for rank, pieces in ranks for window in windows(pieces)]
+    return pa.concat_tables(parts or [_by_name(0, Window(job.arrow(f"{ops} LIMIT 0"), 0, 0), None)])
+
+
+def _by_name(rank: int, window: Window, chosen: Intervals | None) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
-    from profnb.model.sqltext import integers
-    from profnb.store.intervals import Intervals
     from profnb.store.nesting import nest
-    from profnb.store.scopes import SPAN, Ranges
 
-    ranges = f"""SELECT host_op_id AS id, if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name, {SPAN}
-        FROM host_op WHERE kind = '{kind}'"""
-    chosen = steps and Intervals.of(job.arrow(f"SELECT start_ns, dur_ns FROM step WHERE step IN ({integers(steps)})"))
-    parts = []
-    for window in Ranges(job, f"scopes.all.{kind}", ranges).windows():
-        (thread, start, end), (codes, names) = window.spans, window.names
-        dur, is_new = end - start, np.arange(len(start)) >= window.carried
-        # A child is taken off its parent in the window in which the child starts.
-        parent, own = nest(start, end, thread).parent, dur * is_new
-        children = np.flatnonzero(is_new & (parent >= 0))
-        np.subtract.at(own, parent[children], dur[children])
-        counts = chosen.covered(start, start + 1) > 0 if chosen else slice(None)
-        sums = {"rank": np.full(len(names), job.rank.rank), "name": pa.array([n or None for n in names], pa.string())}
-        for name, values in {"count": is_new * 1, "total_ns": dur * is_new, "self_ns": own, "max_ns": dur}.items():
-            sums[name] = np.zeros(len(names), np.int64)
-            (np.maximum if name == "max_ns" else np.add).at(sums[name], codes[counts], values[counts])
-        parts.append(pa.table(sums))
-    return pa.concat_tables(parts)
+    (thread, start, end), (codes, names) = window.spans, window.names
+    dur, is_new = end - start, np.arange(len(start)) >= window.carried
+    # A child is taken off its parent in the window in which the child starts.
+    parent, own = nest(start, end, thread).parent, dur * is_new
+    children = np.flatnonzero(is_new & (parent >= 0))
+    np.subtract.at(own, parent[children], dur[children])
+    counts = chosen.covered(start, start + 1) > 0 if chosen else slice(None)
+    sums = {"rank": np.full(len(names), rank), "name": pa.array([name or None for name in names], pa.string())}
+    for name, values in {"count": is_new * 1, "total_ns": dur * is_new, "self_ns": own, "max_ns": dur}.items():
+        sums[name] = np.zeros(len(names), np.int64)
+        (np.maximum if name == "max_ns" else np.add).at(sums[name], codes[counts], values[counts])
+    return pa.table(sums)
 
 
 @remembered
@@ -97,35 +115,37 @@ def launch_queue(profile: Store, ranks: Selection = None, steps: Selection = Non
         launches, mean_delay_ns, max_delay_ns: the work launched in it, and the time from its launch to its start.
         mean_depth, max_depth: the length of the queue.
     """
-    import pyarrow as pa
-
-    from profnb.store.engine import to_frame
-
     profile.need_times()
     scope, count = Scope.of(profile, ranks, steps), whole(bins, "bins", 1, MAX_BINS)
     rows = " UNION ALL ".join(
-        f"SELECT launch_ns, greatest(start_ns, launch_ns) AS run_ns {scope.rows(table)} AND launch_ns NOT NULL"
+        f"SELECT rank, launch_ns, greatest(start_ns, launch_ns) AS run_ns {scope.rows(table)} AND launch_ns NOT NULL"
         for table in ("kernel", "comm_op")
     )
-    return to_frame(pa.concat_tables(profile.map_ranks(_queue, rows, count, ranks=scope.ranks, label="Queueing")))
+    return to_frame(profile.gather(_queues, rows, count, ranks=scope.ranks, label="Queueing"))
 
 
-def _queue(job: RankJob, rows: str, bins: int) -> pa.Table:
+def _queues(job: Job, rows: str, bins: int) -> pa.Table:
+    import pyarrow as pa
+
+    found = job.rows(f"SELECT rank, min(launch_ns), max(run_ns) - min(launch_ns) + 1 FROM ({rows}) GROUP BY rank")
+    extents = {rank: extent for rank, *extent in found}
+    events = f"""SELECT rank, unnest([launch_ns, run_ns]) AS at_ns, unnest([1, -1])::BIGINT AS change,
+        run_ns - launch_ns FROM ({rows}) ORDER BY rank, at_ns, change"""
+    queues = [_queue(rank, pieces, bins, *extents[rank]) for rank, pieces in stream(job, events)]
+    return pa.concat_tables(queues or [_queue(0, iter(()), bins, 0, 0)])
+
+
+def _queue(rank: int, events: Iterator[pa.Table], bins: int, first: int, span: int) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
-    ((first, span),) = job.rows(
-        f"SELECT coalesce(min(launch_ns), 0), coalesce(max(run_ns) - min(launch_ns) + 1, 0) FROM ({rows})"
-    )
     width = max(1, -(-span // bins))
     size = -(-span // width)
     launches, longest, deepest, net, at_edge = np.zeros((5, size), np.int64)
     delays, area = np.zeros((2, size))
-    events = f"""SELECT unnest([launch_ns, run_ns]) - {first} AS at_ns, unnest([1, -1])::BIGINT AS change,
-        run_ns - launch_ns FROM ({rows}) ORDER BY at_ns, change"""
-    for piece in stream(job, events):
-        at, change, delay = (column.to_numpy() for column in piece.columns)
-        (home, offset), joins = np.divmod(at, width), change > 0
+    for piece in events:
+        _, at, change, delay = (column.to_numpy() for column in piece.columns)
+        (home, offset), joins = np.divmod(at - first, width), change > 0
         np.maximum.at(deepest, home[joins], (net.sum() + np.cumsum(change))[joins])
         np.maximum.at(longest, home[joins], delay[joins])
         launches += np.bincount(home[joins], minlength=size)
@@ -136,7 +156,7 @@ def _queue(job: RankJob, rows: str, bins: int) -> pa.Table:
     before = np.cumsum(net) - net
     return pa.table(
         {
-            "rank": np.full(size, job.rank.rank),
+            "rank": np.full(size, rank),
             "start_ns": first + width * np.arange(size),
             "dur_ns": np.full(size, width),
             "launches": launches,

@@ -11,7 +11,7 @@ from profnb.analysis.listing import one_of, ordered, whole
 from profnb.analysis.operators import compare_frames
 from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
-from profnb.store import Selection, Store, engine, remembered
+from profnb.store import Job, Selection, Store, engine, remembered
 from profnb.store.derived.steps import in_step
 from profnb.store.pieces import stream
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 CURVES = ["allocated_bytes", "reserved_bytes", "active_bytes"]
 ORIGINS = ["op", "source", "module", "phase"]
 EARLIER = "(allocated before the capture)"
-#: The component that covers all tensors.
-TOTAL = """(SELECT component FROM memory WHERE allocated_bytes NOT NULL GROUP BY component
-    ORDER BY component = 'PTA+GE' DESC, max(allocated_bytes) DESC, component LIMIT 1)"""
+#: Each rank's component that covers all tensors.
+TOTAL = """(SELECT rank, first(component ORDER BY component = 'PTA+GE' DESC, most DESC, component) AS total FROM (
+    SELECT rank, component, max(allocated_bytes) AS most FROM memory GROUP BY ALL) WHERE most NOT NULL GROUP BY rank)"""
 #: Growth is steady if it shows in this part of the steps, and in at least so many.
 STEADY_SHARE, STEADY_STEPS = 0.75, 2
 
@@ -37,14 +37,8 @@ def _samples(steps: list[int] | None) -> str:
     return columns if steps is None else f"(FROM ({in_step(columns, 'ts_ns')}) WHERE {among('step', steps)})"
 
 
-def _ask(job: RankJob, query: str) -> pa.Table:
-    return job.arrow(query)
-
-
 def _each_rank(profile: Store, query: str, ranks: Selection) -> pd.DataFrame:
-    import pyarrow as pa
-
-    return engine.to_frame(pa.concat_tables(profile.map_ranks(_ask, query, ranks=ranks, label="Reading memory")))
+    return engine.to_frame(profile.gather(Job.arrow, query, ranks=ranks, label="Reading memory"))
 
 
 @remembered
@@ -56,31 +50,34 @@ def memory_curves(
     `PTA+GE` is the total of `PTA` and `GE`. A curve with more than `points` samples is reduced to about that many
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
     """
-    import pyarrow as pa
-
     options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
-    found = profile.map_ranks(_curves, *options, ranks=ranks, label="Reading memory")
-    frame = engine.to_frame(pa.concat_tables(rows for rows, _ in found))
-    frame.attrs["samples"] = sum(samples for _, samples in found)
+    found = profile.gather(_curves, *options, ranks=ranks, label="Reading memory")
+    frame = engine.to_frame(found.drop_columns("samples"))
+    frame.attrs["samples"] = int(found["samples"].to_numpy().sum())
     return frame
 
 
-def _curves(job: RankJob, steps: list[int] | None, points: int | None) -> tuple[pa.Table, int]:
-    """The samples that are kept, and the number of all."""
+def _curves(job: Job, steps: list[int] | None, points: int | None) -> pa.Table:
+    """The samples that are kept, each with the number of `samples` that it stands for."""
     import numpy as np
     import pyarrow as pa
 
-    samples = f"FROM {_samples(steps)} WHERE component NOT NULL AND ts_ns NOT NULL"
-    columns = f"SELECT rank, component, ts_ns, {', '.join(CURVES)}"
-    extents = job.rows(f"SELECT component, count(*), min(ts_ns), max(ts_ns) {samples} GROUP BY ALL")
-    long = {name: (first, last) for name, count, first, last in extents if points and count > points}
-    kept = [job.arrow(f"{columns} {samples} AND NOT list_contains($long::VARCHAR[], component)", long=list(long))]
-    for name, (first, last) in long.items():
-        edges = first + np.ceil(np.linspace(0, last - first, (points or 0) // 4, endpoint=False)).astype(np.int64)
-        pieces = stream(job, f"{columns} {samples} AND component = $name", name=name)
-        kept.append(_extremes(pa.concat_tables([_extremes(rows, edges) for rows in pieces]), edges))
-    rows = pa.concat_tables(kept).sort_by([("component", "ascending"), ("ts_ns", "ascending")])
-    return rows, sum(extent[1] for extent in extents)
+    samples = f"""SELECT rank, component, ts_ns, {", ".join(CURVES)}, 1::BIGINT AS samples FROM {_samples(steps)}
+        WHERE component NOT NULL AND ts_ns NOT NULL"""
+    long = job.arrow(f"""SELECT rank, component, min(ts_ns) AS first, max(ts_ns) AS last FROM ({samples})
+        GROUP BY ALL HAVING count(*) > {points or "NULL"}""")
+    job.connection.register("long", long)
+    kept = [job.arrow(f"FROM ({samples}) ANTI JOIN long USING (rank, component)")]
+    edges = {
+        (rank, name): first + np.ceil(np.linspace(0, last - first, (points or 0) // 4, endpoint=False)).astype(np.int64)
+        for rank, name, first, last in zip(*long.to_pydict().values(), strict=True)
+    }
+    for name in {name for _, name in edges}:
+        query = f"{samples} AND component = $name" + " ORDER BY rank, ts_ns" * (len(job.ranks) > 1)
+        for rank, pieces in stream(job, query, name=name):
+            if (own := edges.get((rank, name))) is not None:
+                kept.append(_extremes(pa.concat_tables([_extremes(rows, own) for rows in pieces]), own))
+    return pa.concat_tables(kept).sort_by([("component", "ascending"), ("ts_ns", "ascending")])
 
 
 def _extremes(rows: pa.Table, edges: NDArray[Any]) -> pa.Table:
@@ -92,7 +89,9 @@ def _extremes(rows: pa.Table, edges: NDArray[Any]) -> pa.Table:
     places = set()
     for first, end in pairwise(np.unique(np.append(np.searchsorted(times[order], edges), len(times))).tolist()):
         places |= {end - 1, first + curves[0][first:end].argmin(), *(first + c[first:end].argmax() for c in curves)}
-    return rows.take(order[sorted(places)])
+    kept = sorted(places)
+    samples = np.diff(rows["samples"].to_numpy()[order].cumsum()[kept], prepend=0)
+    return rows.take(order[kept]).drop_columns("samples").append_column("samples", [samples])
 
 
 def memory_peaks(
@@ -129,10 +128,11 @@ def _base(scope: Scope, store: Store | None, ranks: Selection, steps: Selection,
 
 @remembered
 def _peaks(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFrame:
-    query = f"""SELECT rank, component, {", ".join(f"max({curve}) AS {curve}" for curve in CURVES)},
-            arg_max(ts_ns, (coalesce(allocated_bytes, reserved_bytes), -ts_ns)) AS ts_ns,
-            coalesce(component = {TOTAL}, false) AS is_total
-        FROM {_samples(steps)} GROUP BY rank, component ORDER BY component"""
+    query = f"""SELECT * EXCLUDE (total), coalesce(component = total, false) AS is_total FROM (
+            SELECT rank, component, {", ".join(f"max({curve}) AS {curve}" for curve in CURVES)},
+                arg_max(ts_ns, (coalesce(allocated_bytes, reserved_bytes), -ts_ns)) AS ts_ns
+            FROM {_samples(steps)} GROUP BY rank, component)
+        LEFT JOIN {TOTAL} USING (rank) ORDER BY component"""
     return _each_rank(store, query, ranks)
 
 
@@ -176,7 +176,7 @@ def _key(by: Any) -> list[str]:
     return list(dict.fromkeys(one_of(name, ORIGINS, "by") for name in names))
 
 
-def _tensors(job: RankJob, rows: str, key: list[str]) -> pa.Table:
+def _tensors(job: Job, rows: str, key: list[str]) -> pa.Table:
     """Rows of `allocation` with the columns of `key`. The op is recorded; the rest is where the host then was."""
     import pyarrow as pa
 
@@ -187,7 +187,7 @@ def _tensors(job: RankJob, rows: str, key: list[str]) -> pa.Table:
 
     origins = None
     if len(found) and job.ready("host_op") != []:
-        origins = at_times(job, found["allocated_ns"].fill_null(0).to_numpy())
+        (origins,) = job.each(at_times, found["allocated_ns"].fill_null(0).to_numpy())
     for name in traced:
         column = pa.nulls(len(found), pa.string()) if origins is None else origins[name].cast(pa.string())
         found = found.append_column(name, column.fill_null(UNATTRIBUTED))
@@ -234,14 +234,15 @@ def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = No
         allocated_bytes, reserved_bytes: when the step ended.
         growth_bytes: `allocated_bytes` less that of the step before.
     """
-    total = f"(SELECT rank, ts_ns, allocated_bytes, reserved_bytes FROM memory WHERE component = {TOTAL})"
     query = f"""
-        SELECT * FROM (
+        WITH totals AS (SELECT rank, ts_ns, allocated_bytes, reserved_bytes FROM memory JOIN {TOTAL} USING (rank)
+            WHERE component = total)
+        FROM (
             SELECT s.rank, s.step, coalesce(peak_bytes, allocated_bytes) AS peak_bytes, allocated_bytes, reserved_bytes,
-                allocated_bytes - lag(allocated_bytes) OVER (ORDER BY s.start_ns) AS growth_bytes
-            FROM step s ASOF JOIN {total} m ON s.start_ns + s.dur_ns >= m.ts_ns
-            LEFT JOIN (SELECT step, max(allocated_bytes) AS peak_bytes FROM ({in_step(total, "ts_ns")}) GROUP BY step) p
-                ON p.step = s.step)
+                allocated_bytes - lag(allocated_bytes) OVER (PARTITION BY s.rank ORDER BY s.start_ns) AS growth_bytes
+            FROM step s ASOF JOIN totals m ON s.rank = m.rank AND s.start_ns + s.dur_ns >= m.ts_ns
+            LEFT JOIN (SELECT rank, step, max(allocated_bytes) AS peak_bytes FROM ({in_step("totals", "ts_ns")})
+                GROUP BY ALL) p ON p.rank = s.rank AND p.step = s.step)
         WHERE {among("step", profile.pick_steps(steps))} ORDER BY step"""
     return _each_rank(profile, query, ranks)
 
@@ -267,16 +268,23 @@ def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = Non
     return ordered(frame, "growth_bytes", False).reset_index(drop=True)
 
 
-def _kept(job: RankJob, steps: list[int] | None, key: list[str]) -> pa.Table:
-    earlier = f"{among('step', steps)} AND step < (SELECT max(step) FROM step)"
+def _kept(job: Job, steps: list[int] | None, key: list[str]) -> pa.Table:
+    import pyarrow as pa
+
+    if len(job.ranks) > 1 and key != ["op"]:
+        return pa.concat_tables(job.each(_kept, steps, key))
+    earlier = f"""(SELECT rank, step FROM step
+        QUALIFY {among("step", steps)} AND step < max(step) OVER (PARTITION BY rank))"""
     unreleased = (
         "(SELECT rank, name, bytes, allocated_ns FROM allocation WHERE released_ns IS NULL AND allocated_ns > 0)"
     )
-    job.connection.register("kept", _tensors(job, f"FROM ({in_step(unreleased, 'allocated_ns')}) WHERE {earlier}", key))
+    rows = f"FROM ({in_step(unreleased, 'allocated_ns')}) SEMI JOIN {earlier} USING (rank, step)"
+    job.connection.register("kept", _tensors(job, rows, key))
     return job.arrow(f"""
         SELECT rank, {", ".join(key)}, count(DISTINCT step) AS steps, count(*) AS count, sum(bytes)::BIGINT AS bytes,
-            sum(bytes) / (SELECT count(*) FROM step WHERE {earlier}) AS growth_bytes
-        FROM kept GROUP BY ALL ORDER BY ALL""")
+            sum(bytes) / any_value(of_steps) AS growth_bytes
+        FROM kept JOIN (SELECT rank, count(*) AS of_steps FROM {earlier} GROUP BY rank) USING (rank)
+        GROUP BY ALL ORDER BY ALL""")
 
 
 @remembered
@@ -289,10 +297,8 @@ def kept_tensors(
         steps, count, bytes: the steps that left such tensors, their number and size.
         growth_bytes: `bytes` per step.
     """
-    import pyarrow as pa
-
-    found = profile.map_ranks(_kept, profile.pick_steps(steps), _key(by), ranks=ranks, label="Reading tensors")
-    return ordered(engine.to_frame(pa.concat_tables(found)), "bytes", False).reset_index(drop=True)
+    found = profile.gather(_kept, profile.pick_steps(steps), _key(by), ranks=ranks, label="Reading tensors")
+    return ordered(engine.to_frame(found), "bytes", False).reset_index(drop=True)
 
 
 def highest_curves(

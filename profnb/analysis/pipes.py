@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from profnb.model.schema import BOOL, INT, REAL, Column
+from profnb.model.schema import BOOL, INT, RANK, REAL, Column
 from profnb.model.sqltext import literal, no_rows
 from profnb.store import engine
 from profnb.store.cache import code_version
 
 if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
 PIPES = {
     "mac": "matrix arithmetic",
@@ -30,18 +30,21 @@ CORE_TIME = re.compile(r"(ai[cv]_)?total_time|(aicore|aiv)_time", re.I)
 #: Ratios are rounded in text exports, and a core's time comes from cycles at the nominal frequency.
 MOST_RATIO, MOST_CORE_TIME = 1.005, "1.25 * dur_ns + 2000"
 COLUMNS = [
+    RANK,
     Column("task_id", INT, "The kernel"),
     *(Column(f"{pipe}_ratio", REAL, meaning) for pipe, meaning in PIPES.items()),
     Column("impossible", BOOL, "A counter is out of range, and the ratios are left out"),
 ]
 
 
-def pipes(job: RankJob) -> str:
+def pipes(job: Job) -> str:
     """A relation with `COLUMNS`. A kernel on both kinds of core has each pipe's higher ratio."""
+    if len(job.ranks) > 1:
+        return f"({_pivot(job)})"
     return engine.scan([job.save(f"pipes-{code_version('analysis')}", lambda: _pivot(job))])
 
 
-def _pivot(job: RankJob) -> str:
+def _pivot(job: Job) -> str:
     metrics = sorted(name for (name,) in job.rows("SELECT DISTINCT metric FROM pmu"))
     ratios = {name: found for name in metrics if (found := RATIO.fullmatch(name))}
     used = [*ratios, *filter(CORE_TIME.fullmatch, metrics)]
@@ -62,10 +65,10 @@ def _pivot(job: RankJob) -> str:
     slots = ", ".join(f"({literal(name)}, {i})" for i, name in enumerate(used))
     believed = (f"if(impossible, NULL, {ratio(pipe)}) AS {pipe}_ratio" for pipe in PIPES)
     return f"""
-        SELECT task_id, {", ".join(believed)}, impossible
+        SELECT rank, task_id, {", ".join(believed)}, impossible
         FROM (
             SELECT c.*, coalesce({" OR ".join(faults)}, false) AS impossible
             FROM (
-                SELECT task_id, {", ".join(f"max(value) FILTER (slot = {i}) AS c{i}" for i in range(len(used)))}
-                FROM pmu JOIN (VALUES {slots}) slots(metric, slot) USING (metric) GROUP BY task_id) c
-            JOIN kernel USING (task_id))"""
+                SELECT rank, task_id, {", ".join(f"max(value) FILTER (slot = {i}) AS c{i}" for i in range(len(used)))}
+                FROM pmu JOIN (VALUES {slots}) slots(metric, slot) USING (metric) GROUP BY rank, task_id) c
+            JOIN kernel USING (rank, task_id))"""

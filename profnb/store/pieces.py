@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
 PIECE_ROWS = 500_000
 
 
-def stream(job: RankJob, query: str, /, **params: Any) -> Iterator[pa.Table]:
-    """A query's rows, in pieces that are not empty. The job runs no other statement until the last."""
+def stream(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """Each rank that has rows, and those in pieces. The query's first column is `rank`, and it is ordered by that.
+
+    The job runs no other statement until the last piece is taken.
+    """
+    import numpy as np
     import pyarrow as pa
 
-    for batch in job.execute(query, params).to_arrow_reader(PIECE_ROWS):
-        yield pa.Table.from_batches([batch])
+    def pieces() -> Iterator[pa.Table]:
+        for batch in job.execute(query, params).to_arrow_reader(PIECE_ROWS):
+            cuts = np.flatnonzero(np.diff(batch[0].to_numpy())) + 1
+            yield from (pa.table(batch[a:b]) for a, b in pairwise([0, *cuts, len(batch)]))
+
+    return groupby(pieces(), lambda piece: piece[0][0].as_py())
 
 
-def spool(job: RankJob, name: str, pieces: Iterable[pa.Table]) -> None:
+def each_rank(job: Job, query: str) -> dict[int, pa.Table]:
+    """The rows of such a query, for every rank of the job."""
+    rows = job.arrow(query)
+    ranks = rows[0].to_numpy()
+    return {r.rank: rows[ranks.searchsorted(r.rank) : ranks.searchsorted(r.rank, "right")] for r in job.ranks}
+
+
+def spool(job: Job, name: str, pieces: Iterable[pa.Table]) -> None:
     """Gather one or more pieces in a temporary table, which DuckDB moves to disk when memory is short."""
     statement = f"CREATE OR REPLACE TEMP TABLE {name} AS"
     for piece in pieces:

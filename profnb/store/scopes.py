@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from profnb.store.intervals import joined
 from profnb.store.nesting import Ints, groups
 
 if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
 
-THREAD = "(hash(pid, tid) >> 1)::BIGINT"
+THREAD = "(hash(rank, pid, tid) >> 1)::BIGINT"
 SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"
+STACKING = "start_ns, end_ns DESC, id"
 WINDOW_ROWS = 250_000
 MAX_DEPTH = 1000
 NEVER = 2**63 - 1
@@ -37,7 +40,7 @@ class Spans(NamedTuple):
         return Spans(*(column[positions] for column in self))
 
     def then(self, other: Spans) -> Spans:
-        return Spans(*(np.concatenate(columns) for columns in zip(self, other, strict=True)))
+        return Spans(*(joined(*columns) for columns in zip(self, other, strict=True)))
 
 
 class Paths(NamedTuple):
@@ -81,13 +84,18 @@ class Window:
             parent[members[1:][held]] = members[:-1][held]
         return self._outwards(parent, parent, needed)
 
-    def innermost(self, spans: Spans) -> Ints:
-        """The latest range that holds each span wholly, or -1."""
-        inner = np.full(len(spans.start), -1, np.int64)
+    def latest(self, spans: Spans, among: NDArray[np.bool_] | None = None) -> Ints:
+        """The last range to start on each span's thread, up to the span's start, or -1."""
+        found = np.full(len(spans.start), -1, np.int64)
         for asked in groups(spans.thread):
             if (members := self.lanes.get(int(spans.thread[asked[0]]))) is not None:
-                inner[asked] = latest(self.spans.start[members], members, spans.start[asked])
-        return self._outwards(inner, self.parent, spans.end)
+                members = members if among is None else members[among[members]]
+                found[asked] = joined(-1, members)[self.spans.start[members].searchsorted(spans.start[asked], "right")]
+        return found
+
+    def innermost(self, spans: Spans) -> Ints:
+        """The latest range that holds each span wholly, or -1."""
+        return self._outwards(self.latest(spans), self.parent, spans.end)
 
     def _outwards(self, rows: Ints, parent: Ints, needed: Ints) -> Ints:
         """Move each of `rows`, in place, from parent to parent until it ends late enough."""
@@ -125,36 +133,37 @@ class Window:
         for who, row in self.climb(rows[examples]):
             for example, code in zip(who.tolist(), codes[row].tolist(), strict=True):
                 chains[example].append(names[code])
-        return Paths(path, [tuple(reversed(chain)) for chain in chains])
+        return Paths(path, [tuple(reversed(names)) for names in chains])
+
+
+def windows(
+    pieces: Iterable[pa.Table], keep: Callable[[Window], NDArray[np.bool_]] = Window.still_open
+) -> Iterator[Window]:
+    """A window for each piece of rows in stacking order. `keep` says which rows of one the next needs."""
+    window = None
+    for rows, following in pairwise(chain(pieces, [None])):
+        assert rows is not None
+        kept = rows[:0] if window is None else window.rows.filter(keep(window))
+        high = NEVER if following is None else following["start_ns"][0].as_py()
+        yield (window := Window(pa.concat_tables([kept, rows]), len(kept), high))
 
 
 class Ranges:
-    """The rows of a query with `id, thread, start_ns, end_ns`, cached under `name` in stacking order."""
+    """The rows of a query with `id, thread, start_ns, end_ns`, cached in stacking order."""
 
-    def __init__(self, job: RankJob, name: str, query: str) -> None:
-        self.path = job.save(name, lambda: f"FROM ({query}) WHERE start_ns NOT NULL ORDER BY start_ns, end_ns DESC, id")
+    def __init__(self, job: Job, name: str, query: str) -> None:
+        # What is named after a table belongs to the pack; a rank's own must not take its place.
+        name = f"{'scopes' if len(job.ranks) == 1 else 'attribution'}.{name}"
+        self.path = job.save(name, lambda: f"FROM ({query}) WHERE start_ns NOT NULL ORDER BY {STACKING}")
 
-    def pieces(self, times: Ints | None = None) -> Iterator[tuple[pa.Table, bool]]:
-        """The rows, and whether they are the last. With sorted `times`, stretches that hold none are passed over."""
+    def pieces(self, times: Ints | None = None) -> Iterator[pa.Table]:
+        """One piece or more. With sorted `times`, stretches that hold none of them are passed over."""
         with pq.ParquetFile(self.path, pre_buffer=False) as file:
-            stored = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-            chosen = [i for i, group in enumerate(stored) if times is None or _reaches(group, times)]
-            if not (left := sum(stored[i].num_rows for i in chosen)):
-                yield file.schema_arrow.empty_table(), True
-                return
-            for batch in file.iter_batches(WINDOW_ROWS, chosen, use_threads=False):
-                left -= len(batch)
-                yield pa.Table.from_batches([batch]), not left
-
-    def windows(
-        self, keep: Callable[[Window], NDArray[np.bool_]] = Window.still_open, times: Ints | None = None
-    ) -> Iterator[Window]:
-        """`keep` says which rows of a window the next one needs."""
-        window = None
-        for rows, is_last in self.pieces(times):
-            kept = rows[:0] if window is None else window.rows.filter(keep(window))
-            high = NEVER if is_last else rows["start_ns"][-1].as_py()
-            yield (window := Window(pa.concat_tables([kept, rows]), len(kept), high))
+            stored = map(file.metadata.row_group, range(file.num_row_groups))
+            if chosen := [i for i, group in enumerate(stored) if times is None or _reaches(group, times)]:
+                yield from map(pa.table, file.iter_batches(WINDOW_ROWS, chosen, use_threads=False))
+            else:
+                yield file.schema_arrow.empty_table()
 
     def around(self, spans: Spans) -> Paths:
         """The names of the ranges that hold each span wholly."""
@@ -162,7 +171,7 @@ class Ranges:
         known: dict[tuple[str, ...], int] = {(): 0}
         order = np.argsort(spans.start, kind="stable")
         times, done = spans.start[order], 0
-        for window in self.windows(times=times):
+        for window in windows(self.pieces(times)):
             asked = order[done : np.searchsorted(times, window.high)]
             if len(asked) and len(window.rows):
                 found = window.paths(window.innermost(spans.take(asked)))
@@ -175,11 +184,6 @@ def _reaches(group: pq.RowGroupMetaData, times: Ints) -> bool:
     columns = {column.path_in_schema: column for column in map(group.column, range(group.num_columns))}
     first, last = columns["start_ns"].statistics.min, columns["end_ns"].statistics.max
     return bool(np.searchsorted(times, first) < np.searchsorted(times, last, "right"))
-
-
-def latest(starts: Ints, values: Ints, times: Ints) -> Ints:
-    """The value at the last of the sorted `starts` that is not after each time, or -1."""
-    return np.append(-1, values)[np.searchsorted(starts, times, "right")]
 
 
 def distinct(keys: Sequence[Ints]) -> tuple[Ints, Ints]:

@@ -12,128 +12,141 @@ from numpy.typing import NDArray
 from profnb.model.diagnosis import ORIGIN, PATH_SEPARATOR
 from profnb.store import engine
 from profnb.store.derived import frames
+from profnb.store.intervals import joined
 from profnb.store.nesting import Ints
 from profnb.store.pieces import spool
-from profnb.store.scopes import SPAN, THREAD, Paths, Ranges, Spans, Window, distinct, latest
+from profnb.store.scopes import SPAN, THREAD, Paths, Ranges, Spans, Window, distinct, windows
 
 if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job, RankJob
 
 Origin = tuple[str | None, ...]
 
 IS_OP = "kind = 'op' AND NOT starts_with(coalesce(name, ''), 'ProfilerStep#')"
-# A backward node has the `forward_id` of the last forward op with its sequence number, which is needed `until_ns`.
-OPS = f"""
-    WITH numbered AS MATERIALIZED (
-        SELECT host_op_id, pid, sequence_number, start_ns, dur_ns, coalesce(fwd_thread_id, 0) > 0 AS is_backward
-        FROM host_op WHERE {IS_OP} AND sequence_number >= 0),
-    pairs AS MATERIALIZED (
-        SELECT b.host_op_id, f.host_op_id AS forward_id, b.start_ns + b.dur_ns AS end_ns
-        FROM (FROM numbered WHERE is_backward) b ASOF JOIN (FROM numbered WHERE NOT is_backward) f
-        ON b.pid = f.pid AND b.sequence_number = f.sequence_number AND b.start_ns >= f.start_ns)
-    SELECT host_op_id AS id, name, {SPAN}, stack_id, forward_id, until_ns FROM host_op LEFT JOIN (
-        SELECT host_op_id, forward_id, NULL AS until_ns FROM pairs
-        UNION ALL SELECT forward_id, NULL, max(end_ns) FROM pairs GROUP BY forward_id) USING (host_op_id)
-    WHERE {IS_OP}"""
 # Markers that describe a collective or an operator's FLOPs are data, not regions.
 IS_REGION = "dur_ns > 0 AND name NOT LIKE '{%' AND coalesce(domain, '') NOT IN ('communication', 'mfu_flops')"
 REGION = f"event_id AS id, if(domain = 'Module', '{frames.MODULE}' || name, name) AS name"
 HOST_REGIONS = f"""SELECT {REGION}, {SPAN} FROM mstx WHERE {IS_REGION}
     UNION ALL SELECT host_op_id, name, {SPAN} FROM host_op WHERE kind = 'mstx' AND dur_ns > 0 AND name NOT LIKE '{{%'
-        AND name NOT IN (SELECT name FROM mstx WHERE name NOT NULL)"""
-DEVICE_REGIONS = f"""SELECT id, name, 0::BIGINT AS thread, start_ns, start_ns + dur_ns AS end_ns FROM task
-    JOIN (SELECT {REGION}, connection_id FROM mstx WHERE {IS_REGION}) USING (connection_id)"""
+        AND NOT EXISTS (SELECT 1 FROM mstx m WHERE m.rank = host_op.rank AND m.name = host_op.name)"""
+DEVICE_REGIONS = f"""SELECT id, name, rank AS thread, start_ns, start_ns + dur_ns AS end_ns FROM task
+    JOIN (SELECT rank, {REGION}, connection_id FROM mstx WHERE {IS_REGION}) USING (rank, connection_id)"""
 WORK = """(
-    SELECT task_id AS id, 'kernel' AS kind, name, op_type, stream, start_ns, dur_ns, step, launch_ns, replayed,
+    SELECT rank, task_id AS id, 'kernel' AS kind, name, op_type, stream, start_ns, dur_ns, step, launch_ns, replayed,
         connection_id FROM kernel
-    UNION ALL SELECT op_id, 'comm_op', name, op_type, NULL, start_ns, dur_ns, step, launch_ns, replayed, connection_id
-    FROM comm_op)"""
+    UNION ALL SELECT rank, op_id, 'comm_op', name, op_type, NULL, start_ns, dur_ns, step, launch_ns, replayed,
+        connection_id FROM comm_op)"""
+IS_LINK = "l.rank = w.rank AND l.id = if(replayed, NULL, w.connection_id)"
 
 
-def attribution(job: RankJob) -> str:
+def attribution(job: Job) -> str:
     tracer = Tracer(job)
-    traced = tracer.trace(rows for rows, _ in _links(job, tracer.ops).pieces())
-    spool(job, "op_links", (rows.select(["id", "host_op_id", "origin"]) for rows in traced))
+    traced = tracer.trace(_links(job, tracer.ops).pieces())
+    spool(job, "op_links", (rows.select(["rank", "id", "host_op_id", "origin"]) for rows in traced))
     origin, unlinked = "l.origin", ""
     if job.ready("mstx") != []:
         spool(job, "unlinked", _on_device(job, tracer))
-        origin, unlinked = "coalesce(l.origin, u.origin)", "LEFT JOIN unlinked u ON u.kind = w.kind AND u.id = w.id"
+        origin = "coalesce(l.origin, u.origin)"
+        unlinked = "LEFT JOIN unlinked u ON u.thread = w.rank AND u.kind = w.kind AND u.id = w.id"
     job.connection.register("origins", tracer.table().append_column("origin", [np.arange(len(tracer.origins))]))
     return f"""SELECT w.* EXCLUDE (connection_id), host_op_id, o.* EXCLUDE (origin) FROM {WORK} w
-        LEFT JOIN op_links l ON l.id = if(replayed, NULL, w.connection_id) {unlinked}
-        LEFT JOIN origins o ON o.origin = {origin}"""
+        LEFT JOIN op_links l ON {IS_LINK} {unlinked} LEFT JOIN origins o ON o.origin = {origin}"""
 
 
 def at_times(job: RankJob, times_ns: Sequence[int] | Ints) -> pa.Table:
     """The columns of `ORIGIN`, dictionary-encoded, for each host time, on the thread that last began an op."""
     times, position = np.unique(np.asarray(times_ns, np.int64), return_inverse=True)
     tracer = Tracer(job)
-    traced = tracer.trace([pa.table({"start_ns": times, "end_ns": times})])
+    traced = tracer.trace([pa.table({"rank": np.full(len(times), job.rank.rank), "start_ns": times, "end_ns": times})])
     which = np.concatenate([rows["origin"].to_numpy() for rows in traced])[position]
     origins = tracer.table()
     return pa.table({name: origins[name].dictionary_encode().take(which) for name in origins.column_names})
 
 
-def _links(job: RankJob, ops: Ranges) -> Ranges:
+def _key(job: Job, column: str) -> str:
+    """SQL for an id that no other rank of the job has."""
+    return column if len(job.ranks) == 1 else f"rank * {2**40} + {column}"
+
+
+def _ops(job: Job) -> str:
+    """A backward node has the `forward_id` of the last forward op with its sequence number, needed `until_ns`."""
+    key = _key(job, "host_op_id")
+    return f"""
+        WITH numbered AS MATERIALIZED (
+            SELECT {key} AS id, rank, pid, sequence_number, {SPAN}, coalesce(fwd_thread_id, 0) > 0 AS is_backward
+            FROM host_op WHERE {IS_OP} AND sequence_number >= 0),
+        pairs AS MATERIALIZED (
+            SELECT b.id, f.id AS forward_id, b.end_ns FROM (FROM numbered WHERE is_backward) b
+            ASOF JOIN (FROM numbered WHERE NOT is_backward) f USING (rank, pid, sequence_number, start_ns))
+        FROM (SELECT {key} AS id, rank, name, {SPAN}, {_key(job, "nullif(greatest(stack_id, -1), -1)")} AS stack_id
+            FROM host_op WHERE {IS_OP})
+        LEFT JOIN (SELECT id, forward_id, NULL AS until_ns FROM pairs
+            UNION ALL SELECT forward_id, NULL, max(end_ns) FROM pairs GROUP BY forward_id) USING (id)"""
+
+
+def _links(job: Job, ops: Ranges) -> Ranges:
     """For the connection `id` of each launch, the innermost op that is linked to it; without links, the launch call."""
-    linked = f"host_link JOIN (SELECT id AS host_op_id, thread, start_ns, end_ns FROM {engine.scan([ops.path])})"
-    linked += " USING (host_op_id)"
+    linked = f"""host_link JOIN (SELECT id, thread, start_ns, end_ns FROM {engine.scan([ops.path])})
+        ON id = {_key(job, "host_op_id")}"""
     if job.ready("mstx") != [] and job.ready("host_link") == []:
-        linked = f"""(SELECT connection_id, NULL::BIGINT AS host_op_id, {THREAD} AS thread, start_ns, start_ns AS end_ns
-            FROM api_call)"""
+        linked = f"""(SELECT rank, connection_id, NULL::BIGINT AS host_op_id, {THREAD} AS thread, start_ns,
+            start_ns AS end_ns FROM api_call)"""
     # The order is one number, since DuckDB cannot move groups that hold a tuple to disk.
     cells = (f"arg_max({name}, inner_last) AS {name}" for name in ("host_op_id", "thread", "start_ns", "end_ns"))
-    query = f"""SELECT connection_id AS id, {", ".join(cells)} FROM (
-            SELECT *, start_ns::HUGEINT * {2**63} - end_ns AS inner_last FROM {linked}
-            WHERE connection_id IN (SELECT connection_id FROM {WORK} WHERE NOT replayed))
-        GROUP BY connection_id"""
-    return Ranges(job, "scopes.links", query)
+    query = f"""SELECT rank, connection_id AS id, {", ".join(cells)}
+        FROM (SELECT *, start_ns::HUGEINT * {2**63} - end_ns AS inner_last FROM {linked}
+            SEMI JOIN (SELECT rank, connection_id FROM {WORK} WHERE NOT replayed) USING (rank, connection_id))
+        GROUP BY rank, connection_id"""
+    return Ranges(job, "links", query)
 
 
-def _on_device(job: RankJob, tracer: Tracer) -> Iterator[pa.Table]:
+def _on_device(job: Job, tracer: Tracer) -> Iterator[pa.Table]:
     """Work without a link, as in a replayed graph, still lies within the device side of MSTX ranges."""
-    query = f"""SELECT kind, id, 0::BIGINT AS thread, start_ns, start_ns AS end_ns FROM {WORK} w
-        ANTI JOIN op_links l ON l.id = if(replayed, NULL, w.connection_id)"""
-    for work, _ in Ranges(job, "scopes.unlinked", query).pieces():
+    query = f"""SELECT kind, id, rank AS thread, start_ns, start_ns AS end_ns FROM {WORK} w
+        ANTI JOIN op_links l ON {IS_LINK}"""
+    for work in Ranges(job, "unlinked", query).pieces():
         which = np.zeros(0, np.int64)
         if len(work):
-            found = Ranges(job, "scopes.device", DEVICE_REGIONS).around(Spans.of(work))
+            found = Ranges(job, "device", DEVICE_REGIONS).around(Spans.of(work))
             which = np.array([tracer.number((), frames.modules(path), [], path) for path in found.paths])[found.path]
-        yield work.select(["kind", "id"]).append_column("origin", [which])
+        yield work.select(["thread", "kind", "id"]).append_column("origin", [which])
 
 
 class Tracer:
-    """Goes through a rank's host ops once, window by window, and numbers the distinct origins that it is asked for."""
+    """Goes through the host ops once, window by window, and numbers the distinct origins that it is asked for."""
 
-    def __init__(self, job: RankJob) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
         self.origins: dict[Origin, int] = {}
         self.has_stacks = job.ready("stack_frame") != []
         wanted = f"starts_with(name, '{frames.MODULE}')" if self.has_stacks else "NOT starts_with(name, '<built-in')"
         calls = f"SELECT host_op_id AS id, name, {SPAN} FROM host_op WHERE kind = 'python' AND {wanted}"
-        self.ops = Ranges(job, "scopes.ops", OPS)
-        self.calls = Ranges(job, "scopes.calls", calls)
-        self.regions = Ranges(job, "scopes.mstx", HOST_REGIONS)
+        self.ops = Ranges(job, "ops", _ops(job))
+        self.calls = Ranges(job, "calls", calls)
+        self.regions = Ranges(job, "mstx", HOST_REGIONS)
         # Autograd's thread has no Python stack or ranges: it works for the main thread, which called backward().
-        self.main = job.rows(f"""SELECT coalesce(arg_min(thread, start_ns) FILTER (until_ns NOT NULL),
-            arg_min(thread, start_ns), 0) FROM {engine.scan([self.ops.path])}""")[0][0]
+        self.main = np.full(max(rank.rank for rank in job.ranks) + 1, -1)
+        for rank, thread in job.rows(f"""SELECT rank, coalesce(arg_min(thread, start_ns) FILTER (until_ns NOT NULL),
+            arg_min(thread, start_ns)) FROM {engine.scan([self.ops.path])} GROUP BY rank"""):
+            self.main[rank] = thread
 
     def trace(self, asked: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Spans in order of start, each with its `origin`. Without a `thread`, it is the one that last began an op."""
-        windows = self.ops.windows(self._needed_later)
-        window = next(windows)
+        sweep = windows(self.ops.pieces(), self._needed_later)
+        window = next(sweep)
         for rows in asked:
             if not len(rows):
                 yield rows.append_column("origin", [np.zeros(0, np.int64)])
             while len(rows):
                 if not (count := int(np.searchsorted(rows["start_ns"].to_numpy(), window.high))):
-                    window = next(windows)
+                    window = next(sweep)
                     continue
                 piece, rows = rows[:count], rows[count:]
                 if "thread" not in piece.column_names:
-                    threads = latest(window.spans.start, window.spans.thread, piece["start_ns"].to_numpy())
-                    piece = piece.append_column("thread", [threads])
-                yield piece.append_column("origin", [self._trace(window, Spans.of(piece))])
+                    begun = window.spans.start.searchsorted(piece["start_ns"].to_numpy(), "right")
+                    piece = piece.append_column("thread", [joined(-1, window.spans.thread)[begun]])
+                main = self.main[piece["rank"].to_numpy()]
+                yield piece.append_column("origin", [self._trace(window, Spans.of(piece), main)])
 
     def number(self, ops: Sequence[str], modules: list[str], lines: list[str], ranges: Sequence[str]) -> int:
         ranges = [name for name in ranges if not name.startswith(frames.MODULE)]
@@ -149,19 +162,18 @@ class Tracer:
         """The origins so far, by number."""
         return pa.table({c.name: pa.array([row[i] for row in self.origins], pa.string()) for i, c in enumerate(ORIGIN)})
 
-    def _with_stack(self, window: Window) -> Ints:
-        """The main thread's ops that have a stack."""
-        return np.flatnonzero((window.spans.thread == self.main) & (window.column("stack_id") >= 0))
-
     def _needed_later(self, window: Window) -> NDArray[np.bool_]:
-        """Open ops, forward ops whose backward is to come with those around them, and the main thread's last stack."""
+        """Open ops, forward ops before their backward and those around them, each thread's last stack, the last op."""
         needed = window.still_open()
+        needed[-1] = True
         for _, rows in window.climb(np.flatnonzero(window.column("until_ns") >= window.high)):
             needed[rows] = True
-        needed[self._with_stack(window)[-1:]] = True
+        has_stack = window.column("stack_id") >= 0
+        for members in window.lanes.values():
+            needed[members[has_stack[members]][-1:]] = True
         return needed
 
-    def _trace(self, window: Window, asked: Spans) -> Ints:
+    def _trace(self, window: Window, asked: Spans, main: Ints) -> Ints:
         own, inner = np.arange(len(asked.start)), window.innermost(asked)
         in_ops = window.paths(inner)
         is_backward = np.array([frames.phase(path, False) == "backward" for path in in_ops.paths])[in_ops.path]
@@ -173,19 +185,17 @@ class Tracer:
         cause = np.where(forward_id < 0, own, len(own) + np.searchsorted(ids[forward], forward_id))
         spans = asked.then(window.spans.take(forward))
 
-        on_main = np.where(is_backward & (asked.thread != self.main), self.main, -1)
-        in_ranges = self.regions.around(spans.then(Spans(on_main, asked.start, asked.start)))
+        on_main = Spans(np.where(is_backward, main, -1), asked.start, asked.start)
+        in_ranges = self.regions.around(spans.then(on_main))
         stacks = in_calls = self.calls.around(spans)
         callers = np.zeros(len(own), np.int64)
         if self.has_stacks:
-            stacked = self._with_stack(window)
-            last = latest(window.spans.start[stacked], window.column("stack_id")[stacked], asked.start)
-            stack_ids = window.inherited("stack_id", np.append(inner, forward))
-            stacks = _stacks(self.job, np.append(stack_ids, np.where(is_backward, last, -1)))
+            last = window.latest(on_main, window.column("stack_id") >= 0)
+            stacks = _stacks(self.job, window.inherited("stack_id", joined(inner, forward, last)))
             callers = stacks.path[len(spans.start) :]
 
         keys = [in_ops.path, *(found.path[at] for found in (in_calls, stacks, in_ranges) for at in (own, cause))]
-        keys += [callers, in_ranges.path[len(spans.start) :]]
+        keys += [callers, np.where(asked.thread == main, 0, in_ranges.path[len(spans.start) :])]
         examples, which = distinct(keys)
         numbers = []
         for op, call, fwd_call, stack, fwd_stack, region, fwd_region, caller, outer in zip(
@@ -201,16 +211,16 @@ class Tracer:
         return np.array(numbers, np.int64)[which]
 
 
-def _stacks(job: RankJob, stack_ids: Ints) -> Paths:
+def _stacks(job: Job, stack_ids: Ints) -> Paths:
     """The frames of these stacks. Files give each op a stack of its own, so equal ones are merged first."""
     ids, positions = np.unique(stack_ids, return_inverse=True)
     job.connection.register("wanted_stacks", pa.table({"stack_id": ids}))
-    firsts = job.arrow("""
-        SELECT if(content IS NULL, -1, min(stack_id) OVER (PARTITION BY content)) FROM wanted_stacks LEFT JOIN (
-            SELECT stack_id, bit_xor(hash(frame || depth)) AS content FROM stack_frame
-            WHERE stack_id IN (FROM wanted_stacks) GROUP BY ALL) USING (stack_id) ORDER BY stack_id""")[0].to_numpy()
-    examples, path = np.unique(np.r_[-1, firsts], return_inverse=True)
+    wanted = f"""(SELECT {_key(job, "stack_id")} AS stack_id, depth, frame FROM stack_frame)
+        WHERE stack_id IN (FROM wanted_stacks) GROUP BY stack_id"""
+    firsts = job.arrow(f"""SELECT if(content IS NULL, -1, min(stack_id) OVER (PARTITION BY content)) FROM wanted_stacks
+        LEFT JOIN (SELECT stack_id, bit_xor(hash(frame || depth)) AS content FROM {wanted}) USING (stack_id)
+        ORDER BY stack_id""")[0].to_numpy()
+    examples, path = np.unique(joined(-1, firsts), return_inverse=True)
     job.connection.register("wanted_stacks", pa.table({"stack_id": examples[1:]}))
-    texts = job.rows("""SELECT list(coalesce(frame, '') ORDER BY depth DESC) FROM stack_frame
-        WHERE stack_id IN (FROM wanted_stacks) GROUP BY stack_id ORDER BY stack_id""")
+    texts = job.rows(f"SELECT list(coalesce(frame, '') ORDER BY depth DESC) FROM {wanted} ORDER BY stack_id")
     return Paths(path[1:][positions], [(), *(tuple(text) for (text,) in texts)])
