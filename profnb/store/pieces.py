@@ -37,6 +37,13 @@ def each_rank(job: Job, query: str) -> dict[int, pa.Table]:
     return {r.rank: rows[ranks.searchsorted(r.rank) : ranks.searchsorted(r.rank, "right")] for r in job.ranks}
 
 
+def stage(job: Job, name: str, query: str) -> None:
+    """Put a query's rows in a temporary table. DuckDB runs out of memory if several large joins or sorts are at work
+    in one statement, while each alone moves its rows to disk."""
+    job.execute(f"FROM ({query}) LIMIT 0")  # builds the model tables that it reads
+    job.connection.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}")
+
+
 def spool(job: Job, name: str, pieces: Iterable[pa.Table]) -> None:
     """Gather one or more pieces in a temporary table, which DuckDB moves to disk when memory is short."""
     statement = f"CREATE OR REPLACE TEMP TABLE {name} AS"

@@ -10,18 +10,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from profnb.model.diagnosis import ORIGIN, PATH_SEPARATOR
-from profnb.store import engine
+from profnb.store import scopes
 from profnb.store.derived import frames
 from profnb.store.intervals import joined
 from profnb.store.nesting import Ints
-from profnb.store.pieces import spool
-from profnb.store.scopes import SPAN, THREAD, Paths, Ranges, Spans, Window, distinct, windows
+from profnb.store.pieces import spool, stage
+from profnb.store.scopes import SPAN, STACKING, THREAD, Paths, Ranges, Spans, Window, distinct, windows
 
 if TYPE_CHECKING:
     from profnb.store.job import Job, RankJob
 
 Origin = tuple[str | None, ...]
 
+TICK_NS = 50_000_000
 IS_OP = "kind = 'op' AND NOT starts_with(coalesce(name, ''), 'ProfilerStep#')"
 # Markers that describe a collective or an operator's FLOPs are data, not regions.
 IS_REGION = "dur_ns > 0 AND name NOT LIKE '{%' AND coalesce(domain, '') NOT IN ('communication', 'mfu_flops')"
@@ -41,7 +42,7 @@ IS_LINK = "l.rank = w.rank AND l.id = if(replayed, NULL, w.connection_id)"
 
 def attribution(job: Job) -> str:
     tracer = Tracer(job)
-    traced = tracer.trace(_links(job, tracer.ops).pieces())
+    traced = tracer.trace(_links(job).pieces())
     spool(job, "op_links", (rows.select(["rank", "id", "host_op_id", "origin"]) for rows in traced))
     origin, unlinked = "l.origin", ""
     if job.ready("mstx") != []:
@@ -68,36 +69,67 @@ def _key(job: Job, column: str) -> str:
     return column if len(job.ranks) == 1 else f"rank * {2**40} + {column}"
 
 
-def _ops(job: Job) -> str:
+def _pairs(job: Job) -> str:
     """A backward node has the `forward_id` of the last forward op with its sequence number, needed `until_ns`."""
-    key = _key(job, "host_op_id")
     return f"""
         WITH numbered AS MATERIALIZED (
-            SELECT {key} AS id, rank, pid, sequence_number, {SPAN}, coalesce(fwd_thread_id, 0) > 0 AS is_backward
+            SELECT rank, host_op_id, pid, sequence_number, {SPAN}, coalesce(fwd_thread_id, 0) > 0 AS is_backward
             FROM host_op WHERE {IS_OP} AND sequence_number >= 0),
-        pairs AS MATERIALIZED (
-            SELECT b.id, f.id AS forward_id, b.end_ns FROM (FROM numbered WHERE is_backward) b
+        matched AS MATERIALIZED (
+            SELECT rank, b.host_op_id, b.end_ns, f.host_op_id AS forward, f.thread, f.start_ns
+            FROM (FROM numbered WHERE is_backward) b
             ASOF JOIN (FROM numbered WHERE NOT is_backward) f USING (rank, pid, sequence_number, start_ns))
-        FROM (SELECT {key} AS id, rank, name, {SPAN}, {_key(job, "nullif(greatest(stack_id, -1), -1)")} AS stack_id
-            FROM host_op WHERE {IS_OP})
-        LEFT JOIN (SELECT id, forward_id, NULL AS until_ns FROM pairs
-            UNION ALL SELECT forward_id, NULL, max(end_ns) FROM pairs GROUP BY forward_id) USING (id)"""
+        SELECT rank, host_op_id, {_key(job, "forward")} AS forward_id FROM matched
+        UNION ALL BY NAME SELECT rank, forward AS host_op_id, thread, start_ns, max(end_ns) AS until_ns FROM matched
+        GROUP BY ALL"""
 
 
-def _links(job: Job, ops: Ranges) -> Ranges:
+def _main_threads(job: Job) -> Ints:
+    """By rank, the thread that calls backward(). Autograd's thread works for it, and has no Python stack or ranges."""
+    main = np.full(max(rank.rank for rank in job.ranks) + 1, -1)
+    for ops in ("pairs", f"(SELECT rank, {SPAN} FROM host_op WHERE {IS_OP})"):
+        if unknown := [rank.rank for rank in job.ranks if main[rank.rank] < 0]:
+            query = f"SELECT rank, arg_min(thread, start_ns) FROM {ops} WHERE rank IN {unknown} GROUP BY rank"
+            for rank, thread in job.rows(query):
+                main[rank] = -1 if thread is None else thread
+    return main
+
+
+def _ops(job: Job) -> Iterator[pa.Table]:
+    """Host ops in stacking order. A stretch of time has a narrow range of ids, so it reads and joins little."""
+    stretches = job.rows(f"""
+        SELECT min(a), max(b), min(c), max(d) FROM (
+            SELECT min(start_ns) AS a, max(start_ns) AS b, min(host_op_id) AS c, max(host_op_id) AS d,
+                sum(count(*)) OVER (ORDER BY a) // {scopes.WINDOW_ROWS} AS stretch
+            FROM host_op WHERE {IS_OP} AND start_ns NOT NULL GROUP BY start_ns // {TICK_NS})
+        GROUP BY stretch ORDER BY 1""")
+    for first_ns, last_ns, first_id, last_id in stretches or [(1, 0, 1, 0)]:
+        ids = f"host_op_id BETWEEN {first_id} AND {last_id}"
+        yield job.arrow(f"""
+            SELECT {_key(job, "host_op_id")} AS id, name, {SPAN}, forward_id, until_ns,
+                if(stack_id >= 0, {_key(job, "stack_id")}, -1) AS stack_id
+            FROM host_op LEFT JOIN (SELECT rank, host_op_id, forward_id, until_ns FROM pairs WHERE {ids})
+                USING (rank, host_op_id)
+            WHERE {IS_OP} AND {ids} AND start_ns BETWEEN {first_ns} AND {last_ns} ORDER BY {STACKING}""")
+
+
+def _links(job: Job) -> Ranges:
     """For the connection `id` of each launch, the innermost op that is linked to it; without links, the launch call."""
-    linked = f"""host_link JOIN (SELECT id, thread, start_ns, end_ns FROM {engine.scan([ops.path])})
-        ON id = {_key(job, "host_op_id")}"""
+    launched = """SEMI JOIN (SELECT rank, connection_id FROM kernel UNION ALL SELECT rank, connection_id FROM comm_op)
+        USING (rank, connection_id)"""
     if job.ready("mstx") != [] and job.ready("host_link") == []:
-        linked = f"""(SELECT rank, connection_id, NULL::BIGINT AS host_op_id, {THREAD} AS thread, start_ns,
-            start_ns AS end_ns FROM api_call)"""
-    # The order is one number, since DuckDB cannot move groups that hold a tuple to disk.
-    cells = (f"arg_max({name}, inner_last) AS {name}" for name in ("host_op_id", "thread", "start_ns", "end_ns"))
-    query = f"""SELECT rank, connection_id AS id, {", ".join(cells)}
-        FROM (SELECT *, start_ns::HUGEINT * {2**63} - end_ns AS inner_last FROM {linked}
-            SEMI JOIN (SELECT rank, connection_id FROM {WORK} WHERE NOT replayed) USING (rank, connection_id))
-        GROUP BY rank, connection_id"""
-    return Ranges(job, "links", query)
+        links = f"""SELECT rank, connection_id, NULL::BIGINT AS host_op_id, {THREAD} AS thread, start_ns,
+            start_ns AS end_ns FROM api_call {launched}"""
+    else:
+        stage(job, "links", f"SELECT rank, connection_id, host_op_id FROM host_link {launched}")
+        links = f"""SELECT rank, connection_id, host_op_id, {SPAN} FROM host_op JOIN links USING (rank, host_op_id)
+            WHERE {IS_OP}"""
+    stage(job, "links", links)
+    # Few launches have several links. Grouping them all by more than their count takes far more memory.
+    several = "(SELECT rank, connection_id FROM links GROUP BY ALL HAVING count(*) > 1) USING (rank, connection_id)"
+    job.connection.execute(f"""DELETE FROM links WHERE rowid IN (SELECT links.rowid FROM links JOIN {several}
+        QUALIFY row_number() OVER (PARTITION BY rank, connection_id ORDER BY start_ns DESC, end_ns, host_op_id) > 1)""")
+    return Ranges(job, "links", "SELECT connection_id AS id, * EXCLUDE (connection_id) FROM links")
 
 
 def _on_device(job: Job, tracer: Tracer) -> Iterator[pa.Table]:
@@ -121,18 +153,14 @@ class Tracer:
         self.has_stacks = job.ready("stack_frame") != []
         wanted = f"starts_with(name, '{frames.MODULE}')" if self.has_stacks else "NOT starts_with(name, '<built-in')"
         calls = f"SELECT host_op_id AS id, name, {SPAN} FROM host_op WHERE kind = 'python' AND {wanted}"
-        self.ops = Ranges(job, "ops", _ops(job))
         self.calls = Ranges(job, "calls", calls)
         self.regions = Ranges(job, "mstx", HOST_REGIONS)
-        # Autograd's thread has no Python stack or ranges: it works for the main thread, which called backward().
-        self.main = np.full(max(rank.rank for rank in job.ranks) + 1, -1)
-        for rank, thread in job.rows(f"""SELECT rank, coalesce(arg_min(thread, start_ns) FILTER (until_ns NOT NULL),
-            arg_min(thread, start_ns)) FROM {engine.scan([self.ops.path])} GROUP BY rank"""):
-            self.main[rank] = thread
+        stage(job, "pairs", _pairs(job))
+        self.main = _main_threads(job)
 
     def trace(self, asked: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Spans in order of start, each with its `origin`. Without a `thread`, it is the one that last began an op."""
-        sweep = windows(self.ops.pieces(), self._needed_later)
+        sweep = windows(_ops(self.job), self._needed_later)
         window = next(sweep)
         for rows in asked:
             if not len(rows):
