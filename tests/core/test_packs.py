@@ -18,6 +18,11 @@ from tests.support.tiny import T0, Db, write_run
 ANALYSES = {
     "op_stats": {"by": "shape", "per_rank": True},
     "api_stats": {},
+    "host_ops": {"per_rank": True},
+    "device_time": {"by": ["op_path", "module_path", "source_path", "mstx_path"], "per_rank": True},
+    "memory_curves": {"points": 40},
+    **{name: {} for name in ("launch_queue", "memory_peaks", "memory_growth", "kept_tensors", "kernel_efficiency")},
+    "fusible_sequences": {"min_count": 2},
     "idle_gaps": {"top": 3, "per_rank": True},
     **{name: {} for name in ("idle_causes", "step_breakdown", "wait_breakdown", "stragglers", "exposed_comm")},
     **{name: {} for name in ("link_matrix", "awaited_ranks", "throttling", "expert_load", "findings")},
