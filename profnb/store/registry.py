@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,14 +65,16 @@ class Registry:
         self.paths = list(paths)
         self.problems: list[Problem] = []
         scopes: dict[Path, list[Source]] = defaultdict(list)
-        alike: dict[object, list[Path]] = defaultdict(list)  # only these can be one file under two names
-        for path in layout.whole_exports(paths):
-            found = recall(path, cache)
-            self.problems += found.problems
-            for source in found.sources:
-                seen = alike[source.stamp[0], source.device]
-                if not any(source.path.resolve() == other.resolve() for other in seen):
-                    seen.append(source.path)
+        found = {path: recall(path, cache) for path in layout.whole_exports(paths)}
+        # Only files with equal stamps can be one file under two names, and resolving all paths would take long.
+        stamps = Counter(source.stamp[0] for its in found.values() for source in its.sources)
+        seen = set()
+        for path, its in found.items():
+            self.problems += its.problems
+            for source in its.sources:
+                file = source.path.resolve() if stamps[source.stamp[0]] > 1 else source.path
+                if (file, source.device) not in seen:
+                    seen.add((file, source.device))
                     is_below = len(source.folder.parts) > len(path.parts)
                     scopes[path if is_below else source.folder.parent].append(source)
         if not scopes:
