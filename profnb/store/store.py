@@ -94,6 +94,10 @@ class Store:
         """The earliest start of any rank's capture; views show times from here."""
         return min((rank.source.start_ns for rank in self.registry if rank.source.start_ns), default=0)
 
+    @property
+    def has_times(self) -> bool:
+        return not any(rank.source.no_times for rank in self.registry)
+
     def need_times(self) -> None:
         """Refuse a capture whose start times are lost."""
         for rank in self.registry:

@@ -1,7 +1,9 @@
 """Small ranks are read together. What each gives when it is attached alone is the reference."""
 
 import shutil
+import signal
 import sqlite3
+import threading
 from contextlib import closing
 
 import pandas as pd
@@ -161,3 +163,20 @@ def test_many_ranks_are_opened_again_without_reading_them_until_one_changes(tmp_
     assert profnb.open(folder).ranks["level"][0] == "Level2"
     shutil.rmtree(folder / "worker1_ascend_pt")
     assert profnb.open(folder).ranks["rank"].tolist() == [0, *range(2, 19), 40]
+
+
+def test_an_interrupt_reaches_the_rank_at_work_and_skips_the_rest_of_its_pack(tmp_path, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    run, begun = profnb.open(write_run(tmp_path, *map(odd_rank, range(40)))), []
+
+    def endless(job):
+        begun.append(job.rank.rank)
+        if job.rank.rank == 0:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        job.rows("SELECT sum(hash(range)) FROM range(10_000_000_000_000)")
+
+    with pytest.raises(KeyboardInterrupt):
+        run.map_ranks(endless)
+    assert {rank % 10 for rank in begun} == {0}
+    assert run.op_stats()["count"].sum() == 41

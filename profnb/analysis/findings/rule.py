@@ -84,7 +84,7 @@ class Case:
 
     @property
     def has_times(self) -> bool:
-        return not any(rank.source.no_times for rank in self.profile.registry)
+        return self.profile.has_times
 
     def ask(self, analysis: Callable[..., T], **options: Any) -> T:
         """An analysis of these ranks and steps."""
