@@ -79,6 +79,8 @@ def whole_number(value: object) -> int | None:
 
 def identified(source: Source, rank: int | None) -> Source:
     """The source with the rank that its file records or else its surroundings tell, and with msprof's host id."""
+    if rank is not None and source.host_id:
+        return replace(source, recorded_rank=rank)
     beside = device_info(source.path, source.device)
     hints = [rank]
     if not source.shared:

@@ -54,7 +54,7 @@ def _pack_size(job):
 
 
 def assert_same_tables(alone, packed):
-    for table in TABLES.keys() - RANK_BUILDERS.keys():
+    for table in sorted(TABLES.keys() - RANK_BUILDERS.keys()):
         expected, found = (run.arrow(f"FROM {table} ORDER BY ALL") for run in (alone, packed))
         assert found.equals(expected), table
 
@@ -89,7 +89,7 @@ def test_analyses_of_a_synthetic_job_and_of_some_of_its_ranks(both, tmp_path):
     assert_same_answers(alone, packed, ranks=[1, 3], steps=[2, 3])
     assert_same_answers(alone, packed)
     assert_same_tables(alone, packed)
-    for query in ("FROM slice WHERE rank = 2", "FROM attribution", "FROM flow"):
+    for query in ("FROM slice WHERE rank = 2", "FROM flow"):
         assert packed.arrow(f"{query} ORDER BY ALL").equals(alone.arrow(f"{query} ORDER BY ALL"))
     tree, expected = (run.compare(run, ["type", "module"], ranks=[0, 2], base_ranks=1) for run in (packed, alone))
     pd.testing.assert_frame_equal(tree, expected)

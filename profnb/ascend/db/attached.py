@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from profnb.ascend.db import files, tables
-from profnb.ascend.db.rows import Cells, Conditions, Db, Declared, Member
+from profnb.ascend.db.rows import Cells, Conditions, Db, Declared, Member, as_text
 from profnb.ascend.source import Source, Workspace
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import identifier, literal
@@ -55,15 +55,14 @@ class AttachedDb(Db):
         return f"(SELECT {self.rank}::BIGINT AS rank, {names} FROM {rows})"
 
     def _through_text(self, table: str, cells: Cells, where: str = "1") -> str:
-        """What SQLite itself answers. Every cell passes as text, so integers are exact.
+        """What SQLite itself answers. Every cell passes as text, so numbers are exact.
 
         It is copied in a statement of its own: two `sqlite_query` scans in one statement share a SQLite
         connection between threads without its lock, which corrupts memory.
         """
-        names = {identifier(column.name): type_ for column, type_ in cells.items()}
-        query = f"SELECT {', '.join(f'{name} AS {name}' for name in names)} FROM {identifier(table)} WHERE {where}"
-        casts = ", ".join(f"TRY_CAST({name} AS {type_}) AS {name}" for name, type_ in names.items())
-        return self.copied(f"SELECT {casts} FROM sqlite_query({literal(self.alias)}, {literal(query)})")
+        texts = ", ".join(f"{as_text(c, t)} AS {identifier(c.name)}" for c, t in cells.items())
+        query = f"SELECT {texts} FROM {identifier(table)} WHERE {where}"
+        return self.copied(f"SELECT {_casts(cells)} FROM sqlite_query({literal(self.alias)}, {literal(query)})")
 
     def _decoded_strings(self) -> str:
         import pyarrow as pa
@@ -83,9 +82,8 @@ class AttachedDb(Db):
         rows = f"{self.alias}.{identifier(table)}"
         if self.lenient or any("INT" not in c.type and c.type != "TEXT" and t != "DOUBLE" for c, t in cells.items()):
             rows = self._through_text(table, cells)
-        casts = ", ".join(f"TRY_CAST({identifier(c.name)} AS {t}) AS {identifier(c.name)}" for c, t in cells.items())
         mine = f"WHERE deviceId = {self.source.device}" if self.source.shared and self.has(table, "deviceId") else ""
-        return f"FROM (SELECT {casts} FROM {rows}) {mine}"
+        return f"FROM (SELECT {_casts(cells)} FROM {rows}) {mine}"
 
     def _exact_type(self, table: str, column: Declared) -> str:
         def holds(kind: str) -> bool:
@@ -99,3 +97,7 @@ class AttachedDb(Db):
         if column.type == "REAL" or holds("real"):
             return "DOUBLE"
         return "VARCHAR" if holds("text") and not holds("integer") else "BIGINT"
+
+
+def _casts(cells: Cells) -> str:
+    return ", ".join(f"TRY_CAST({identifier(c.name)} AS {type_}) AS {identifier(c.name)}" for c, type_ in cells.items())

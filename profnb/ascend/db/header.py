@@ -6,6 +6,7 @@ import hashlib
 import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,10 @@ from profnb.errors import ProfnbError
 
 EVENT_TABLES = {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP", "MSTX_EVENTS", "MEMORY_RECORD", "NPU_MEM"}
 KNOWN_TABLES = EVENT_TABLES.union(*RECORDED.values())
-DEVICE_PROBES = 64
+PROBED_DEVICES = f"""SELECT (SELECT deviceId FROM TASK WHERE rowid >= (SELECT max(rowid) FROM TASK) * column1 / 64
+    ORDER BY rowid LIMIT 1) FROM (VALUES {", ".join(f"({i})" for i in range(65))})"""
+SCHEMA = """SELECT group_concat(name, '/'), group_concat(sql)
+    FROM (SELECT name, sql FROM sqlite_master WHERE type = 'table' ORDER BY name)"""
 COMMUNICATION_MARKER = "SELECT 1 FROM {} WHERE value LIKE '%groupName%' OR value GLOB '[A-Za-z]*,*,*,*' LIMIT 1"
 
 Read = Callable[[str, str], list[Any]]
@@ -39,8 +43,8 @@ def read_sources(path: Path) -> list[Source]:
 
 
 def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
-    schema = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table' ORDER BY name"))
-    present = schema.keys()
+    names, schema = db.execute(SCHEMA).fetchone()
+    present = set((names or "").split("/"))
     if "STRING_IDS" not in present or not present & EVENT_TABLES:
         return []
 
@@ -52,8 +56,9 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
                 raise
             return []
 
-    probes = " UNION ALL ".join(f"SELECT '{t}' WHERE EXISTS (SELECT 1 FROM {t})" for t in present & KNOWN_TABLES)
-    filled = {table for (table,) in db.execute(probes)}
+    known = sorted(present & KNOWN_TABLES)
+    probes = ", ".join(f"EXISTS (SELECT 1 FROM {table})" for table in known)
+    filled = set(compress(known, db.execute(f"SELECT {probes}").fetchone()))
     tables = frozenset(name for name, needs in RECORDED.items() if needs & filled)
     if "COMMUNICATION_OP" not in filled and "comm_op" in tables and not read("STRING_IDS", COMMUNICATION_MARKER):
         tables -= {"comm_op"}
@@ -88,17 +93,16 @@ def _devices(read: Read, mapped: list[int | None], listed: list[Any]) -> list[in
     def valid(rows: list[Any]) -> set[int]:
         return {device for row in rows if (device := layout.whole_number(row[0])) is not None}
 
-    probes = ", ".join(f"({i})" for i in range(DEVICE_PROBES + 1))
-    spread = f"""SELECT (SELECT deviceId FROM TASK WHERE rowid >= (SELECT max(rowid) FROM TASK) * column1
-        / {DEVICE_PROBES} ORDER BY rowid LIMIT 1) FROM (VALUES {probes})"""
     named = valid([(device,) for device in mapped + listed])
     small = not read("TASK", "SELECT 1 FROM {} WHERE rowid > 20000 LIMIT 1")
-    active = set() if small else valid(read("TASK", spread))
+    active = set() if small else valid(read("TASK", PROBED_DEVICES))
     if small or len(active | named) > 1:
         active = valid(read("TASK", "SELECT DISTINCT deviceId FROM {}"))
     active = active or valid(read("COMMUNICATION_OP", "SELECT DISTINCT deviceId FROM {}"))
+    if active:
+        return [*sorted(active)]
     idle = valid([(device,) for device in mapped]) or valid(read("MEMORY_RECORD", "SELECT deviceId FROM {} LIMIT 1"))
-    return [*sorted(active)] or [max(idle or named, default=None)]
+    return [max(idle or named, default=None)]
 
 
 def _mapped_rank(mapped: list[tuple[int | None, ...]], device: int | None, devices: int) -> int | None:

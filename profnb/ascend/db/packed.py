@@ -6,16 +6,9 @@ import sqlite3
 from contextlib import ExitStack
 
 from profnb.ascend.db import files, tables
-from profnb.ascend.db.rows import Cells, Conditions, Db, Member
+from profnb.ascend.db.rows import Cells, Conditions, Db, Member, as_text
 from profnb.ascend.source import Source, Workspace
 from profnb.model.sqltext import identifier
-
-#: SQLite's expression for a cell that is wanted in each type. `quote` keeps all digits of a real.
-CELL = {
-    "BIGINT": "{0}",
-    "DOUBLE": "CASE typeof({0}) WHEN 'real' THEN quote({0}) ELSE {0} END",
-    "VARCHAR": "CAST({0} AS TEXT)",
-}
 
 
 class PackedDbs(Db):
@@ -59,14 +52,15 @@ class PackedDbs(Db):
 def _read(member: Member, table: str, cells: Cells, where: str) -> tuple[str, ...]:
     """Each column as a JSON array."""
 
-    def arrays(types: Cells) -> tuple[str, ...]:
-        columns = ", ".join(f"json_group_array({CELL[t].format(identifier(c.name))})" for c, t in types.items())
+    def arrays(plain_type: str) -> tuple[str, ...]:
+        values = (identifier(c.name) if t == plain_type else as_text(c, t) for c, t in cells.items())
+        columns = ", ".join(f"json_group_array({value})" for value in values)
         return member.sqlite.execute(f"SELECT {columns} FROM {identifier(table)} WHERE {where}").fetchone()
 
     try:
         try:
-            return arrays(cells)
+            return arrays("BIGINT")
         except sqlite3.OperationalError:  # JSON cannot hold a blob
-            return arrays(dict.fromkeys(cells, "VARCHAR"))
+            return arrays("")
     except sqlite3.Error as error:
         raise files.damaged(member.source.path, error) from error

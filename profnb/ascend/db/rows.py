@@ -36,6 +36,13 @@ Cells = dict[Declared, str]
 Conditions = Mapping[int, str]
 
 
+def as_text(column: Declared, type_: str) -> str:
+    """SQLite's expression for a cell as text that gives back its exact value in a DuckDB type."""
+    name = identifier(column.name)
+    text = f"CAST({name} AS TEXT)"
+    return f"CASE typeof({name}) WHEN 'real' THEN quote({name}) ELSE {text} END" if type_ == "DOUBLE" else text
+
+
 class Db(ABC):
     """Ids are local to a file, so every relation has `rank`, and every join includes it."""
 

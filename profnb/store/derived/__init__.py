@@ -5,4 +5,4 @@ from profnb.store.derived import communication, costs, diagnosis, steps, timelin
 #: Built for a whole pack of ranks.
 BUILDERS = {**costs.BUILDERS, **steps.BUILDERS, **communication.BUILDERS, **diagnosis.BUILDERS}
 #: Built for one rank at a time, as they are asked for.
-RANK_BUILDERS = {**timeline.BUILDERS, **diagnosis.RANK_BUILDERS}
+RANK_BUILDERS = timeline.BUILDERS

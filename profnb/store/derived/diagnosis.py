@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from profnb.store.job import Builder, Job, RankBuilder
+    from profnb.store.job import Builder, Job
 
 
 def _build(module: str, table: str, job: Job) -> Any:
     return getattr(importlib.import_module(f"profnb.store.derived.{module}"), table)(job)
 
 
-BUILDERS: dict[str, Builder] = {table: partial(_build, "idle", table) for table in ("stall", "idle")}
-RANK_BUILDERS: dict[str, RankBuilder] = {"attribution": partial(_build, "origins", "attribution")}
+BUILDERS: dict[str, Builder] = {
+    table: partial(_build, module, table)
+    for table, module in {"attribution": "origins", "stall": "idle", "idle": "idle"}.items()
+}
