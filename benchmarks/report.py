@@ -14,8 +14,10 @@ import profnb
 RUNS = 3
 STAGES = {
     "verdict painted": "() => performance.getEntriesByName('first-contentful-paint').length",
+    "everything drawn": "() => document.readyState != 'loading' && !document.querySelector('[data-mount]:empty')",
     "tables sort": "() => document.body.dataset.ready",
-    "everything drawn": "() => [...document.querySelectorAll('[data-mount]')].every(m => m.firstChild)",
+    "the first chart answers the pointer": "() => document.querySelector('.pn-chart svg')",
+    "all charts do": "() => !document.querySelector('.pn-chart > img')",
 }
 
 

@@ -20,11 +20,13 @@ from profnb.errors import ProfnbError
 from profnb.store.progress import listener
 from profnb.view import assets, notebook
 from profnb.view.blocks import Embed, Group, Note
+from profnb.view.delay import Delay
 from profnb.view.page import Block, Mode, Page
 from profnb.view.table import Download, Table, TableState
 
 T = TypeVar("T")
 LAG_S = 0.08
+KEPT_MEMOS = 4
 
 
 class Reply(NamedTuple):
@@ -42,7 +44,8 @@ class View(notebook.Widget):
 
     _esm = assets.script()
     _css = assets.style()
-    _page = traitlets.Unicode().tag(sync=True)
+    _html = traitlets.Unicode().tag(sync=True)
+    _mounts = traitlets.Unicode().tag(sync=True)  # apart from the HTML, so that charts travel only when they change
     _status = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
@@ -52,9 +55,10 @@ class View(notebook.Widget):
         self._own_lock = threading.RLock()
         self._actions: dict[str, tuple[View, Callable[..., Any]]] = {}
         self._tables: dict[str, TableState] = {}
-        self._memos: dict[str, tuple[Any, Any]] = {}
+        self._memos: dict[str, list[tuple[Any, Any]]] = {}  # inputs and values, the last used first
         self._background: dict[str, Future[Any]] = {}
         self._holding, self._stale = 0, False
+        self._lagging = Delay(LAG_S, self._redraw)
         self._static = notebook.StaticForm(self)
         state = [name for name in self.trait_names() if not (name.startswith("_") or View.class_traits().get(name))]
         if unknown := traits.keys() - set(state):
@@ -108,18 +112,18 @@ class View(notebook.Widget):
         self.publish()
 
     def memo(self, key: str, inputs: object, make: Callable[[], T], *, may_lag: bool = False) -> T:
-        """`make()`, called again only when `inputs` change: for charts, which are slow to build.
+        """`make()`, unless it was recently called for these `inputs`: for charts, which are slow to build.
 
         With `may_lag` a click is answered with the old value, and the view redraws a moment later.
         """
-        if key not in self._memos or self._memos[key][0] != inputs:
-            if may_lag and key in self._memos and notebook.in_event.get():
-                timer = threading.Timer(LAG_S, self._redraw)
-                timer.daemon = True
-                timer.start()
-            else:
-                self._memos[key] = inputs, make()
-        return self._memos[key][1]
+        kept = self._memos.get(key, [])
+        found = next((entry for entry in kept if entry[0] == inputs), None)
+        if found is None and may_lag and kept and notebook.in_event.get():
+            self._lagging.start()
+            return kept[0][1]
+        found = found or (inputs, make())
+        self._memos[key] = [found, *(entry for entry in kept if entry is not found)][:KEPT_MEMOS]
+        return found[1]
 
     def later(self, key: str, compute: Callable[[], T]) -> T | None:
         """The result of slow work, or None until a background thread has it; the view then redraws."""
@@ -194,7 +198,8 @@ class View(notebook.Widget):
             with self._lock:
                 html, page = self.render("live")
                 self._actions = page.actions
-                self._page = json.dumps({"html": html, "mounts": page.mounts}, ensure_ascii=False)
+                with self.hold_sync():
+                    self._html, self._mounts = html, json.dumps(page.mounts, ensure_ascii=False)
             self._static.update()
 
     def _report(self, text: str) -> None:

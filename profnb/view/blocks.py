@@ -121,7 +121,8 @@ class Chart:
         if page.mode == "static":
             return tag("div", self._picture(page.width), class_="pn-chart")
         style = f"height:{self._data['layout'].get('height', 320)}px"
-        return page.mount(self.key, "chart.js", self._data, self.on_click, class_="pn-chart", style=style)
+        preview = self._picture(page.width) if page.previews else None
+        return page.mount(self.key, "chart.js", self._data, self.on_click, preview, class_="pn-chart", style=style)
 
 
 @dataclass

@@ -7,7 +7,6 @@ state would make nbconvert show a blank where there is no network.
 from __future__ import annotations
 
 import os
-import threading
 import uuid
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from IPython import get_ipython
 from IPython.display import display, update_display
 
 from profnb.view import saved
+from profnb.view.delay import Delay
 from profnb.view.page import tag
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class StaticForm:
     def __init__(self, view: View) -> None:
         self.view = view
         self.is_displayed = False
-        self._timer: threading.Timer | None = None
+        self._flushing = Delay(QUIET_S, self.flush)
 
     def html(self) -> str:
         return saved.static_html(self.view)
@@ -80,13 +80,9 @@ class StaticForm:
 
     def update(self) -> None:
         """When the running cell ends or after a pause, so that no click or assignment waits for it."""
-        if self._timer:
-            self._timer.cancel()
         if self.is_displayed and get_ipython():
             _outdated.add(self)
-            self._timer = threading.Timer(QUIET_S, self.flush)
-            self._timer.daemon = True
-            self._timer.start()
+            self._flushing.start()
 
     def flush(self) -> None:
         with self.view._lock:

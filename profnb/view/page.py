@@ -22,17 +22,16 @@ class Html(str):
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """`class_` stands for class and `data_x` for data-x. Whatever is None or False is left out."""
-    written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape("" if value is True else str(value))}"'
-        for key, value in attributes.items()
-        if value is not None and value is not False
-    )
+    written = ""
+    for key, value in attributes.items():
+        if value is not None and value is not False:
+            written += f' {key.rstrip("_").replace("_", "-")}="{"" if value is True else html.escape(str(value))}"'
     return Html(f"<{name}{written}>" if name in ("input", "img") else f"<{name}{written}>{join(children)}</{name}>")
 
 
 def join(children: Iterable[object]) -> Html:
-    shown = (child for child in children if child is not None and child is not False)
-    return Html("".join(child if isinstance(child, Html) else html.escape(str(child)) for child in shown))
+    shown = [c if isinstance(c, Html) else html.escape(str(c)) for c in children if c is not None and c is not False]
+    return Html("".join(shown))
 
 
 class Block(Protocol):
@@ -47,6 +46,7 @@ class Page:
         self.mode = mode
         self.budget = budget
         self.width = PICTURE_WIDTH
+        self.previews = False  # whether a chart is a picture until plotly.js has drawn it
         self.views = [view]  # all that were drawn
         self.actions: dict[str, tuple[View, Callable[..., Any]]] = {}
         self.mounts: dict[str, dict[str, Any]] = {}
@@ -75,9 +75,15 @@ class Page:
         return action
 
     def mount(
-        self, key: str, module: str, data: Any, handler: Callable[[Any], Any] | None, **attributes: object
+        self,
+        key: str,
+        module: str,
+        data: Any,
+        handler: Callable[[Any], Any] | None,
+        *meanwhile: object,
+        **attributes: object,
     ) -> Html:
-        """An element that `static/<module>` draws from `data`."""
+        """An element that `static/<module>` draws from `data`, in place of `meanwhile`."""
         mount = f"{self.view.uid}/{key}"
         self.mounts[mount] = {"module": module, "data": data, "action": self.action(key, handler)}
-        return tag("div", data_mount=mount, **attributes)
+        return tag("div", *meanwhile, data_mount=mount, **attributes)

@@ -8,7 +8,7 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from profnb.errors import ProfnbError
@@ -24,6 +24,7 @@ MIME = "application/vnd.profnb.view+json"
 VERSION = 1
 NOTEBOOK_BUDGETS = (600_000, 300_000, 150_000, 40_000, 6_000)
 OUTPUT_BYTES, STATIC_BYTES = 480_000, 280_000
+FILE_WIDTH = 1236
 MAX_UNPACKED_BYTES = 200_000_000
 #: Keeps MathJax from reading `$...$` in a name as a formula.
 NO_MATH = "mathjax_ignore tex2jax_ignore"
@@ -39,7 +40,7 @@ class Saved:
     hosts: list[str] = field(default_factory=list)
 
     def pack(self) -> dict[str, Any]:
-        packed = zlib.compress(json.dumps(asdict(self), separators=(",", ":")).encode())
+        packed = zlib.compress(json.dumps(vars(self), separators=(",", ":")).encode())
         return {"version": VERSION, "view": base64.b64encode(packed).decode()}
 
     @staticmethod
@@ -63,13 +64,17 @@ def hosts_of(profiles: Sequence[Store]) -> list[str]:
     return sorted({name for source in sources for name in (source.host, source.host_id) if name})
 
 
-def save(view: View, mode: Mode = "export", budget: int = FILE_BUDGET) -> Saved:
+def save(view: View, mode: Mode = "export", budget: int = FILE_BUDGET, *, previews: bool = True) -> Saved:
     """The view as it stands. Of a capture's location only the folder's name is kept."""
     page = Page(view, mode, budget)
+    if mode == "export" and previews:
+        page.previews, page.width = True, FILE_WIDTH
     with view._lock:
         markup, mounts = str(page.render(view.shown)), json.dumps(page.mounts)
     profiles = profiles_of(*page.views)
     paths = [path for profile in profiles for path in profile.registry.paths]
+    if page.previews and any(json.dumps(str(path))[1:-1] in mounts for path in paths):
+        return save(view, mode, budget, previews=False)  # a picture's text is out of reach below
     for path in sorted(paths, key=lambda path: -len(str(path))):
         markup = markup.replace(html.escape(str(path)), html.escape(path.name))
         mounts = mounts.replace(json.dumps(str(path))[1:-1], json.dumps(path.name)[1:-1])
@@ -96,7 +101,7 @@ def bundle(view: View) -> dict[str, Any]:
     """A notebook's output for the view, within OUTPUT_BYTES."""
     shown = {"text/html": static_html(view), "text/plain": repr(view)}
     for budget in NOTEBOOK_BUDGETS:
-        if _size(whole := {**shown, MIME: save(view, "export", budget).pack()}) <= OUTPUT_BYTES:
+        if _size(whole := {**shown, MIME: save(view, "export", budget, previews=False).pack()}) <= OUTPUT_BYTES:
             return whole
     return shown
 

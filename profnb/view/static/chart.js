@@ -16,9 +16,32 @@ function loadPlotly(host) {
 
 const CONFIG = { displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]], typesetMath: false };
 
+// Charts draw one at a time, each after a paint, so that no table or click waits for more than one. Those on screen go first.
+const waiting = new Map();
+
+function enqueue(element, draw) {
+  const isIdle = !waiting.size;
+  waiting.set(element, draw);
+  if (isIdle) afterPaint(drawNext);
+}
+
+const afterPaint = (work) => requestAnimationFrame(() => setTimeout(work));
+
+function drawNext() {
+  const distance = (element) => {
+    const { top, bottom } = element.getBoundingClientRect();
+    return Math.max(top - innerHeight, -bottom, 0);
+  };
+  const element = [...waiting.keys()].reduce((best, other) => (distance(other) < distance(best) ? other : best));
+  const draw = waiting.get(element);
+  waiting.delete(element);
+  if (waiting.size) afterPaint(drawNext);
+  draw();
+}
+
 export async function mount(element, host) {
   const Plotly = await loadPlotly(host);
-  let figure, listening, frame;
+  let figure, listening;
 
   async function draw() {
     if (!figure || !element.clientWidth) return;
@@ -26,6 +49,7 @@ export async function mount(element, host) {
     const { color, backgroundColor } = getComputedStyle(element.closest(".pn"));
     layout.font = { ...layout.font, color };
     layout.modebar = { bgcolor: backgroundColor, color: "#8a93a1", activecolor: color };
+    element.querySelector(":scope > img")?.remove();
     await Plotly.react(element, data, { ...layout, width: element.clientWidth }, CONFIG);
     if (host.live && !listening) {
       listening = true;
@@ -35,11 +59,7 @@ export async function mount(element, host) {
       });
     }
   }
-  // After the next paint, so that a table beside the chart never waits for it.
-  const redraw = () => {
-    cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(() => setTimeout(draw));
-  };
+  const redraw = () => enqueue(element, draw);
   const resized = new ResizeObserver(redraw);
   const themed = new MutationObserver(redraw);
   resized.observe(element);

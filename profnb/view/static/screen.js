@@ -22,9 +22,10 @@ export class Screen {
   }
 
   show({ html = "", mounts = {} }) {
-    const template = document.createElement("template");
-    template.innerHTML = html;
-    morph(this.body, template.content);
+    if (html !== this.html) {
+      const template = Object.assign(document.createElement("template"), { innerHTML: (this.html = html) });
+      morph(this.body, template.content);
+    }
     for (const [key, entry] of this.mounted) {
       if (!this.body.contains(entry.element) || entry.element.dataset.mount !== key) this.unmount(key);
     }

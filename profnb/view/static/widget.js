@@ -34,10 +34,11 @@ export async function render({ model, el }, load) {
   };
 
   const screen = new Screen(el, send);
-  const show = () => screen.show(JSON.parse(model.get("_page") || "{}"));
+  const show = () => screen.show({ html: model.get("_html"), mounts: JSON.parse(model.get("_mounts") || "{}") });
   const status = () => screen.status(model.get("_status"));
   model.on("msg:custom", receive);
-  model.on("change:_page", show);
+  model.on("change:_html", show);
+  model.on("change:_mounts", show);
   model.on("change:_status", status);
   // Without a kernel, as after a restart or from saved widget state, the static form below takes over.
   const liveness = () => {

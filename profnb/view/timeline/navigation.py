@@ -35,6 +35,8 @@ class Navigation(TimelineState):
     _target: tuple[Any, ...] | None = None  # a slice to select once it is found
     _revealed: tuple[int, int] | None = None  # a range that is shaded until the next selection
     _pending_hit = 0  # a move through the hits that waits for the search
+    _shown_steps: str | None = None  # those that the window was last moved to
+    _listed_hits: Hits | None = None
     _anchor: int | None = None  # the rank that stays put when clocks are aligned
 
     @property
@@ -144,14 +146,16 @@ class Navigation(TimelineState):
         return self.memo(f"steps {rank < 0}", (store.key, rank), lambda: drawing.step_bounds(store, own(rank)))
 
     def _show_steps(self) -> None:
-        rank = self.open_ranks[0]
-        if is_all(self.steps):
-            if "shown steps" in self._memos:
-                self._fits, self._moves = True, self._moves + 1
+        if self.steps == self._shown_steps:
             return
-        bounds = self._steps_of(rank)
-        times = [time + self.scene.shift(rank) for step in choose(self.steps, bounds, "step") for time in bounds[step]]
-        self._move(min(times), max(times), 0.02)
+        if not is_all(self.steps):
+            rank = self.open_ranks[0]
+            bounds, shift = self._steps_of(rank), self.scene.shift(rank)
+            times = [time + shift for step in choose(self.steps, bounds, "step") for time in bounds[step]]
+            self._move(min(times), max(times), 0.02)
+        elif self._shown_steps is not None:
+            self._fits, self._moves = True, self._moves + 1
+        self._shown_steps = self.steps
 
     def next_step(self, by: int = 1) -> None:
         """Show the step that is `by` steps from the one in the middle of the window."""
@@ -161,7 +165,7 @@ class Navigation(TimelineState):
             at = -1 if self._fits else bisect.bisect(starts, sum(self.window) // 2 - self.scene.shift(rank)) - 1
             with self.batch():
                 self.steps = list(bounds)[min(max(at + by, 0), len(bounds) - 1)]
-                self._memos.pop("shown steps", None)
+                self._shown_steps = None
                 self.refresh()
 
     def _base_shift(self) -> int:
@@ -206,7 +210,7 @@ class Navigation(TimelineState):
             before, is_hit = self._hit_number(hits)
             position = (before + by - (by > 0 and not is_hit)) % hits.total
             self._select(row := self._hit(hits, position), bring=True)
-            self._memos["hit number"] = (hits, row["slice_id"]), (position, True)
+            self.memo("hit number", (hits, row["slice_id"]), lambda: (position, True))
 
     def _read_detail(self, row: Row) -> Row:
         near = row["start_ns"], row["start_ns"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -21,6 +20,7 @@ from profnb.store.selection import spell
 from profnb.store.timeline.bars import Grid
 from profnb.store.timeline.flows import KINDS, flow_file
 from profnb.view.blocks import Button, Card, Choice, Control, Controls, Entry, Note
+from profnb.view.delay import Delay
 from profnb.view.page import Block, Html, Page, tag
 from profnb.view.table import TableState
 from profnb.view.timeline import offline, panels
@@ -65,7 +65,7 @@ class TimelineView(Navigation):
         self._canvas = Canvas(self)
         self._tasks, self._threads, self._asked = {}, [], set()
         self._flow_ranks: list[int] = []
-        self._saving: threading.Timer | None = None
+        self._saving = Delay(SAVE_AFTER_S, self._update_static)
         self._aligning = "shifts" not in traits and _clocks_differ(profile)
         every = list(profile.registry.ranks)
         traits.setdefault("search_all", offline.small_ranks(self.scene, every) == every)
@@ -110,17 +110,13 @@ class TimelineView(Navigation):
 
     def was_looked_at(self) -> None:
         """Keep the notebook's saved form as the user left the view; after a pause, since drawing it takes a moment."""
-
-        def save(view: Any = self) -> None:
-            while view is not None:
-                view._static.update()
-                view = view.parent_view
-
-        if self._saving:
-            self._saving.cancel()
-        self._saving = threading.Timer(SAVE_AFTER_S, save)
-        self._saving.daemon = True
         self._saving.start()
+
+    def _update_static(self) -> None:
+        view: Any = self
+        while view is not None:
+            view._static.update()
+            view = view.parent_view
 
     def content(self) -> Iterator[Block | None]:
         self._asked.clear()
@@ -179,7 +175,7 @@ class TimelineView(Navigation):
             with self.quietly():
                 scene.shifts = self.shifts = self.shifts or self._around_anchor(offsets)
             self._aligning = False
-        self.memo("shown steps", self.steps, self._show_steps)
+        self._show_steps()
         scene.base_shift = self._base_shift() if scene.baseline else 0
         if self._row and (self._row["slice_id"] != self.selection or self._row["track_id"] not in scene.by_track):
             self._row = None
@@ -253,7 +249,8 @@ class TimelineView(Navigation):
         before, is_hit = self._hit_number(hits) if self._row else (0, False)
         self._canvas.found = f"{before + 1:,} of {hits.total:,}" if is_hit else counted(hits.total, "hit")
         if hits.total:
-            self.memo("hits page", hits, lambda: self._tables.update(hits=TableState()))
+            if hits is not self._listed_hits:
+                self._listed_hits, self._tables["hits"] = hits, TableState()
             yield self.memo("hits", hits, lambda: panels.hits_table(hits, self.scene.origin_ns, self.go_to))
         if len(self.profile.registry) > 1:
             searched = f"Searched rank{'s' * (len(hits.lanes.ranks) > 1)} {spell(hits.lanes.ranks)}"
