@@ -1,33 +1,37 @@
-"""How often `compare` is right on seeded synthetic jobs: `python -m benchmarks.compare_accuracy [PAIRS]`."""
+"""How often `compare` is right on seeded synthetic jobs. A trial has a baseline, an equal run and a slower one."""
 
-import sys
-import tempfile
+import argparse
+from itertools import islice
 from pathlib import Path
 
 import profnb
+from benchmarks import trials
+from benchmarks.measure import table
 from profnb.ascend.synthetic import SlowOperator, synthesize
 
+STEPS = (3, 5, 30)
+SLOWER = SlowOperator("MatMulV2", 1.05)
+HEADER = ["Steps", "Noise alone: no row is a regression", "MatMulV2 5 % slower: named", "No other operator named"]
 
-def main(pairs: int) -> None:
-    print("steps  noise: no regression in any row  +5 % MatMulV2: named  named alone")
-    for steps in (3, 5, 30):
-        quiet = named = alone = 0
-        for pair in range(pairs):
-            with tempfile.TemporaryDirectory() as folder:
-                base, same, slower = (
-                    profnb.open(
-                        synthesize(
-                            Path(folder) / str(i), steps=steps, seed=3 * pair + i, detail=False, faults=faults
-                        ).path
-                    )
-                    for i, faults in enumerate([[], [], [SlowOperator("MatMulV2", 1.05)]])
-                )
-                quiet += not (same.compare(base)["verdict"] == "regression").any()
-                found = slower.compare(base).query("depth == 2 and verdict == 'regression'")["name"].tolist()
-                named += "MatMulV2" in found
-                alone += found == ["MatMulV2"]
-        print(f"{steps:5}  {quiet:>24} of {pairs:<3}  {named:>13} of {pairs:<3}  {alone:>4} of {pairs}", flush=True)
+
+def outcomes(folder: Path, steps: int, number: int) -> tuple[bool, bool, bool]:
+    base, same, slower = (
+        profnb.open(synthesize(folder / str(i), steps=steps, seed=3 * number + i, detail=False, faults=faults).path)
+        for i, faults in enumerate([[], [], [SLOWER]])
+    )
+    quiet = not (same.compare(base)["verdict"] == "regression").any()
+    named = set(slower.compare(base).query("depth == 2 and verdict == 'regression' and part == 'compute'")["name"])
+    return quiet, SLOWER.op_type in named, named <= {SLOWER.op_type}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare_accuracy", description=__doc__)
+    parser.add_argument("--trials", type=int, default=40, help="for each number of steps")
+    count = parser.parse_args().trials
+    results = trials.run(outcomes, ((STEPS[number // count], number) for number in range(count * len(STEPS))))
+    columns = {steps: list(zip(*islice(results, count), strict=True)) for steps in STEPS}
+    table(HEADER, ([str(steps), *(f"{sum(right)} of {count}" for right in found)] for steps, found in columns.items()))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+    main()

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import re
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,21 +15,12 @@ import profnb
 from benchmarks.measure import measure
 from profnb.store import Store
 
-#: Their frames have a row for each event of every rank, so they are asked for a page or one rank.
-BOUNDED = {
-    "op_calls": {"page": 1, "pmu": False},
-    "idle_gaps": {"top": 100},
-    "attribution": {"ranks": 0},
-    "slices": {"ranks": 0, "kinds": "comm"},
-    "flows": {"ranks": 0},
-    "counters": {"ranks": 0},
-    "tracks": {"ranks": 0},
-    "late_ops": {"rank": 0},
-    **{name: {"ranks": 0} for name in ("kernel_efficiency", "fusible_sequences", "peak_tensors", "kept_tensors")},
-    "search_slices": {"text": "MatMul", "ranks": 0, "page": 1},
-    "find_slices": {"names": ["Conv2D1"], "ranks": 0},
-}
+MEMORY_LIMIT = "2GB"
+#: A call or command is interrupted after this long. What it has built stays in the cache.
+LIMIT_S = 90
+#: Left out: they need an id or a window, are commands, or work in the background (see targets.py).
 ELSEWHERE = {"report", "trace", "find_rank", "slice_detail", "range_stats", "collective", "plot", "view"}
+BACKGROUND = {"overview", "explore"}
 COMMANDS = {
     "info": ["{run}"],
     "ops": ["{run}"],
@@ -41,56 +34,87 @@ COMMANDS = {
 }
 
 
+def arguments(run: profnb.Profile) -> dict[str, dict[str, object]]:
+    """Frames with a row for each event are asked for a page, or for the first rank's first step or second."""
+    rank = run.pick_ranks(None)[0]
+    start_ns = run.registry.ranks[rank].source.start_ns or 0
+    return {
+        "compare": {"baseline": run},
+        "op_calls": {"page": 1, "pmu": False},
+        "idle_gaps": {"top": 100},
+        "attribution": {"ranks": rank, "steps": run.step_ids[0]},
+        "late_ops": {"rank": rank},
+        **{name: {"ranks": rank, "end_ns": start_ns + 10**9} for name in ("slices", "flows", "counters")},
+        "tracks": {"ranks": rank},
+        "search_slices": {"text": "MatMul", "ranks": rank, "page": 1},
+        "find_slices": {"names": ["Conv2D1"], "ranks": rank},
+    }
+
+
 def calls(run: profnb.Profile) -> Iterator[tuple[str, Callable[[], object]]]:
     def show(view: Callable, **options: object) -> None:
         view(**options).render("live")
 
+    given = arguments(run)
     for name, _ in inspect.getmembers(profnb.Profile, callable):
         if not (name.startswith("_") or hasattr(Store, name) or name in ELSEWHERE):
-            yield name, partial(getattr(run, name), **BOUNDED.get(name, {"baseline": run} if name == "compare" else {}))
+            yield name, partial(getattr(run, name), **given.get(name, {}))
     for name in dir(run.view):
-        if not name.startswith("_") and name not in (
-            "overview",
-            "explore",
-        ):  # these work in the background; see targets.py
-            yield (
-                f"view.{name}",
-                partial(show, getattr(run.view, name), **({"baseline": run} if name == "compare" else {})),
-            )
+        if not (name.startswith("_") or name in BACKGROUND):
+            yield f"view.{name}", partial(show, getattr(run.view, name), **(given[name] if name == "compare" else {}))
+
+
+def timed(call: Callable[[], object]) -> str:
+    """Seconds for a first and a second call."""
+    seconds = []
+    try:
+        signal.alarm(LIMIT_S)
+        for _ in range(2):
+            start = time.perf_counter()
+            call()
+            seconds.append(f"{time.perf_counter() - start:.2f}")
+    except profnb.ProfnbError as error:
+        seconds.append(f"refused: {str(error).split('. ')[0]}")
+    except KeyboardInterrupt:
+        if signal.alarm(0):  # the user's, not the alarm's
+            raise
+        seconds.append(f"> {LIMIT_S}")
+    signal.alarm(0)
+    return " / ".join(seconds)
+
+
+def peak_megabytes() -> int:
+    """The process's highest resident memory since the last call."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(kibibytes) * 1024 // 10**6
 
 
 def time_calls(path: str) -> None:
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     start = time.perf_counter()
-    run = profnb.open(path)
-    times: dict[str, object] = {"open": [time.perf_counter() - start]}
+    run = profnb.open(path, memory_limit=MEMORY_LIMIT)
+    times, peaks = {"open": f"{time.perf_counter() - start:.2f}"}, {}
     for name, call in calls(run):
-        times[name] = seconds = []
-        try:
-            for _ in range(2):
-                start = time.perf_counter()
-                call()
-                seconds.append(time.perf_counter() - start)
-        except profnb.ProfnbError:
-            seconds.clear()
-        print(name, seconds, file=sys.stderr)
-    print(json.dumps({"times": times, "step": run.step_ids[0]}))
+        times[name], peaks[name] = timed(call), peak_megabytes()
+        print(f"{name}: {times[name]} s, {peaks[name]} MB", file=sys.stderr)
+    print(json.dumps({"times": times, "peaks": peaks, "step": run.step_ids[0]}))
 
 
 def column(path: Path, work: Path) -> dict[str, str]:
     cache = work / "cache"
     shutil.rmtree(cache, ignore_errors=True)
-    child = measure([sys.executable, "-m", "benchmarks.everything", path], cache=cache)
-    result = json.loads(child.output)
-    cells = {f"`{name}`": " / ".join(f"{s:.2f}" for s in times) or "no data" for name, times in result["times"].items()}
-    for name, arguments in COMMANDS.items():
-        filled = [argument.format(run=path, out=work / "out", step=result["step"]) for argument in arguments]
-        cells[f"`profnb {name}`"] = (
-            f"{measure([sys.executable, '-m', 'profnb', name, *filled], cache=cache).seconds:.2f}"
-        )
+    result = json.loads(measure([sys.executable, "-m", "benchmarks.everything", path], cache=cache).output)
+    cells = {f"`{name}`": times for name, times in result["times"].items()}
+    for name, options in COMMANDS.items():
+        filled = [option.format(run=path, out=work / "out", step=result["step"]) for option in options]
+        command = measure([sys.executable, "-m", "profnb", name, *filled], cache=cache, limit_s=LIMIT_S)
+        cells[f"`profnb {name}`"] = f"{command.seconds:.2f}" if command.finished else f"> {LIMIT_S}"
     cached, source = (
         sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) for folder in (cache, path)
     )
-    return cells | {"Peak memory (MB)": f"{child.megabytes:,.0f}", "Cache / source": f"{cached / source:.0%}"}
+    peak, hungriest = max((megabytes, name) for name, megabytes in result["peaks"].items())
+    return cells | {"Peak memory (MB)": f"{peak:,}, in `{hungriest}`", "Cache / source": f"{cached / source:.0%}"}
 
 
 if __name__ == "__main__":
