@@ -47,11 +47,18 @@ def attribution(job: Job) -> str:
     origin, unlinked = "l.origin", ""
     if job.ready("mstx") != []:
         spool(job, "unlinked", _on_device(job, tracer))
-        origin = "coalesce(l.origin, u.origin)"
+        origin = "l.origin, u.origin"
         unlinked = "LEFT JOIN unlinked u ON u.thread = w.rank AND u.kind = w.kind AND u.id = w.id"
-    job.connection.register("origins", tracer.table().append_column("origin", [np.arange(len(tracer.origins))]))
-    return f"""SELECT w.* EXCLUDE (connection_id), host_op_id, o.* EXCLUDE (origin) FROM {WORK} w
-        LEFT JOIN op_links l ON {IS_LINK} {unlinked} LEFT JOIN origins o ON o.origin = {origin}"""
+    nowhere = tracer.number((), [], [], ())
+    stage(
+        job,
+        "placed",
+        f"""SELECT w.* EXCLUDE (connection_id), host_op_id, coalesce({origin}, {nowhere}) AS origin FROM {WORK} w
+        LEFT JOIN op_links l ON {IS_LINK} {unlinked}""",
+    )
+    job.connection.execute("DROP TABLE op_links; DROP TABLE pairs")
+    spool(job, "origins", [tracer.table().append_column("origin", [np.arange(len(tracer.origins))])])
+    return "SELECT * EXCLUDE (origin) FROM placed JOIN origins USING (origin)"
 
 
 def at_times(job: RankJob, times_ns: Sequence[int] | Ints) -> pa.Table:
@@ -129,7 +136,9 @@ def _links(job: Job) -> Ranges:
     several = "(SELECT rank, connection_id FROM links GROUP BY ALL HAVING count(*) > 1) USING (rank, connection_id)"
     job.connection.execute(f"""DELETE FROM links WHERE rowid IN (SELECT links.rowid FROM links JOIN {several}
         QUALIFY row_number() OVER (PARTITION BY rank, connection_id ORDER BY start_ns DESC, end_ns, host_op_id) > 1)""")
-    return Ranges(job, "links", "SELECT connection_id AS id, * EXCLUDE (connection_id) FROM links")
+    ordered = Ranges(job, "links", "SELECT connection_id AS id, * EXCLUDE (connection_id) FROM links")
+    job.connection.execute("DROP TABLE links")
+    return ordered
 
 
 def _on_device(job: Job, tracer: Tracer) -> Iterator[pa.Table]:
