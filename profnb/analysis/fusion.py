@@ -13,7 +13,7 @@ from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Selection, Store, remembered
 from profnb.store.engine import to_frame
-from profnb.store.pieces import each_rank, stream
+from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +76,8 @@ def _sequences(job: Job, steps: list[int] | None, min_count: int, max_length: in
     """Rows without a sequence have the time of all kernels."""
     import pyarrow as pa
 
-    comm = each_rank(job, "SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY ALL")
+    ops = job.split("SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
+    comm = {rank.rank: own for rank, own in zip(job.ranks, ops, strict=True)}
     query = f"""SELECT rank, coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
             coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true)
                 AND NOT ends_with(coalesce(name, ''), 'AivKernel') AS on_core,

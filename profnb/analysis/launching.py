@@ -12,7 +12,7 @@ from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Job, Selection, Store, remembered
 from profnb.store.engine import to_frame
-from profnb.store.pieces import each_rank, stream
+from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,8 +72,8 @@ def _self_times(job: Job, kind: str, steps: list[int] | None) -> pa.Table:
         {SPAN} FROM host_op WHERE kind = '{kind}' AND start_ns NOT NULL"""
     chosen = {}
     if steps:
-        found = each_rank(job, f"SELECT rank, start_ns, dur_ns FROM step WHERE {among('step', steps)} ORDER BY rank")
-        chosen = {rank: Intervals.of(rows) for rank, rows in found.items()}
+        found = job.split(f"SELECT rank, start_ns, dur_ns FROM step WHERE {among('step', steps)}")
+        chosen = {rank.rank: Intervals.of(rows) for rank, rows in zip(job.ranks, found, strict=True)}
         every = reduce(or_, chosen.values())
         ops += f" AND start_ns >= {every.starts.min(initial=2**62)}"
         ((last,),) = job.rows(f"SELECT max(end_ns) FROM ({ops}) WHERE start_ns <= {every.ends.max(initial=0)}")

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from profnb.epochs import Dataset
-    from profnb.store.job import RankJob
+    from profnb.store.job import Job
+    from profnb.store.registry import Rank
 
 #: A rank's loader time comes from the first of these that it recorded.
 LOADERS = (r"^enumerate\(DataLoader\)", r"(?i)^data_?loader$")
@@ -114,29 +115,35 @@ def shifted_lanes(dataset: Dataset, offset_seconds: float = 0) -> pd.DataFrame:
 
 @remembered
 def _measured(profile: Store, ranks: list[int], epoch_range: str) -> pd.DataFrame:
+    steps = profile.gather(_measure, epoch_range, ranks=ranks, label="Reading loader ranges")
+    return steps.to_pandas().astype({"epoch": "Int64"})
+
+
+def _measure(job: Job, epoch_range: str) -> pa.Table:
     import pyarrow as pa
 
-    tables = profile.map_ranks(_measure, epoch_range, ranks=ranks, label="Reading loader ranges")
-    return pa.concat_tables(tables).to_pandas().astype({"epoch": "Int64"})
+    from profnb.store.shortcuts import named
+
+    numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
+    wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))
+
+    def query() -> str:
+        return f"FROM ({named(job, 'host_op', wanted)}) UNION ALL FROM ({named(job, 'mstx', wanted)})"
+
+    ranges = engine.scan([job.save(f"loader-{digest(wanted)}", query)]) if len(job.ranks) == 1 else f"({query()})"
+    found = job.split(f"""FROM (
+        SELECT rank, name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM {ranges}
+        UNION ALL SELECT rank, NULL, start_ns, dur_ns, step FROM step) WHERE start_ns NOT NULL ORDER BY start_ns""")
+    return pa.concat_tables(_per_step(rank, rows, numbered) for rank, rows in zip(job.ranks, found, strict=True))
 
 
-def _measure(job: RankJob, epoch_range: str) -> pa.Table:
+def _per_step(rank: Rank, rows: pa.Table, numbered: str) -> pa.Table:
+    """`rows` are a rank's steps and named ranges, by start. `numbered` matches the name of an epoch."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from profnb.store.intervals import Intervals
-    from profnb.store.shortcuts import named
-
-    numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
-    wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))
-    ranges = job.save(
-        f"loader-{digest(wanted)}",
-        lambda: f"FROM ({named(job, 'host_op', wanted)}) UNION ALL FROM ({named(job, 'mstx', wanted)})",
-    )
-    rows = job.arrow(f"""FROM (
-        SELECT name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM {engine.scan([ranges])}
-        UNION ALL SELECT NULL, start_ns, dur_ns, step FROM step) WHERE start_ns NOT NULL ORDER BY start_ns""")
 
     def matching(pattern: str) -> pa.Table:
         return rows.filter(pc.match_substring_regex(rows["name"], pattern))
@@ -144,7 +151,7 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
     steps = rows.filter(rows["step"].is_valid())
     ids, starts, lengths = (steps[name].to_numpy() for name in ("step", "start_ns", "dur_ns"))
     if not len(steps) and len(rows):
-        found, source = Intervals.of(rows), job.rank.source
+        found, source = Intervals.of(rows), rank.source
         begin = found.starts.min(initial=source.start_ns or rows["start_ns"][0].as_py())
         ids, starts = np.array([0]), np.array([begin])
         lengths = found.ends.max(initial=source.end_ns or begin) - starts
@@ -159,7 +166,7 @@ def _measure(job: RankJob, epoch_range: str) -> pa.Table:
     group = np.searchsorted(begins, starts + lengths // 2, "right") - 1
     return pa.table(
         {
-            "rank": np.full(len(ids), job.rank.rank, np.int64),
+            "rank": np.full(len(ids), rank.rank, np.int64),
             "step": ids.astype(np.int64),
             "epoch": pa.array(group, pa.int64(), mask=starts + lengths // 2 >= np.r_[until, 0][group]),
             "start_ns": starts,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -33,12 +33,17 @@ STEADY_SHARE, STEADY_STEPS = 0.75, 2
 
 
 def _samples(steps: list[int] | None) -> str:
-    columns = f"(SELECT rank, component, ts_ns, {', '.join(CURVES)} FROM memory)"
-    return columns if steps is None else f"(FROM ({in_step(columns, 'ts_ns')}) WHERE {among('step', steps)})"
+    samples = f"SELECT rank, component, ts_ns, {', '.join(CURVES)} FROM memory"
+    if steps is None:
+        return f"({samples})"
+    chosen = f"FROM step WHERE {among('step', steps)}"
+    near = f"ts_ns BETWEEN (SELECT min(start_ns) {chosen}) AND (SELECT max(start_ns + dur_ns) {chosen})"
+    return f"(FROM ({in_step(f'({samples} WHERE {near})', 'ts_ns')}) WHERE {among('step', steps)})"
 
 
-def _each_rank(profile: Store, query: str, ranks: Selection) -> pd.DataFrame:
-    return engine.to_frame(profile.gather(Job.arrow, query, ranks=ranks, label="Reading memory"))
+def _streamed(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """Samples by rank. Those of a single rank come as they are stored, which spares sorting millions."""
+    return stream(job, query + " ORDER BY rank, ts_ns" * (len(job.ranks) > 1), **params)
 
 
 @remembered
@@ -73,8 +78,7 @@ def _curves(job: Job, steps: list[int] | None, points: int | None) -> pa.Table:
         for rank, name, first, last in zip(*long.to_pydict().values(), strict=True)
     }
     for name in {name for _, name in edges}:
-        query = f"{samples} AND component = $name" + " ORDER BY rank, ts_ns" * (len(job.ranks) > 1)
-        for rank, pieces in stream(job, query, name=name):
+        for rank, pieces in _streamed(job, f"{samples} AND component = $name", name=name):
             if (own := edges.get((rank, name))) is not None:
                 kept.append(_extremes(pa.concat_tables([_extremes(rows, own) for rows in pieces]), own))
     return pa.concat_tables(kept).sort_by([("component", "ascending"), ("ts_ns", "ascending")])
@@ -133,7 +137,7 @@ def _peaks(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFr
                 arg_max(ts_ns, (coalesce(allocated_bytes, reserved_bytes), -ts_ns)) AS ts_ns
             FROM {_samples(steps)} GROUP BY rank, component)
         LEFT JOIN {TOTAL} USING (rank) ORDER BY component"""
-    return _each_rank(store, query, ranks)
+    return engine.to_frame(store.gather(Job.arrow, query, ranks=ranks, label="Reading memory"))
 
 
 def peak_tensors(
@@ -234,17 +238,55 @@ def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = No
         allocated_bytes, reserved_bytes: when the step ended.
         growth_bytes: `allocated_bytes` less that of the step before.
     """
-    query = f"""
-        WITH totals AS (SELECT rank, ts_ns, allocated_bytes, reserved_bytes FROM memory JOIN {TOTAL} USING (rank)
-            WHERE component = total)
-        FROM (
-            SELECT s.rank, s.step, coalesce(peak_bytes, allocated_bytes) AS peak_bytes, allocated_bytes, reserved_bytes,
-                allocated_bytes - lag(allocated_bytes) OVER (PARTITION BY s.rank ORDER BY s.start_ns) AS growth_bytes
-            FROM step s ASOF JOIN totals m ON s.rank = m.rank AND s.start_ns + s.dur_ns >= m.ts_ns
-            LEFT JOIN (SELECT rank, step, max(allocated_bytes) AS peak_bytes FROM ({in_step("totals", "ts_ns")})
-                GROUP BY ALL) p ON p.rank = s.rank AND p.step = s.step)
-        WHERE {among("step", profile.pick_steps(steps))} ORDER BY step"""
-    return _each_rank(profile, query, ranks)
+    frame = engine.to_frame(profile.gather(_growth, ranks=ranks, label="Reading memory"))
+    chosen = profile.pick_steps(steps)
+    return (frame if chosen is None else frame[frame["step"].isin(chosen)]).reset_index(drop=True)
+
+
+def _growth(job: Job) -> pa.Table:
+    import pyarrow as pa
+
+    found = job.split("SELECT rank, step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns")
+    steps = {rank.rank: own for rank, own in zip(job.ranks, found, strict=True)}
+    totals = f"""SELECT rank, ts_ns, allocated_bytes, reserved_bytes FROM memory JOIN {TOTAL} USING (rank)
+        WHERE component = total AND ts_ns NOT NULL"""
+    ranks = [_by_step(rank, steps[rank], pieces) for rank, pieces in _streamed(job, totals)]
+    return pa.concat_tables(ranks or [_by_step(0, found[0], iter(()))]).sort_by("step")
+
+
+def _by_step(rank: int, steps: pa.Table, samples: Iterator[pa.Table]) -> pa.Table:
+    """The steps that end after a sample. Below, -1 stands for what is not known."""
+    import numpy as np
+    import pyarrow as pa
+
+    starts = steps["start_ns"].to_numpy()
+    ends = starts + steps["dur_ns"].to_numpy()
+    peak, last = np.full(len(steps), -1), np.full((3, len(steps)), -1)
+    for piece in samples:
+        rows = np.array([column.fill_null(-1).to_numpy() for column in piece.columns[1:]])
+        rows = rows[:, np.argsort(rows[0], kind="stable")]
+        times, allocated, _ = rows
+        home = starts.searchsorted(times, "right") - 1
+        inside = times <= np.append(ends, -1)[home]
+        np.maximum.at(peak, home[inside], allocated[inside])
+        before = times.searchsorted(ends, "right") - 1
+        last = np.where((before >= 0) & (times[before] >= last[0]), rows[:, before], last)
+    sampled = last[0] >= 0
+    peak, (_, allocated, reserved) = peak[sampled], last[:, sampled]
+    sizes = {
+        "peak_bytes": np.where(peak < 0, allocated, peak),
+        "allocated_bytes": allocated,
+        "reserved_bytes": reserved,
+    }
+    previous = np.append(-1, allocated)[:-1]
+    return pa.table(
+        {
+            "rank": np.full(len(peak), rank),
+            "step": steps["step"].to_numpy()[sampled],
+            **{name: pa.array(size, mask=size < 0) for name, size in sizes.items()},
+            "growth_bytes": pa.array(allocated - previous, mask=np.minimum(allocated, previous) < 0),
+        }
+    )
 
 
 def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.listing import one_of
 from profnb.errors import ProfnbError
-from profnb.store import Selection, Store, remembered
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.engine import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,9 +64,7 @@ def chip_peaks(
 
 @remembered
 def _cube(store: Store, rank: int) -> pd.DataFrame:
-    return store.query(
-        f"""SELECT (SELECT max(block_num)::DOUBLE FROM kernel WHERE core IN ('AI_CORE', 'MIX_AIC')
-                AND block_num <= {MOST_CUBE_CORES} AND regexp_matches(op_type, 'matmul|conv|attention', 'i')) AS cores,
-            (SELECT max(value) FROM reading WHERE family = 'AI Core frequency') AS mhz""",
-        ranks=rank,
-    )
+    query = f"""SELECT {rank} AS rank, (SELECT max(block_num)::DOUBLE FROM kernel WHERE core IN ('AI_CORE', 'MIX_AIC')
+            AND block_num <= {MOST_CUBE_CORES} AND regexp_matches(op_type, 'matmul|conv|attention', 'i')) AS cores,
+        (SELECT max(value) FROM reading WHERE family = 'AI Core frequency') AS mhz"""
+    return to_frame(store.gather(Job.arrow, query, ranks=rank, label="Reading kernels").drop_columns("rank"))

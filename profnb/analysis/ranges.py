@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from profnb.analysis.steps import among, chosen_steps
-from profnb.store import RankJob, Selection, Store, remembered
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.derived.communication import step_of
 from profnb.store.derived.steps import in_step
 
 if TYPE_CHECKING:
@@ -32,10 +33,8 @@ def mstx_stats(
             for ranges that were given a stream.
         slowest_rank: the rank with the longest one, on the device where that is recorded.
     """
-    import pyarrow as pa
-
     chosen = among("step", chosen_steps(profile, steps))
-    ranges = pa.concat_tables(profile.map_ranks(_ranges, ranks=ranks, label="Reading ranges"))
+    ranges = profile.gather(_ranges, ranks=ranks, label="Reading ranges")
     keys = ", ".join(["rank"] * bool(per_rank) + ["step"] * bool(per_step) + ["name", "domain"])
     on_host = among("rank", None if per_rank else profile.host_ranks(ranks))
 
@@ -54,7 +53,7 @@ def mstx_stats(
     return profile.query(query, tables={"ranges": ranges})
 
 
-def _ranges(job: RankJob) -> pa.Table:
+def _ranges(job: Job) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
@@ -62,28 +61,29 @@ def _ranges(job: RankJob) -> pa.Table:
 
     opened: dict[tuple[object, ...], list[int]] = defaultdict(list)
     pairs = []
-    for event, name, *where in job.rows(f"""SELECT event_id, name, tid, domain FROM mstx
+    for event, name, *where in job.rows(f"""SELECT event_id, name, rank, tid, domain FROM mstx
         WHERE NOT coalesce({IS_RANGE}, false) AND regexp_matches(name, '._(start|stop)$')
         ORDER BY start_ns, event_id"""):
         stem, _, edge = name.rpartition("_")
         if edge == "start":
             opened[(stem, *where)].append(event)
         elif opened[(stem, *where)]:
-            pairs.append((opened[(stem, *where)].pop(), event))
-    first, last = np.array(pairs, np.int64).reshape(-1, 2).T
-    job.connection.register("pair", pa.table({"first": first.copy(), "last": last.copy()}))
+            pairs.append((where[0], opened[(stem, *where)].pop(), event))
+    columns = np.array(pairs, np.int64).reshape(-1, 3).T.copy()
+    job.connection.register("pair", pa.table(list(columns), ["rank", "first", "last"]))
     # A replayed graph runs a range's task again: the mean of its executions counts.
     linked = job.rows("SELECT 1 FROM mstx WHERE connection_id NOT NULL LIMIT 1")
-    tasks = "task" if linked else "(SELECT 0 AS connection_id, 0 AS start_ns, 0 AS dur_ns WHERE false)"
+    tasks = "task" if linked else "(SELECT 0 AS rank, 0 AS connection_id, 0 AS start_ns, 0 AS dur_ns WHERE false)"
     ranges = f"""(
-        WITH events AS (FROM mstx LEFT JOIN (SELECT connection_id, min(start_ns) AS at_ns, avg(dur_ns)::BIGINT AS ran_ns
-            FROM {tasks} WHERE connection_id IN (SELECT connection_id FROM mstx) GROUP BY ALL) USING (connection_id))
+        WITH events AS (FROM mstx LEFT JOIN (
+            SELECT rank, connection_id, min(start_ns) AS at_ns, avg(dur_ns)::BIGINT AS ran_ns
+            FROM {tasks} SEMI JOIN mstx USING (rank, connection_id) GROUP BY ALL) USING (rank, connection_id))
         SELECT rank, name, domain, tid, start_ns, dur_ns, ran_ns AS device_ns FROM events WHERE {IS_RANGE}
         UNION ALL SELECT a.rank, a.name[:-7], a.domain, a.tid, a.start_ns, b.start_ns - a.start_ns, b.at_ns - a.at_ns
-        FROM pair JOIN events a ON a.event_id = first JOIN events b ON b.event_id = last)"""
-    stepless = not job.rows("SELECT 1 FROM step LIMIT 1")
-    rows = job.arrow(f"""SELECT rank, {"0" if stepless else "step"}::BIGINT AS step, name, domain, start_ns, dur_ns,
-        device_ns, coalesce(tid, 0) AS tid FROM ({in_step(ranges, "start_ns")})""")
+        FROM pair p JOIN events a ON a.rank = p.rank AND a.event_id = first
+            JOIN events b ON b.rank = p.rank AND b.event_id = last)"""
+    rows = job.arrow(f"""SELECT rank, {step_of(job)}::BIGINT AS step, name, domain, start_ns, dur_ns, device_ns,
+        (hash(rank, coalesce(tid, 0)) >> 1)::BIGINT AS tid FROM ({in_step(ranges, "start_ns")})""")
     starts, durations, threads = (rows[name].to_numpy() for name in ("start_ns", "dur_ns", "tid"))
     own = nest(starts, starts + durations, threads).self_ns
     return rows.drop_columns(["start_ns", "tid"]).append_column("own_ns", [own])

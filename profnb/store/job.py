@@ -156,12 +156,13 @@ class Job:
         import pyarrow as pa
 
         found = []
-        for rank, *tables in zip(self.ranks, *map(self._split, queries), strict=True):
+        for rank, *tables in zip(self.ranks, *map(self.split, queries), strict=True):
             if (rows := compute(*tables)).num_columns:
                 found.append(rows.add_column(0, "rank", pa.repeat(pa.scalar(rank.rank, pa.int64()), len(rows))))
         return pa.concat_tables(found or [pa.schema({"rank": pa.int64()}).empty_table()]).combine_chunks()
 
-    def _split(self, query: str) -> list[pa.Table]:
+    def split(self, query: str) -> list[pa.Table]:
+        """The rows of a query that selects `rank`, without it, for each of `ranks`."""
         rows = self.arrow(query)
         ranks = rows["rank"].to_numpy()
         order, wanted = ranks.argsort(kind="stable"), [rank.rank for rank in self.ranks]
@@ -313,7 +314,7 @@ class RankJob(Job):
     def each(self, work: Callable[..., T], *args: Any) -> list[T]:
         return [work(self, *args)]
 
-    def _split(self, query: str) -> list[pa.Table]:
+    def split(self, query: str) -> list[pa.Table]:
         return [self.arrow(f"SELECT * EXCLUDE (rank) FROM ({query})")]
 
     @cached_property

@@ -15,7 +15,7 @@ PIECE_ROWS = 500_000
 
 
 def stream(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """Each rank that has rows, and those in pieces. The query's first column is `rank`, and it is ordered by that.
+    """Each rank that has rows, and those in pieces. The query's first column is `rank`; a rank's rows come together.
 
     The job runs no other statement until the last piece is taken.
     """
@@ -30,16 +30,11 @@ def stream(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterat
     return groupby(pieces(), lambda piece: piece[0][0].as_py())
 
 
-def each_rank(job: Job, query: str) -> dict[int, pa.Table]:
-    """The rows of such a query, for every rank of the job."""
-    rows = job.arrow(query)
-    ranks = rows[0].to_numpy()
-    return {r.rank: rows[ranks.searchsorted(r.rank) : ranks.searchsorted(r.rank, "right")] for r in job.ranks}
-
-
 def stage(job: Job, name: str, query: str) -> None:
-    """Put a query's rows in a temporary table. DuckDB runs out of memory if several large joins or sorts are at work
-    in one statement, while each alone moves its rows to disk."""
+    """Put a query's rows in a temporary table.
+
+    One large join or sort moves its rows to disk when memory is short; several in one statement run out of it.
+    """
     job.execute(f"FROM ({query}) LIMIT 0")  # builds the model tables that it reads
     job.connection.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}")
 

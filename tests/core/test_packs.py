@@ -25,6 +25,8 @@ ANALYSES = {
     "memory_curves": {"points": 40},
     **{name: {} for name in ("launch_queue", "memory_peaks", "memory_growth", "kept_tensors", "kernel_efficiency")},
     "fusible_sequences": {"min_count": 2},
+    "mstx_stats": {"per_rank": True},
+    "loader_time": {},
     "idle_gaps": {"top": 3, "per_rank": True},
     **{name: {} for name in ("idle_causes", "step_breakdown", "wait_breakdown", "stragglers", "exposed_comm")},
     **{name: {} for name in ("link_matrix", "awaited_ranks", "throttling", "expert_load", "findings")},

@@ -120,6 +120,7 @@ def test_small_windows_give_the_same_answers(tmp_path, monkeypatch):
         run = profnb.open(path)
         host = [run.sql("FROM attribution ORDER BY kind, id"), run.host_ops(), run.host_ops(steps=2)]
         answers.append([*host, run.launch_queue(bins=7), run.memory_curves(points=40), run.peak_tensors("tensor")])
+        answers[-1].append(run.memory_growth())
     for whole, windowed in zip(*answers, strict=True):
         pd.testing.assert_frame_equal(whole, windowed)
     assert set(answers[0][0]["mstx"].dropna()) == {"forward", "backward", "optimizer"}
