@@ -94,16 +94,17 @@ def _sequences(job: Job, steps: list[int] | None, min_count: int, max_length: in
 
 
 def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """The same kernels, with the step that a piece ends in completed from the next."""
+    """The same kernels, with the step that a piece ends in completed from the next, and no short piece last."""
     import pyarrow as pa
 
     held = next(pieces, None)
     while held is not None:
         if (following := next(pieces, None)) is not None:
-            rest = int((following["step"].to_numpy() != held["step"][-1].as_py()).argmax())
+            later = following["step"].to_numpy() != held["step"][-1].as_py()
+            rest = later.argmax() if later.any() and len(following) >= len(held) else len(following)
             held, following = pa.concat_tables([held, following[:rest]]), following[rest:]
         yield held
-        held = following
+        held = following or next(pieces, None)
 
 
 def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[dict[str, Any]]:

@@ -2,48 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from profnb.analysis import memory_samples as samples
 from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.analysis.listing import one_of, ordered, whole
+from profnb.analysis.memory_samples import CURVES
 from profnb.analysis.operators import compare_frames
 from profnb.analysis.scope import Scope
 from profnb.analysis.steps import among
 from profnb.store import Job, Selection, Store, engine, remembered
 from profnb.store.derived.steps import in_step
-from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
-    from numpy.typing import NDArray
 
     from profnb.store.job import RankJob
 
-CURVES = ["allocated_bytes", "reserved_bytes", "active_bytes"]
 ORIGINS = ["op", "source", "module", "phase"]
 EARLIER = "(allocated before the capture)"
-#: Each rank's component that covers all tensors.
-TOTAL = """(SELECT rank, first(component ORDER BY component = 'PTA+GE' DESC, most DESC, component) AS total FROM (
-    SELECT rank, component, max(allocated_bytes) AS most FROM memory GROUP BY ALL) WHERE most NOT NULL GROUP BY rank)"""
 #: Growth is steady if it shows in this part of the steps, and in at least so many.
 STEADY_SHARE, STEADY_STEPS = 0.75, 2
-
-
-def _samples(steps: list[int] | None) -> str:
-    samples = f"SELECT rank, component, ts_ns, {', '.join(CURVES)} FROM memory"
-    if steps is None:
-        return f"({samples})"
-    chosen = f"FROM step WHERE {among('step', steps)}"
-    near = f"ts_ns BETWEEN (SELECT min(start_ns) {chosen}) AND (SELECT max(start_ns + dur_ns) {chosen})"
-    return f"(FROM ({in_step(f'({samples} WHERE {near})', 'ts_ns')}) WHERE {among('step', steps)})"
-
-
-def _streamed(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """Samples by rank. Those of a single rank come as they are stored, which spares sorting millions."""
-    return stream(job, query + " ORDER BY rank, ts_ns" * (len(job.ranks) > 1), **params)
 
 
 @remembered
@@ -56,46 +37,10 @@ def memory_curves(
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
     """
     options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
-    found = profile.gather(_curves, *options, ranks=ranks, label="Reading memory")
+    found = profile.gather(samples.curves, *options, ranks=ranks, label="Reading memory")
     frame = engine.to_frame(found.drop_columns("samples"))
     frame.attrs["samples"] = int(found["samples"].to_numpy().sum())
     return frame
-
-
-def _curves(job: Job, steps: list[int] | None, points: int | None) -> pa.Table:
-    """The samples that are kept, each with the number of `samples` that it stands for."""
-    import numpy as np
-    import pyarrow as pa
-
-    samples = f"""SELECT rank, component, ts_ns, {", ".join(CURVES)}, 1::BIGINT AS samples FROM {_samples(steps)}
-        WHERE component NOT NULL AND ts_ns NOT NULL"""
-    long = job.arrow(f"""SELECT rank, component, min(ts_ns) AS first, max(ts_ns) AS last FROM ({samples})
-        GROUP BY ALL HAVING count(*) > {points or "NULL"}""")
-    job.connection.register("long", long)
-    kept = [job.arrow(f"FROM ({samples}) ANTI JOIN long USING (rank, component)")]
-    edges = {
-        (rank, name): first + np.ceil(np.linspace(0, last - first, (points or 0) // 4, endpoint=False)).astype(np.int64)
-        for rank, name, first, last in zip(*long.to_pydict().values(), strict=True)
-    }
-    for name in {name for _, name in edges}:
-        for rank, pieces in _streamed(job, f"{samples} AND component = $name", name=name):
-            if (own := edges.get((rank, name))) is not None:
-                kept.append(_extremes(pa.concat_tables([_extremes(rows, own) for rows in pieces]), own))
-    return pa.concat_tables(kept).sort_by([("component", "ascending"), ("ts_ns", "ascending")])
-
-
-def _extremes(rows: pa.Table, edges: NDArray[Any]) -> pa.Table:
-    """From each edge to the next: the highest sample of each curve, the lowest allocated, and the last."""
-    import numpy as np
-
-    order = np.argsort(times := rows["ts_ns"].to_numpy(), kind="stable")
-    curves = [rows[curve].fill_null(0).to_numpy()[order] for curve in CURVES]
-    places = set()
-    for first, end in pairwise(np.unique(np.append(np.searchsorted(times[order], edges), len(times))).tolist()):
-        places |= {end - 1, first + curves[0][first:end].argmin(), *(first + c[first:end].argmax() for c in curves)}
-    kept = sorted(places)
-    samples = np.diff(rows["samples"].to_numpy()[order].cumsum()[kept], prepend=0)
-    return rows.take(order[kept]).drop_columns("samples").append_column("samples", [samples])
 
 
 def memory_peaks(
@@ -132,12 +77,7 @@ def _base(scope: Scope, store: Store | None, ranks: Selection, steps: Selection,
 
 @remembered
 def _peaks(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFrame:
-    query = f"""SELECT * EXCLUDE (total), coalesce(component = total, false) AS is_total FROM (
-            SELECT rank, component, {", ".join(f"max({curve}) AS {curve}" for curve in CURVES)},
-                arg_max(ts_ns, (coalesce(allocated_bytes, reserved_bytes), -ts_ns)) AS ts_ns
-            FROM {_samples(steps)} GROUP BY rank, component)
-        LEFT JOIN {TOTAL} USING (rank) ORDER BY component"""
-    return engine.to_frame(store.gather(Job.arrow, query, ranks=ranks, label="Reading memory"))
+    return engine.to_frame(store.gather(samples.peaks, steps, ranks=ranks, label="Reading memory"))
 
 
 def peak_tensors(
@@ -238,54 +178,8 @@ def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = No
         allocated_bytes, reserved_bytes: when the step ended.
         growth_bytes: `allocated_bytes` less that of the step before.
     """
-    frame = engine.to_frame(profile.gather(_growth, ranks=ranks, label="Reading memory"))
-    chosen = profile.pick_steps(steps)
-    return (frame if chosen is None else frame[frame["step"].isin(chosen)]).reset_index(drop=True)
-
-
-def _growth(job: Job) -> pa.Table:
-    import pyarrow as pa
-
-    found = job.split("SELECT rank, step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns")
-    steps = {rank.rank: own for rank, own in zip(job.ranks, found, strict=True)}
-    totals = f"""SELECT rank, ts_ns, allocated_bytes, reserved_bytes FROM memory JOIN {TOTAL} USING (rank)
-        WHERE component = total AND ts_ns NOT NULL"""
-    ranks = [_by_step(rank, steps[rank], pieces) for rank, pieces in _streamed(job, totals)]
-    return pa.concat_tables(ranks or [_by_step(0, found[0], iter(()))]).sort_by("step")
-
-
-def _by_step(rank: int, steps: pa.Table, samples: Iterator[pa.Table]) -> pa.Table:
-    """The steps that end after a sample. Below, -1 stands for what is not known."""
-    import numpy as np
-    import pyarrow as pa
-
-    starts = steps["start_ns"].to_numpy()
-    ends = starts + steps["dur_ns"].to_numpy()
-    peak, last = np.full(len(steps), -1), np.full((3, len(steps)), -1)
-    for piece in samples:
-        rows = np.array([column.fill_null(-1).to_numpy() for column in piece.columns[1:]])
-        rows = rows[:, np.argsort(rows[0], kind="stable")]
-        times, allocated, _ = rows
-        home = starts.searchsorted(times, "right") - 1
-        inside = times <= np.append(ends, -1)[home]
-        np.maximum.at(peak, home[inside], allocated[inside])
-        before = times.searchsorted(ends, "right") - 1
-        last = np.where((before >= 0) & (times[before] >= last[0]), rows[:, before], last)
-    sampled = last[0] >= 0
-    peak, (_, allocated, reserved) = peak[sampled], last[:, sampled]
-    sizes = {
-        "peak_bytes": np.where(peak < 0, allocated, peak),
-        "allocated_bytes": allocated,
-        "reserved_bytes": reserved,
-    }
-    previous = np.append(-1, allocated)[:-1]
-    return pa.table(
-        {
-            "rank": np.full(len(peak), rank),
-            "step": steps["step"].to_numpy()[sampled],
-            **{name: pa.array(size, mask=size < 0) for name, size in sizes.items()},
-            "growth_bytes": pa.array(allocated - previous, mask=np.minimum(allocated, previous) < 0),
-        }
+    return engine.to_frame(
+        profile.gather(samples.growth, profile.pick_steps(steps), ranks=ranks, label="Reading memory")
     )
 
 
@@ -353,5 +247,5 @@ def highest_curves(
     if component:
         peaks = peaks[peaks["component"] == one_of(component, peaks["component"].unique().tolist(), "component")]
     highest = peaks.sort_values(["is_total", *CURVES], ascending=False, kind="stable").iloc[0]
-    samples = memory_curves(profile, int(highest["rank"]), steps)
-    return samples[samples["component"] == highest["component"]]
+    curves = memory_curves(profile, int(highest["rank"]), steps)
+    return curves[curves["component"] == highest["component"]]

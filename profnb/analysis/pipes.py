@@ -39,9 +39,10 @@ COLUMNS = [
 
 def pipes(job: Job) -> str:
     """A relation with `COLUMNS`. A kernel on both kinds of core has each pipe's higher ratio."""
-    if len(job.ranks) > 1:
+    if job.only and len(job.ranks) > 1:
         return f"({_pivot(job)})"
-    return engine.scan([job.save(f"pipes-{code_version('analysis')}", lambda: _pivot(job))])
+    name = "pmu.pipes" if len(job.ranks) > 1 else "pipes"  # what is named after a table belongs to the whole pack
+    return engine.scan([job.save(f"{name}-{code_version('analysis')}", lambda: _pivot(job))])
 
 
 def _pivot(job: Job) -> str:

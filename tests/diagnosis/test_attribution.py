@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import profnb
 from profnb.ascend.synthetic import synthesize
 from profnb.store import pieces, scopes
-from profnb.store.derived import origins
+from profnb.store.derived import tracer
 from profnb.store.derived.origins import at_times
 from tests.support.hosted import HostDb
 from tests.support.tiny import write_run
@@ -115,7 +115,7 @@ def test_small_windows_give_the_same_answers(tmp_path, monkeypatch):
     for rows in (scopes.WINDOW_ROWS, 64):
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / f"cache{rows}"))
         monkeypatch.setattr(scopes, "WINDOW_ROWS", rows)
-        monkeypatch.setattr(origins, "TICK_NS", rows)
+        monkeypatch.setattr(tracer, "TICK_NS", rows)
         monkeypatch.setattr(pieces, "PIECE_ROWS", rows)
         run = profnb.open(path)
         host = [run.sql("FROM attribution ORDER BY kind, id"), run.host_ops(), run.host_ops(steps=2)]

@@ -132,6 +132,18 @@ def test_sequences(make_profile):
     assert found(two_streams, min_count=3) == []
 
 
+@pytest.mark.parametrize("rows", [8, 17, 34])
+def test_a_rank_that_is_searched_in_pieces_loses_no_run_at_their_edges(make_profile, monkeypatch, rows):
+    db = Db()
+    for step in range(1, 13):
+        db.step(step, 1000 * step, 900)
+        for i, op_type in enumerate(["MatMul", "Add", "Gelu"]):
+            db.kernel(op_type, 1000 * step + 100 * (i + 1), 10, launch=1000 * step + i + 1)
+    monkeypatch.setattr("profnb.store.pieces.PIECE_ROWS", rows)
+    found = make_profile(db).fusible_sequences(min_count=2)
+    assert found[["sequence", "count", "share", "start_ns"]].values.tolist() == [["MatMul → Add → Gelu", 12, 1, 1100]]
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 9), st.integers(0, 7)), min_size=2, max_size=80))
 def test_runs_are_disjoint_and_the_first_is_the_best(kernels):
     codes, durations, breaks = map(np.array, zip(*kernels, strict=True))
