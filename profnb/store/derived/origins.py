@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from profnb.store import engine
 from profnb.store.derived import frames
 from profnb.store.derived.tracer import IS_OP, IS_REGION, REGION, Tracer
 from profnb.store.nesting import Ints
@@ -37,15 +38,12 @@ def attribution(job: Job) -> str:
         origin = "l.origin, u.origin"
         unlinked = "LEFT JOIN unlinked u ON u.thread = w.rank AND u.kind = w.kind AND u.id = w.id"
     nowhere = tracer.number((), [], [], ())
-    stage(
-        job,
-        "placed",
-        f"""SELECT w.* EXCLUDE (connection_id), host_op_id, coalesce({origin}, {nowhere}) AS origin FROM {WORK} w
-        LEFT JOIN op_links l ON {IS_LINK} {unlinked}""",
-    )
-    job.connection.execute("DROP TABLE op_links; DROP TABLE pairs")
+    job.connection.execute("DROP TABLE pairs")
     spool(job, "origins", [tracer.table().append_column("origin", [np.arange(len(tracer.origins))])])
-    return "SELECT * EXCLUDE (origin) FROM placed JOIN origins USING (origin)"
+    engine.release_memory()
+    # An inner join to a small table of known size does not copy its long texts for every row.
+    return f"""SELECT w.* EXCLUDE (connection_id), host_op_id, o.* EXCLUDE (origin) FROM {WORK} w
+        LEFT JOIN op_links l ON {IS_LINK} {unlinked} JOIN origins o ON o.origin = coalesce({origin}, {nowhere})"""
 
 
 def at_times(job: RankJob, times_ns: Sequence[int] | Ints) -> pa.Table:
