@@ -17,7 +17,7 @@ from profnb.store import Store
 
 MEMORY_LIMIT = "2GB"
 #: A call or command is interrupted after this long. What it has built stays in the cache.
-LIMIT_S = 90
+LIMIT_S = 120
 #: Left out: they need an id or a window, are commands, or work in the background (see targets.py).
 ELSEWHERE = {"report", "trace", "find_rank", "slice_detail", "range_stats", "collective", "plot", "view"}
 BACKGROUND = {"overview", "explore"}
@@ -35,19 +35,22 @@ COMMANDS = {
 
 
 def arguments(run: profnb.Profile) -> dict[str, dict[str, object]]:
-    """Frames with a row for each event are asked for a page, or for the first rank's first step or second."""
+    """Frames with a row for each event are asked for a page, or for one rank's first step, second or streams."""
     rank = run.pick_ranks(None)[0]
-    start_ns = run.registry.ranks[rank].source.start_ns or 0
+    lanes = {"ranks": rank, "kinds": "stream"}
+    second = {"end_ns": (run.registry.ranks[rank].source.start_ns or 0) + 10**9}
     return {
         "compare": {"baseline": run},
         "op_calls": {"page": 1, "pmu": False},
         "idle_gaps": {"top": 100},
         "attribution": {"ranks": rank, "steps": run.step_ids[0]},
         "late_ops": {"rank": rank},
-        **{name: {"ranks": rank, "end_ns": start_ns + 10**9} for name in ("slices", "flows", "counters")},
-        "tracks": {"ranks": rank},
-        "search_slices": {"text": "MatMul", "ranks": rank, "page": 1},
-        "find_slices": {"names": ["Conv2D1"], "ranks": rank},
+        "slices": {**lanes, **second},
+        "flows": {"ranks": rank, **second},
+        "counters": {"ranks": rank, **second},
+        "tracks": lanes,
+        "search_slices": {"text": "MatMul", "page": 1, **lanes},
+        "find_slices": {"names": ["Conv2D1"], **lanes},
     }
 
 
@@ -97,7 +100,7 @@ def time_calls(path: str) -> None:
     times, peaks = {"open": f"{time.perf_counter() - start:.2f}"}, {}
     for name, call in calls(run):
         times[name], peaks[name] = timed(call), peak_megabytes()
-        print(f"{name}: {times[name]} s, {peaks[name]} MB", file=sys.stderr)
+        print(f"{name}: {times[name]}; {peaks[name]} MB", file=sys.stderr)
     print(json.dumps({"times": times, "peaks": peaks, "step": run.step_ids[0]}))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING
@@ -66,21 +66,33 @@ def _self_times(job: Job, kind: str, steps: list[int] | None) -> pa.Table:
     import pyarrow as pa
 
     from profnb.store.intervals import Intervals
-    from profnb.store.scopes import SPAN, STACKING, Window, windows
+    from profnb.store.scopes import SPAN, STACKING, stretches, windows
 
-    ops = f"""SELECT rank, host_op_id AS id, if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name,
-        {SPAN} FROM host_op WHERE kind = '{kind}' AND start_ns NOT NULL"""
-    chosen = {}
+    where = f"kind = '{kind}' AND start_ns NOT NULL"
+    chosen: Sequence[Intervals | None] = [None] * len(job.ranks)
     if steps:
         found = job.split(f"SELECT rank, start_ns, dur_ns FROM step WHERE {among('step', steps)}")
-        chosen = {rank.rank: Intervals.of(rows) for rank, rows in zip(job.ranks, found, strict=True)}
-        every = reduce(or_, chosen.values())
-        ops += f" AND start_ns >= {every.starts.min(initial=2**62)}"
-        ((last,),) = job.rows(f"SELECT max(end_ns) FROM ({ops}) WHERE start_ns <= {every.ends.max(initial=0)}")
-        ops += f" AND start_ns <= {last or 0}"
-    ranks = stream(job, f"SELECT * EXCLUDE (id) FROM ({ops}) ORDER BY rank, {STACKING}")
-    parts = [_by_name(rank, window, chosen.get(rank)) for rank, pieces in ranks for window in windows(pieces)]
-    return pa.concat_tables(parts or [_by_name(0, Window(job.arrow(f"{ops} LIMIT 0"), 0, 0), None)])
+        chosen = intervals = [Intervals.of(rows) for rows in found]
+        starts, ends = reduce(or_, intervals)
+        where += f" AND start_ns >= {starts.min(initial=2**62)}"
+        last = f"SELECT max(start_ns + dur_ns) FROM host_op WHERE {where} AND start_ns <= {ends.max(initial=0)}"
+        where += f" AND start_ns <= {job.rows(last)[0][0] or 0}"
+
+    def ops(*conditions: str) -> list[pa.Table]:
+        return job.split(f"""
+            SELECT rank, host_op_id AS id, if(starts_with(name, 'ProfilerStep#'), 'ProfilerStep', name) AS name, {SPAN}
+            FROM host_op WHERE {" AND ".join(conditions)} ORDER BY {STACKING}""")
+
+    pieces: list[Iterable[pa.Table]]
+    if len(job.ranks) == 1:
+        pieces = [(ops(where, *stretch)[0] for stretch in stretches(job, where))]
+    else:
+        pieces = [[rows] for rows in ops(where)]
+    return pa.concat_tables(
+        _by_name(rank.rank, window, own_steps)
+        for rank, own, own_steps in zip(job.ranks, pieces, chosen, strict=True)
+        for window in windows(own)
+    )
 
 
 def _by_name(rank: int, window: Window, chosen: Intervals | None) -> pa.Table:

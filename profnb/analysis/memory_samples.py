@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from profnb.analysis.steps import among
 from profnb.store import Job
-from profnb.store.derived.steps import in_step
 from profnb.store.pieces import stream
 
 if TYPE_CHECKING:
@@ -25,9 +24,16 @@ def _samples(steps: list[int] | None) -> str:
     samples = f"SELECT rank, component, ts_ns, {', '.join(CURVES)} FROM memory"
     if steps is None:
         return f"({samples})"
-    chosen = f"FROM step WHERE {among('step', steps)}"
-    near = f"ts_ns BETWEEN (SELECT min(start_ns) {chosen}) AND (SELECT max(start_ns + dur_ns) {chosen})"
-    return f"(FROM ({in_step(f'({samples} WHERE {near})', 'ts_ns')}) WHERE {among('step', steps)})"
+    # Samples find their step through a slot of time, a mean step long. An ASOF join would sort them all.
+    return f"""(
+        WITH chosen AS MATERIALIZED (
+            SELECT rank, start_ns,
+                least(start_ns + dur_ns, lead(start_ns) OVER (PARTITION BY rank ORDER BY start_ns) - 1) AS end_ns
+            FROM step QUALIFY {among("step", steps)}),
+        slot AS (SELECT greatest(1, avg(end_ns - start_ns))::BIGINT AS ns FROM chosen)
+        FROM ({samples} WHERE ts_ns BETWEEN (SELECT min(start_ns) FROM chosen) AND (SELECT max(end_ns) FROM chosen)) m
+        SEMI JOIN (SELECT *, unnest(range(start_ns // ns, end_ns // ns + 1)) AS number FROM chosen, slot) s
+        ON m.rank = s.rank AND ts_ns // (FROM slot) = number AND ts_ns BETWEEN start_ns AND end_ns)"""
 
 
 def _streamed(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:

@@ -22,6 +22,7 @@ THREAD = "(hash(rank, pid, tid) >> 1)::BIGINT"
 SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"
 STACKING = "start_ns, end_ns DESC, id"
 WINDOW_ROWS = 250_000
+TICK_NS = 50_000_000
 MAX_DEPTH = 1000
 NEVER = 2**63 - 1
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -146,6 +147,23 @@ def windows(
         kept = rows[:0] if window is None else window.rows.filter(keep(window))
         high = NEVER if following is None else following["start_ns"][0].as_py()
         yield (window := Window(pa.concat_tables([kept, rows]), len(kept), high))
+
+
+def stretches(job: Job, where: str) -> list[tuple[str, str]]:
+    """Conditions on the ids and on the starts of these host ops, for each of one or more windows in order.
+
+    A stretch of time has a narrow range of ids, so a query for it reads, joins and sorts little.
+    """
+    found = job.rows(f"""
+        SELECT min(a), max(b), min(c), max(d) FROM (
+            SELECT min(start_ns) AS a, max(start_ns) AS b, min(host_op_id) AS c, max(host_op_id) AS d,
+                sum(count(*)) OVER (ORDER BY a) // {WINDOW_ROWS} AS stretch
+            FROM host_op WHERE {where} AND start_ns NOT NULL GROUP BY start_ns // {TICK_NS})
+        GROUP BY stretch ORDER BY 1""")
+    return [
+        (f"host_op_id BETWEEN {first_id} AND {last_id}", f"start_ns BETWEEN {first_ns} AND {last_ns}")
+        for first_ns, last_ns, first_id, last_id in found or [(1, 0, 1, 0)]
+    ]
 
 
 class Ranges:

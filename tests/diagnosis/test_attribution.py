@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import profnb
 from profnb.ascend.synthetic import synthesize
 from profnb.store import pieces, scopes
-from profnb.store.derived import tracer
 from profnb.store.derived.origins import at_times
 from tests.support.hosted import HostDb
 from tests.support.tiny import write_run
@@ -93,6 +92,13 @@ def test_origins_worked_out_on_paper(make_profile):
     assert cells(at, "op", "source") == [["aten::mm", stack[1][12:]], [None, None], ["aten::linear", stack[1][12:]]]
 
 
+def test_a_launch_with_several_links_counts_once_for_the_innermost_op(make_profile):
+    db = HostDb()
+    kernel = db.kernel("MatMul", 100, 5, launch=40)
+    db.op("aten::linear", 10, 90, [kernel]).op("aten::mm", 30, 60, [kernel]).op("aten::matmul", 30, 80, [kernel])
+    assert cells(make_profile(db).attribution(), "op", "inner_op") == [["aten::linear", "aten::mm"]]
+
+
 def test_python_calls_give_the_line_without_stacks_and_ranges_the_module(make_profile):
     db = HostDb()
     db.op("net.py(5): forward", 10, 90, kind="python").op(TORCH.split("packages/")[1], 20, 80, kind="python")
@@ -115,7 +121,7 @@ def test_small_windows_give_the_same_answers(tmp_path, monkeypatch):
     for rows in (scopes.WINDOW_ROWS, 64):
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / f"cache{rows}"))
         monkeypatch.setattr(scopes, "WINDOW_ROWS", rows)
-        monkeypatch.setattr(tracer, "TICK_NS", rows)
+        monkeypatch.setattr(scopes, "TICK_NS", rows)
         monkeypatch.setattr(pieces, "PIECE_ROWS", rows)
         run = profnb.open(path)
         host = [run.sql("FROM attribution ORDER BY kind, id"), run.host_ops(), run.host_ops(steps=2)]

@@ -10,19 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from profnb.model.diagnosis import ORIGIN, PATH_SEPARATOR
-from profnb.store import scopes
 from profnb.store.derived import frames
 from profnb.store.intervals import joined
 from profnb.store.nesting import Ints
 from profnb.store.pieces import stage
-from profnb.store.scopes import SPAN, STACKING, Paths, Ranges, Spans, Window, distinct, windows
+from profnb.store.scopes import SPAN, STACKING, Paths, Ranges, Spans, Window, distinct, stretches, windows
 
 if TYPE_CHECKING:
     from profnb.store.job import Job
 
 Origin = tuple[str | None, ...]
 
-TICK_NS = 50_000_000
 IS_OP = "kind = 'op' AND NOT starts_with(coalesce(name, ''), 'ProfilerStep#')"
 # Markers that describe a collective or an operator's FLOPs are data, not regions.
 IS_REGION = "dur_ns > 0 AND name NOT LIKE '{%' AND coalesce(domain, '') NOT IN ('communication', 'mfu_flops')"
@@ -159,21 +157,14 @@ def _main_threads(job: Job) -> Ints:
 
 
 def _ops(job: Job) -> Iterator[pa.Table]:
-    """Host ops in stacking order. A stretch of time has a narrow range of ids, so it reads and joins little."""
-    stretches = job.rows(f"""
-        SELECT min(a), max(b), min(c), max(d) FROM (
-            SELECT min(start_ns) AS a, max(start_ns) AS b, min(host_op_id) AS c, max(host_op_id) AS d,
-                sum(count(*)) OVER (ORDER BY a) // {scopes.WINDOW_ROWS} AS stretch
-            FROM host_op WHERE {IS_OP} AND start_ns NOT NULL GROUP BY start_ns // {TICK_NS})
-        GROUP BY stretch ORDER BY 1""")
-    for first_ns, last_ns, first_id, last_id in stretches or [(1, 0, 1, 0)]:
-        ids = f"host_op_id BETWEEN {first_id} AND {last_id}"
+    """Host ops in stacking order."""
+    for ids, times in stretches(job, IS_OP):
         yield job.arrow(f"""
             SELECT {_key(job, "host_op_id")} AS id, name, {SPAN}, forward_id, until_ns,
                 if(stack_id >= 0, {_key(job, "stack_id")}, -1) AS stack_id
             FROM host_op LEFT JOIN (SELECT rank, host_op_id, forward_id, until_ns FROM pairs WHERE {ids})
                 USING (rank, host_op_id)
-            WHERE {IS_OP} AND {ids} AND start_ns BETWEEN {first_ns} AND {last_ns} ORDER BY {STACKING}""")
+            WHERE {IS_OP} AND {ids} AND {times} ORDER BY {STACKING}""")
 
 
 def _stacks(job: Job, stack_ids: Ints) -> Paths:
