@@ -9,7 +9,7 @@ from profnb.analysis.against import checked
 from profnb.analysis.attribution import UNATTRIBUTED
 from profnb.analysis.listing import one_of
 from profnb.analysis.peaks import amount
-from profnb.analysis.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side, is_timed
+from profnb.analysis.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
 from profnb.store import Selection, Store, remembered
@@ -111,7 +111,7 @@ def _sides(
             steps if base_steps is None else base_steps,
         )
     baseline = checked(baseline)
-    timed = is_timed(profile) and is_timed(baseline)
+    timed = profile.has_times and baseline.has_times
     now = Side.of(profile, ranks, steps, timed=timed)
     try:
         return [now, Side.of(baseline, base_ranks, base_steps, timed=timed)]

@@ -62,10 +62,6 @@ class Side(NamedTuple):
         return _costs(self.store, self.rows["rank"].unique().tolist(), batches, levels, causes, self.timed)
 
 
-def is_timed(store: Store) -> bool:
-    return not any(rank.source.no_times for rank in store.registry)
-
-
 def _step(job: Job, timed: bool) -> str:
     return step_of(job) if timed else "step" if job.rows("SELECT 1 FROM kernel WHERE step NOT NULL LIMIT 1") else "0"
 

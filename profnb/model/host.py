@@ -28,13 +28,15 @@ TABLES = [
             DURATION,
         ],
         parts={
-            "detail": [
+            "inputs": [
                 Column("input_shapes", TEXT, "Dimensions separated by `,` and arguments by `;`"),
                 Column("input_types", TEXT, "Types of the arguments"),
+            ],
+            "detail": [
                 Column("sequence_number", INT, "Autograd's number, shared by a forward op and its backward op"),
                 Column("fwd_thread_id", INT, "Autograd's id of the forward thread"),
                 STACK_ID,
-            ]
+            ],
         },
         recorded_by=CPU_ACTIVITY,
     ),

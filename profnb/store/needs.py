@@ -80,7 +80,7 @@ def _reads_itself(nodes: list[dict[str, Any]], name: str) -> bool:
 def _parts_read(select: dict[str, Any]) -> Iterator[tuple[str, frozenset[str]]]:
     """For each table in a SELECT's own FROM, the parts with a column that is named within that SELECT.
 
-    A star, a natural join or a reference to the whole row takes all.
+    A natural join, a reference to the whole row or a star takes all; `ORDER BY ALL` only parses as a star.
     """
     inner = _nodes(select, skipped=("subquery", "cte_map"))
     tables = [(name, (n["alias"] or name).lower()) for n in inner for name in _table_name(n) if name in KNOWN]
@@ -88,7 +88,9 @@ def _parts_read(select: dict[str, Any]) -> Iterator[tuple[str, frozenset[str]]]:
         return
     every = _nodes(select)
     named = {name.lower() for n in every for name in (*n.get("column_names", ()), *n.get("using_columns", ()))}
-    taken = {n["relation_name"].lower() for n in inner if n.get("class") == "STAR"}
+    by_all = [order["expression"] for modifier in select["modifiers"] for order in modifier.get("orders", ())]
+    stars = [n for n in inner if n.get("class") == "STAR" and (n["expr"] or not any(n is star for star in by_all))]
+    taken = {star["relation_name"].lower() for star in stars}
     taken |= {n["column_names"][-1].lower() for n in inner if n.get("class") == "COLUMN_REF"}
     taken |= {"" for n in inner if n.get("ref_type") == "NATURAL"}
     for name, alias in tables:

@@ -10,7 +10,6 @@ import traitlets
 
 from profnb.analysis.compare import compare
 from profnb.analysis.listing import matching, one_of
-from profnb.analysis.step_costs import is_timed
 from profnb.analysis.steps import step_breakdown
 from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import counted, duration
@@ -122,7 +121,7 @@ class CompareView(ProfileView):
     def _charts(self, tree: pd.DataFrame, node: int, options: dict[str, Any]) -> Row:
         waterfall = Chart("waterfall", plot.waterfall(tree, node, 10 if node else 5), self._open_bar)
         other = self.baseline or self.profile
-        if node or tree.attrs["verdict"] == "unknown" or not (is_timed(self.profile) and is_timed(other)):
+        if node or tree.attrs["verdict"] == "unknown" or not (self.profile.has_times and other.has_times):
             return Row(waterfall)
         same = {} if self.baseline else self.selection
         base = step_breakdown(other, *(options[f"base_{name}"] or same.get(name) for name in ("ranks", "steps")))

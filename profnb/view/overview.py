@@ -106,7 +106,7 @@ class OverviewView(ProfileView):
         if known_steps is not None:  # so that no other rank is read for its step numbers
             profile = copy.copy(profile)
             profile.step_ids = sorted(set(known_steps["step"].tolist()))
-        if not any(rank.source.no_times for rank in profile.registry):
+        if profile.has_times:
             times = self.later(f"split {ranks} {steps}", lambda: step_breakdown(profile, ranks, steps))
             if times is None:
                 yield Heading("Where a step's time goes", "Reading…")

@@ -177,6 +177,7 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
     [
         ("SELECT name FROM kernel", set()),
         ("SELECT wait_ns FROM (SELECT dur_ns AS wait_ns FROM kernel)", set()),
+        ("SELECT name FROM kernel ORDER BY ALL", set()),
         ("SELECT k.Wait_NS FROM kernel k", {"wait"}),
         ("SELECT name FROM kernel JOIN step USING (rank, step)", {"launch"}),
         ("SELECT name FROM kernel WHERE EXISTS (SELECT 1 FROM task WHERE task_id = block_num)", {"detail"}),

@@ -27,16 +27,22 @@ def host_op(db: Db) -> str:
 
 
 def host_op_detail(db: Db) -> str:
+    return f"""
+        SELECT rank, rowid AS host_op_id, sequenceNumber AS sequence_number, fwdThreadId AS fwd_thread_id,
+            callchainId AS stack_id
+        FROM {db.rows("PYTORCH_API", "rowid sequenceNumber? fwdThreadId callchainId")}
+        WHERE coalesce(sequenceNumber, callchainId) NOT NULL"""
+
+
+def host_op_inputs(db: Db) -> str:
     has_inputs = db.has("PYTORCH_API", "inputShapes")
     swapped = integers(rank for rank, member in db.members.items() if has_inputs and _swaps_inputs(member.sqlite))
     shapes, types = (f"if(rank IN ({swapped}), {a}, {b})" for a, b in permutations(("inputDtypes", "inputShapes")))
-    ops = db.rows("PYTORCH_API", "rowid inputShapes$ inputDtypes$ sequenceNumber? fwdThreadId callchainId")
     return f"""
         SELECT rank, rowid AS host_op_id, replace({shapes}, E'\\r\\n', '') AS input_shapes,
-            replace({types}, E'\\r\\n', '') AS input_types, sequenceNumber AS sequence_number,
-            fwdThreadId AS fwd_thread_id, callchainId AS stack_id
-        FROM {ops}
-        WHERE coalesce(inputShapes, inputDtypes) NOT NULL OR coalesce(sequenceNumber, callchainId) NOT NULL"""
+            replace({types}, E'\\r\\n', '') AS input_types
+        FROM {db.rows("PYTORCH_API", "rowid inputShapes$ inputDtypes$")}
+        WHERE coalesce(inputShapes, inputDtypes) NOT NULL"""
 
 
 def _swaps_inputs(db: sqlite3.Connection) -> bool:

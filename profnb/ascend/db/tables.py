@@ -18,6 +18,7 @@ READERS: dict[str, tuple[set[str], Callable[[Db], str | None]]] = {
     "ccu": ({"CCU"}, counters.ccu),
     "step": ({"STEP_TIME"}, host.step),
     "host_op": ({"PYTORCH_API"}, host.host_op),
+    "host_op.inputs": ({"PYTORCH_API"}, host.host_op_inputs),
     "host_op.detail": ({"PYTORCH_API"}, host.host_op_detail),
     "host_link": ({"CONNECTION_IDS"}, host.host_link),
     "stack_frame": ({"PYTORCH_CALLCHAINS"}, host.stack_frame),

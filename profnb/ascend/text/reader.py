@@ -38,6 +38,7 @@ READERS: dict[str, Callable[[Export], str | None]] = {
     "reading": reading,
     "step": step,
     "host_op": host.host_op,
+    "host_op.inputs": host.host_op_detail,
     "host_op.detail": host.host_op_detail,
     "host_link": host.host_link,
     "stack_frame": host.stack_frame,
