@@ -35,19 +35,20 @@ COMMANDS = {
 
 
 def arguments(run: profnb.Profile) -> dict[str, dict[str, object]]:
-    """Frames with a row for each event are asked for a page, or for one rank's first step, second or streams."""
+    """Frames with a row for each event are asked for a page, or for one rank's first step or streams."""
     rank = run.pick_ranks(None)[0]
     lanes = {"ranks": rank, "kinds": "stream"}
-    second = {"end_ns": (run.registry.ranks[rank].source.start_ns or 0) + 10**9}
+    query = "SELECT start_ns, start_ns + dur_ns AS end_ns FROM step ORDER BY step LIMIT 1"
+    (window,) = run.arrow(query, ranks=rank).to_pylist()
     return {
         "compare": {"baseline": run},
         "op_calls": {"page": 1, "pmu": False},
         "idle_gaps": {"top": 100},
         "attribution": {"ranks": rank, "steps": run.step_ids[0]},
         "late_ops": {"rank": rank},
-        "slices": {**lanes, **second},
-        "flows": {"ranks": rank, **second},
-        "counters": {"ranks": rank, **second},
+        "slices": {**lanes, **window},
+        "flows": {"ranks": rank, **window},
+        "counters": {"ranks": rank, **window},
         "tracks": lanes,
         "search_slices": {"text": "MatMul", "page": 1, **lanes},
         "find_slices": {"names": ["Conv2D1"], **lanes},
