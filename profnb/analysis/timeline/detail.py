@@ -23,8 +23,12 @@ def slice_detail(profile: Store, slice_id: int, *, near: Span | None = None) -> 
     Kernels have shapes, types, formats and `pmu` (a dict); copies and transfers `bytes` and `bandwidth_gbps`;
     framework ops a `stack` (a list, innermost first). `near`, a time range that the slice touches, makes it quicker.
     """
-    row = slice_row(profile, slice_id, near)
-    rank, family, number = locate(profile, slice_id, "slice")
+    return detailed(profile, slice_row(profile, slice_id, near))
+
+
+def detailed(profile: Store, row: Facts) -> Facts:
+    """`slice_detail` from `slice_row`."""
+    rank, family, number = locate(profile, row["slice_id"], "slice")
     facts = row | profile.on_rank(rank, DETAILS.get(family.kind, lambda *_: {}), number)
     if facts.get("bytes") is not None and row["dur_ns"]:
         facts["bandwidth_gbps"] = facts["bytes"] / row["dur_ns"]

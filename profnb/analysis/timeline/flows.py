@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 COLUMNS = "rank, kind, from_slice_id, to_slice_id, from_ns, to_ns, connection_id"
 CROSSING = "least(from_ns, to_ns) <= $last AND greatest(from_ns, to_ns) >= $first"
-ORDER = "ORDER BY from_ns, to_ns, from_slice_id, to_slice_id"
+BY_TIME = ("from_ns", "to_ns", "from_slice_id", "to_slice_id")
+ORDER = f"ORDER BY {', '.join(BY_TIME)}"
 
 
 def flows(
@@ -57,7 +58,8 @@ def flows_of(profile: Store, detail: Facts) -> pa.Table:
 
 
 def _with_connections(job: RankJob, connections: list[int]) -> pa.Table:
-    return job.arrow(f"SELECT {COLUMNS} FROM flow WHERE connection_id IN ({integers(connections)}) {ORDER}")
+    arrows = job.arrow(f"SELECT {COLUMNS} FROM flow WHERE connection_id IN ({integers(connections)})")
+    return arrows.sort_by([(name, "ascending") for name in BY_TIME])
 
 
 def chain(profile: Store, detail: Facts, limit: int) -> tuple[list[Facts], list[tuple[int, int]], int]:

@@ -12,7 +12,7 @@ from profnb.model.sqltext import integers, no_rows
 from profnb.model.timeline import TRACK
 from profnb.store import Selection, Store, engine
 from profnb.store.timeline.families import NUMBER_BITS, Family
-from profnb.store.timeline.tracks import UNIX_CLOCK_NS, track_file
+from profnb.store.timeline.tracks import UNIX_CLOCK_NS, counter_file, track_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,14 +98,29 @@ def counters(
     *,
     ranks: Selection = None,
 ) -> pd.DataFrame:
-    """The samples of counter lanes in a window: `rank, track_id, label, name, unit, ts_ns, value`."""
+    """The samples of counter lanes in a window: `rank, track_id, label, name, unit, ts_ns, value`, by lane and time.
+
+    The three texts are categoricals, since a rank can have millions of samples.
+    """
+    import numpy as np
+    import pyarrow as pa
+
     lanes = Lanes.of(profile, tracks, ranks, "counter")
-    pick = lanes.pick(start_ns, end_ns)
-    query = """SELECT c.rank, track_id, label, name, unit, ts_ns, value FROM counter c JOIN lanes USING (track_id)
-        WHERE ts_ns BETWEEN $first AND $last ORDER BY track_id, ts_ns"""
-    chosen = lane_rows(lanes)[["track_id", "label", "name", "unit"]]
-    times = {"first": pick.start_ns, "last": pick.end_ns}
-    return profile.query(query, times, ranks=lanes.ranks or ranks, tables={"lanes": chosen})
+    none = pa.schema({"rank": pa.int64(), "track_id": pa.int64(), "ts_ns": pa.int64(), "value": pa.float64()})
+    parts = lanes.each(_read_samples, lanes.pick(start_ns, end_ns), counters=True)
+    frame = engine.to_frame(pa.concat_tables(parts or [none.empty_table()]))
+    chosen = lane_rows(lanes)
+    counts = np.diff(np.searchsorted(frame["track_id"], chosen["track_id"], "right"), prepend=0)
+    for place, name in enumerate(("label", "name", "unit"), 2):
+        frame.insert(place, name, chosen[name].astype("category").array.repeat(counts))
+    return frame
+
+
+def _read_samples(job: RankJob, _: Family, pick: Pick) -> pa.Table:
+    chosen = "true" if pick.tracks is None else f"track_id IN ({integers(pick.tracks)})"
+    query = f"""SELECT rank, track_id, ts_ns, value FROM {engine.scan([counter_file(job)])}
+        WHERE ts_ns BETWEEN $first AND $last AND {chosen}"""
+    return job.arrow(query, first=pick.start_ns, last=pick.end_ns)
 
 
 def by_start(parts: list[pa.Table]) -> pd.DataFrame:

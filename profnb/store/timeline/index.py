@@ -28,7 +28,7 @@ CHUNKS_PER_RUN = 48
 SHRINK = 3
 FEW_BARS = 2048
 LEVEL_CHUNK_ROWS = 8192
-KEPT_CHUNKS = 256
+KEPT_CHUNKS = 192
 DRAWN = ["slice_id", "track_id", "name", "depth", "start_ns", "dur_ns"]
 LEVELS = pa.schema(pa.field(name, pa.string() if name == "name" else pa.int64(), False) for name in Bars._fields)
 #: A chunk answers grids whose shift is from `shift` to below `until`. Those with shift 0 are the slices themselves.

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from profnb.model.schema import RANK, TEXT
 from profnb.model.timeline import SLICE
-from profnb.store import nesting
+from profnb.store import engine, nesting
 from profnb.store.nesting import Ints
 from profnb.store.timeline.families import Family
 from profnb.store.timeline.tracks import on_tracks
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from profnb.store.job import RankJob
 
 T = TypeVar("T")
-SEGMENT_ROWS = 400_000
+SEGMENT_ROWS = 250_000
 SAMPLE_EVERY = 256
 #: The unit of reading: a Parquet row group, whose slices are neighbours in time.
 CHUNK_ROWS = 16_384
@@ -52,6 +52,7 @@ def slice_file(job: RankJob, family: Family) -> Path:
         ):
             for slices in filter(len, stacked):
                 file.write_table(slices, CHUNK_ROWS)
+        engine.release_memory()
 
     return job.settings.cache.publish(job.path(f"slice-{family.kind}"), write)
 

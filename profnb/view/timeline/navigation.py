@@ -9,7 +9,7 @@ import traitlets
 
 from profnb.analysis.clocks import clock_offsets
 from profnb.analysis.timeline import drawing
-from profnb.analysis.timeline.detail import slice_detail
+from profnb.analysis.timeline.detail import detailed
 from profnb.analysis.timeline.flows import chain
 from profnb.analysis.timeline.lanes import Lanes
 from profnb.analysis.timeline.search import Hits
@@ -213,8 +213,7 @@ class Navigation(TimelineState):
             self.memo("hit number", (hits, row["slice_id"]), lambda: (position, True))
 
     def _read_detail(self, row: Row) -> Row:
-        near = row["start_ns"], row["start_ns"]
-        return signed(slice_detail(self.scene.store(row["rank"]), own(row["slice_id"]), near=near), row["rank"])
+        return signed(detailed(self.scene.store(row["rank"]), signed(row, row["rank"])), row["rank"])
 
     def _read_chain(self, detail: Row) -> tuple[list[Row], list[tuple[int, int]], int]:
         rank = detail["rank"]
