@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from profnb.analysis.listing import Page, containing
 from profnb.model.sqltext import integers
 from profnb.store import Store
+from profnb.store.intervals import joined
 
 CHUNK_ROWS = 1 << 16  # small enough for the processor's cache
 READ_ROWS = 1 << 20
@@ -72,7 +73,7 @@ class CallIndex:
 
     def holding(self, text: str, columns: Sequence[str], kinds: Sequence[str]) -> ByChunk:
         """Whether a call has the text in one of the columns, of one of its `kinds`."""
-        found = np.r_[containing([_kinds(self)[column] for column in columns], text), False]
+        found = joined(containing([_kinds(self)[column] for column in columns], text), False)
         return functools.cache(
             lambda start: functools.reduce(np.logical_or, (found.take(self._kinds_of(k, start)) for k in kinds))
         )
@@ -98,7 +99,7 @@ class CallIndex:
             keep = np.ones(len(chunk), bool) if len(best) < wanted else chunk < best.max()
             at = np.flatnonzero(keep if kept is None else keep & kept(start))[:: -1 if backwards else 1]
             at = at[_least(chunk[at], wanted)]
-            best, positions = np.r_[best, chunk[at]], np.r_[positions, start + at]
+            best, positions = joined(best, chunk[at]), joined(positions, start + at)
             chosen = _least(best, wanted)
             best, positions = best[chosen], positions[chosen]
         return positions[np.argsort(best, kind="stable")][wanted - page.size :][:: -1 if backwards else 1]
@@ -119,7 +120,7 @@ def _least(keys: NDArray[Any], count: int) -> NDArray[Any]:
         return np.arange(len(keys))
     edge = np.partition(keys, count - 1)[count - 1]
     below = np.flatnonzero(keys < edge)
-    return np.sort(np.r_[below, np.flatnonzero(keys == edge)[: count - len(below)]])
+    return np.sort(joined(below, np.flatnonzero(keys == edge)[: count - len(below)]))
 
 
 def _reversed(keys: NDArray[Any]) -> NDArray[Any]:
@@ -154,7 +155,7 @@ def _kinds(index: CallIndex) -> pa.Table:
 def _places(index: CallIndex, column: str, ascending: bool) -> NDArray[Any]:
     texts = _kinds(index)[column]
     places = pc.rank(texts, "ascending" if ascending else "descending", tiebreaker="dense").to_numpy()
-    return np.r_[np.where(texts.is_null(), len(texts) + 1, places), len(texts) + 1].astype(np.int32)
+    return joined(np.where(texts.is_null(), len(texts) + 1, places), len(texts) + 1).astype(np.int32)
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,9 +14,8 @@ from profnb.analysis.listing import matching, one_of
 from profnb.model import TABLES
 from profnb.model.units import duration
 from profnb.plot import diagnosis as plot
-from profnb.view.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Toggle
+from profnb.view.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Toggle
 from profnb.view.cells import Col
-from profnb.view.findings import show_span
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
@@ -55,7 +53,7 @@ class AttributionView(ProfileView):
 
     def content(self) -> Iterator[Block | None]:
         section = one_of(self.section, SECTIONS, "section")
-        search = Entry("search", "Search", "Search", 13, instant=True) if section != "queue" else None
+        search = SEARCH if section != "queue" else None
         yield Controls(Choice("section", "Show", SECTIONS), search, self.rank_picker(), self.step_picker())
         yield from {"device": self._device, "host": self._host, "queue": self._queue}[section]()
 
@@ -149,14 +147,15 @@ class AttributionView(ProfileView):
     def _queue(self) -> Iterator[Block | None]:
         ranks = self.profile.pick_ranks(self.ranks)
         bins = launch_queue(self.profile, ranks[: plot.QUEUE_RANKS], self.steps or None)
-        show = partial(show_span, self)
         more = f" These are the first {plot.QUEUE_RANKS} of the chosen ranks." * (len(ranks) > plot.QUEUE_RANKS)
         yield Note(
             f"The queue is work that is launched and has not started. While it is empty, the host sets the pace.{more}"
         )
         figure = self.memo("queue", self.selection, lambda: plot.queue(bins, self.profile.origin_ns))
-        yield Chart("queue", figure, lambda point: show({c: bins[c].iloc[point["customdata"]] for c in bins}))
-        yield Table("queue", bins, on_click=show, page_size=8, origin_ns=self.profile.origin_ns, empty="No launches.")
+        yield Chart("queue", figure, lambda point: self.show_span({c: bins[c].iloc[point["customdata"]] for c in bins}))
+        yield Table(
+            "queue", bins, on_click=self.show_span, page_size=8, origin_ns=self.profile.origin_ns, empty="No launches."
+        )
 
 
 def _indented(rows: pd.DataFrame) -> pd.DataFrame:

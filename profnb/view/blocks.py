@@ -233,6 +233,9 @@ class Entry(Control):
         return tag("label", None if self.instant else self.label, box, offered or None)
 
 
+SEARCH = Entry("search", "Search", "Search", 13, instant=True)
+
+
 class Button(Control):
     """`key` tells buttons with the same label apart."""
 

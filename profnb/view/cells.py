@@ -70,5 +70,13 @@ class Col:
         return f"{number:{sign},.0f}" if number == round(number, 0) or abs(number) >= 1000 else f"{number:{sign}.4g}"
 
 
+#: A comparison's `status`, shown only for what is added or removed.
+STATUS = Col("status", format=lambda status: "" if status == "both" else status)
+
+
+def percent_change(fraction: float) -> str:
+    return f"{fraction * 100:+,.1f} %"
+
+
 def is_missing(value: Any) -> bool:
     return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)

@@ -23,7 +23,7 @@ from profnb.store import Store
 from profnb.view.blocks import Chart, Choice, Controls, Heading, Note
 from profnb.view.cells import Col
 from profnb.view.page import Block
-from profnb.view.profile import ProfileView
+from profnb.view.profile import ProfileView, not_recorded
 from profnb.view.table import Table
 
 TABS = {
@@ -50,7 +50,6 @@ LABELS = {
     "total_bytes": "Total size",
     "total_ns": "Time",
     "peer_ns": "On the peer",
-    "unknown": "Or",
     "bandwidth_gbps": "GB/s",
     "typical_gbps": "Typical GB/s",
     "best_gbps": "Best GB/s",
@@ -98,7 +97,7 @@ class CommView(ProfileView):
         )
         tab = one_of(self.tab, TABS, "tab")
         if not self.profile.has(table := NEEDS.get(tab, "comm_op")):
-            yield Note(f"This capture has no {table} rows. Record them with {TABLES[table].recorded_by}.", "warning")
+            yield not_recorded(table)
             return
         if self.base and self._ratio != 1:
             yield Note("The baseline's totals are scaled to the same number of steps.")
@@ -172,7 +171,9 @@ class CommView(ProfileView):
                 "extra_ns",
                 page_size=5,
                 empty="It never came late through its own work.",
-                on_click=lambda row: self._show(rank, row, "" if row["name"].startswith("(") else row["name"]),
+                on_click=lambda row: self.show_span(
+                    row | {"rank": rank}, "" if row["name"].startswith("(") else row["name"]
+                ),
             )
 
     def _collectives(self) -> Iterator[Block]:
@@ -186,7 +187,7 @@ class CommView(ProfileView):
 
         def show(point: dict[str, Any]) -> None:
             for op in ranks[ranks["rank"] == point.get("customdata")].to_dict("records"):
-                self._show(op["rank"], op, row["name"].rsplit("_", 2)[0])
+                self.show_span(op, row["name"].rsplit("_", 2)[0])
 
         usual = usual_transfer_ns(self.base, row) if self.base else None
         yield Chart("collective", plot.arrivals(ranks, f"{row['name']} ({row['dimension']})", usual), show)
@@ -210,14 +211,17 @@ class CommView(ProfileView):
             return
         figure = plot.matrix(rows, self.metric, self._before(links.link_matrix))
         yield Chart("matrix", figure, lambda point: self._show_transfers(point["customdata"][0]))
-        ends = f"src_rank dst_rank {'unknown' * bool(rows['unknown'].notna().any())} link"
-        jump = {"on_click": lambda row: self._show_transfers(row["src_rank"])}
+        jump = {"on_click": lambda row: self._show_transfers(row["src_rank"]), "decorate": _with_members}
         slow = links.slow_links(self.profile, self.ranks or None, self.steps or None)
         yield Heading("Slow links", "" if len(slow) else "None: links of one kind are about equally fast.")
         if len(slow):
-            yield self._table("slow links", slow, f"{ends} bandwidth_gbps typical_gbps lost_ns", "lost_ns", **jump)
+            yield self._table(
+                "slow links", slow, "src_rank dst_rank link bandwidth_gbps typical_gbps lost_ns", "lost_ns", **jump
+            )
         yield Heading("All links", "Click one to see the sender's communication in the timeline.")
-        yield self._table("links", rows, f"{ends} count total_bytes total_ns bandwidth_gbps", "bandwidth_gbps", **jump)
+        yield self._table(
+            "links", rows, "src_rank dst_rank link count total_bytes total_ns bandwidth_gbps", "bandwidth_gbps", **jump
+        )
         yield Heading("Packet sizes")
         sizes = self._ask(links.packet_sizes, "link bytes", "bandwidth_gbps")
         yield self._table("packets", sizes, "link bytes is_small count total_bytes total_ns bandwidth_gbps", "total_ns")
@@ -275,10 +279,6 @@ class CommView(ProfileView):
             on_click=lambda row: self.show_in_timeline(int(row["slowest_rank"]), search=row["name"]),
         )
 
-    def _show(self, rank: int, row: Any, search: str) -> None:
-        start = int(row["start_ns"])
-        self.show_in_timeline(int(rank), start, start + int(row["dur_ns"]), search)
-
     def _show_transfers(self, rank: int) -> None:
         """The rank's longest transfer."""
         for row in collectives(self.profile, int(rank), self.steps or None).nlargest(1, "transfer_ns").itertuples():
@@ -287,7 +287,17 @@ class CommView(ProfileView):
     def _show_pair(self, row: dict[str, Any]) -> None:
         rank, side = (row["src_rank"], "send") if pd.isna(row["dst_rank"]) else (row["dst_rank"], "receive")
         length = sum(int(row[name]) for name in (f"{side}_wait_ns", "transfer_ns") if pd.notna(row[name]))
-        self._show(rank, {"start_ns": row[f"{side}_start_ns"], "dur_ns": length or 10**6}, row[f"{side}_name"])
+        self.show_span(
+            {"rank": rank, "start_ns": row[f"{side}_start_ns"], "dur_ns": length or 10**6}, row[f"{side}_name"]
+        )
+
+
+def _with_members(links: pd.DataFrame) -> pd.DataFrame:
+    """A receiver whose rank the capture does not tell reads as its place in its group."""
+    if links["unknown"].isna().all():
+        return links
+    member = links["unknown"].str.partition(" of ")[0]
+    return links.assign(dst_rank=links["dst_rank"].astype(object).where(member.isna(), member))
 
 
 def _by_dimension(profile: Store, **selection: Any) -> pd.DataFrame:

@@ -15,8 +15,8 @@ from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import counted, duration
 from profnb.plot import compare as plot
 from profnb.store import Store
-from profnb.view.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Row, Tile, Toggle, Tone
-from profnb.view.cells import Col
+from profnb.view.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Tile, Toggle, Tone
+from profnb.view.cells import STATUS, Col, percent_change
 from profnb.view.page import Block
 from profnb.view.profile import Ids, ProfileView, picker
 from profnb.view.table import Table
@@ -29,6 +29,7 @@ DRILLS = {
     "source": ["source", "op", "type"],
 }
 LABELS = {"type": "Operator type", "op": "Framework op", "module": "Module", "source": "Source line"}
+LEAST_CHART_HEIGHT = 260
 TONES: dict[str, Tone] = {"regression": "worse", "improvement": "better"}
 
 
@@ -36,16 +37,12 @@ def _signed(ns: float) -> str:
     return duration(ns, signed=True)
 
 
-def _percent(fraction: float) -> str:
-    return f"{fraction * 100:+,.1f} %"
-
-
 CHANGES = [
-    Col("status", format=lambda status: "" if status == "both" else status),
+    STATUS,
     Col("time_ns_base", "Baseline"),
     Col("time_ns", "This run"),
     Col("time_ns_diff", bar=True),
-    Col("change", format=_percent),
+    Col("change", format=percent_change),
 ]
 INTERVAL = [Col("low_ns", "At least", format=_signed), Col("high_ns", "At most", format=_signed), Col("verdict")]
 CALLS = [Col("count_base", "Base calls"), Col("count", "Calls")]
@@ -112,7 +109,7 @@ class CompareView(ProfileView):
             Choice("by", "Split by", LABELS),
             Button("← Back", self.back) if node else None,
             Button("Show in timeline", self._show) if len(self.focus) > 1 and node else None,
-            Entry("search", "Search", "Search", 13, instant=True),
+            SEARCH,
             Toggle("hide_noise", "Hide noise") if tree.attrs["verdict"] != "unknown" else None,
         )
         yield self.memo("charts", (levels, options, node), lambda: self._charts(tree, node, options))
@@ -125,7 +122,8 @@ class CompareView(ProfileView):
             return Row(waterfall)
         same = {} if self.baseline else self.selection
         base = step_breakdown(other, *(options[f"base_{name}"] or same.get(name) for name in ("ranks", "steps")))
-        steps = plot.step_times(step_breakdown(self.profile, **self.selection), base, waterfall.figure.layout.height)
+        height = max(waterfall.figure.layout.height, LEAST_CHART_HEIGHT)
+        steps = plot.step_times(step_breakdown(self.profile, **self.selection), base, height)
         return Row(waterfall, Chart("steps", steps))
 
     def _table(self, tree: pd.DataFrame, node: int) -> Iterator[Block]:

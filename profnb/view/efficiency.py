@@ -15,7 +15,7 @@ from profnb.analysis.pipes import PIPES
 from profnb.model.units import counted, duration
 from profnb.plot import efficiency as plot
 from profnb.store import Store
-from profnb.view.blocks import Chart, Choice, Controls, Entry, Heading, Note, Row
+from profnb.view.blocks import SEARCH, Chart, Choice, Controls, Entry, Heading, Note, Row
 from profnb.view.cells import Col, is_missing
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
@@ -65,7 +65,7 @@ class EfficiencyView(ProfileView):
         is_flops = self.tab == "flops"
         yield Controls(
             None if self.tab == "fusion" else Choice("by", "Group by", {"shape": "Shape", "type": "Type"}),
-            Entry("search", "Search", "Search", 13, instant=True),
+            SEARCH,
             self.rank_picker(),
             self.step_picker(),
             Entry("peak_tflops", "Peak TFLOP/s", "estimated", 7) if is_flops else None,

@@ -54,12 +54,6 @@ class FindingCard:
         return tag("div", cost, text, links, class_=f"pn-finding {row['basis']}")
 
 
-def show_span(view: ProfileView, row: Any) -> None:
-    """Open the timeline on a row with `rank`, `start_ns` and `dur_ns`."""
-    if not is_missing(row["start_ns"]):
-        view.show_in_timeline(int(row["rank"]), int(row["start_ns"]), int(row["start_ns"]) + int(row["dur_ns"]))
-
-
 def cards(view: ProfileView, found: pd.DataFrame, on_table: Callable[[int], object] | None = None) -> list[FindingCard]:
     def jump(row: dict[str, Any]) -> None:
         start, end = (None if is_missing(row[name]) else int(row[name]) for name in ("start_ns", "end_ns"))
@@ -117,6 +111,6 @@ class FindingsView(ProfileView):
         rows = self.memo("evidence", (table, options), lambda: getattr(self.profile, table)(**arguments))
         call = f"run.{table}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
         columns = [Col(name, "Its part" if name == "cause_ns" else "") for name in rows.dropna(axis=1, how="all")]
-        on_click = partial(show_span, self) if {"rank", "start_ns", "dur_ns"} <= set(rows) else None
+        on_click = self.show_span if {"rank", "start_ns", "dur_ns"} <= set(rows) else None
         shown = Table(f"{table} evidence", rows, columns, on_click, page_size=8, origin_ns=self.profile.origin_ns)
         return Group(Note(call), shown)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,12 +16,12 @@ from profnb.plot import diagnosis as plot
 from profnb.store import Store
 from profnb.view.blocks import Chart, Choice, Controls, Heading, Note, Row
 from profnb.view.cells import Col
-from profnb.view.findings import show_span
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
 
 LISTED_GAPS = 1000
+NOTABLE_SHARE = 0.05
 
 
 class IdleView(ProfileView):
@@ -60,6 +59,9 @@ class IdleView(ProfileView):
         chart = self.memo("chart", (self.by, self.selection), self._chart)
         yield Row(Table("causes", causes, columns, self._choose, "per_step_ns", footer=False), chart)
 
+        if not self.steps and self.profile.has("step"):
+            yield self.memo("outside", self.ranks, self._outside)
+
         part = CAUSES.get(self.cause)
         yield Heading(
             f"Longest gaps{f': {self.cause}' * bool(part)}",
@@ -69,12 +71,20 @@ class IdleView(ProfileView):
             "gaps",
             self.memo("gaps", (self.cause, self.selection), self._gaps),
             ["rank", "step", "start_ns", Col("dur_ns", bar=True), "position", Col("made_of", wrap=True)],
-            on_click=partial(show_span, self),
+            on_click=self.show_span,
             sort=None if part else "dur_ns",
             page_size=10,
             origin_ns=self.profile.origin_ns,
             empty="No gap has this cause.",
         )
+
+    def _outside(self) -> Note | None:
+        """Said where the chart would otherwise seem to contradict the table."""
+        spans = None, self.profile.step_ids or None
+        whole, within = (idle_causes(self.profile, self.ranks or None, steps)["total_ns"].sum() for steps in spans)
+        share = 1 - within / max(whole, 1)
+        text = f"{share * 100:.0f} % of all idle time lies between or around the steps. The causes per step omit it."
+        return Note(text) if share >= NOTABLE_SHARE else None
 
     def _gaps(self) -> pd.DataFrame:
         gaps = idle_gaps(self.profile, self.ranks, self.steps, LISTED_GAPS, cause=self.cause or None, parts=True)

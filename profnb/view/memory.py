@@ -13,7 +13,7 @@ from profnb.analysis.listing import one_of
 from profnb.model.units import size
 from profnb.plot import memory as plot
 from profnb.view.blocks import Button, Chart, Choice, Controls, Heading, Note, Row, Tile
-from profnb.view.cells import Col, is_missing
+from profnb.view.cells import STATUS, Col, is_missing
 from profnb.view.page import Block
 from profnb.view.profile import ProfileView
 from profnb.view.table import Table
@@ -28,7 +28,7 @@ PLAIN: list[Col | str] = [
     Col("released_ns", "Freed at"),
 ]
 COMPARED: list[Col | str] = [
-    Col("status", format=lambda status: "" if status == "both" else status),
+    STATUS,
     *(Col("count_base", "Base tensors"), Col("count", "Tensors")),
     *(Col("bytes_base", "Base size"), Col("bytes", "Size"), Col("bytes_diff", "Δ size", bar=True)),
 ]

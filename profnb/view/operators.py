@@ -13,14 +13,13 @@ from profnb.analysis.calls import op_calls
 from profnb.analysis.listing import one_of
 from profnb.analysis.operators import GROUPINGS, STATISTICS, op_durations, op_stats
 from profnb.analysis.scope import Scope
-from profnb.model import TABLES
 from profnb.model.units import counted, duration
 from profnb.plot import operators as plot
 from profnb.store import Store
-from profnb.view.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Row, Toggle
-from profnb.view.cells import Col, is_missing
+from profnb.view.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Toggle
+from profnb.view.cells import STATUS, Col, is_missing, percent_change
 from profnb.view.page import Block
-from profnb.view.profile import Ids, ProfileView, picker
+from profnb.view.profile import Ids, ProfileView, not_recorded, picker
 from profnb.view.table import Table, TableState
 
 LABELS = {"type": "Type", "name": "Name", "shape": "Shape", "comm": "Communication", "api": "CANN API"}
@@ -42,10 +41,9 @@ RESTARTS = (
 
 
 def _change(ratio: float) -> str:
-    return f"{(ratio - 1) * 100:+,.1f} %"
+    return percent_change(ratio - 1)
 
 
-STATUS = Col("status", format=lambda status: "" if status == "both" else status)
 COMPARED: list[Col | str] = [
     STATUS,
     *("count_base", "count", "count_diff", "total_ns_base", "total_ns"),
@@ -133,7 +131,7 @@ class OpsView(ProfileView):
         table = GROUPINGS[one_of(self.by, GROUPINGS, "by")].table
         yield Controls(
             Choice("by", "Group by", LABELS),
-            Entry("search", "Search", "Search", 13, instant=True),
+            SEARCH,
             self.rank_picker(),
             self.step_picker(),
             self.compare_toggle() if self.baseline else Toggle("compare", "Compare", "With other ranks or steps"),
@@ -151,7 +149,7 @@ class OpsView(ProfileView):
         if self.compare and not self._comparing:
             yield Note("Enter baseline ranks or steps, or compare with another run: run.view.ops(baseline=other).")
         if not self.profile.has(table) and not self._comparing:
-            yield Note(f"This capture has no {table} rows. Record them with {TABLES[table].recorded_by}.", "warning")
+            yield not_recorded(table)
         else:
             yield from self._calls() if self.calls else self._groups()
 
@@ -277,9 +275,7 @@ class OpsView(ProfileView):
         return Chart("durations", plot.histogram(sides[0], sides[1]))
 
     def _show_call(self, row: dict[str, Any]) -> None:
-        if not is_missing(row["start_ns"]):
-            start = int(row["start_ns"])
-            self.show_in_timeline(int(row["rank"]), start, start + int(row["dur_ns"]), row["name"])
+        self.show_span(row, row["name"])
 
     def _show_group(self) -> None:
         names = self.frame["name"].dropna()

@@ -8,10 +8,12 @@ from typing import Any
 
 import traitlets
 
+from profnb.model import TABLES
 from profnb.store import Store
 from profnb.store.selection import spell
 from profnb.view.base import View
-from profnb.view.blocks import Button, Controls, Embed, Entry, Toggle
+from profnb.view.blocks import Button, Controls, Embed, Entry, Note, Toggle
+from profnb.view.cells import is_missing
 from profnb.view.page import Block
 
 SUGGESTIONS = 64
@@ -73,10 +75,10 @@ class ProfileView(View):
             return None
         # The first rank's, so that a large profile is not read for a hint.
         query, first = "SELECT step FROM step ORDER BY step", self.profile.pick_ranks(None)[0]
-        return picker(
-            "steps",
-            "Steps",
-            self.memo("step ids", None, lambda: self.profile.query(query, ranks=first)["step"].tolist()),
+        return self.memo(
+            "step picker",
+            None,
+            lambda: picker("steps", "Steps", self.profile.query(query, ranks=first)["step"].tolist()),
         )
 
     def compare_toggle(self) -> Toggle | None:
@@ -97,12 +99,22 @@ class ProfileView(View):
         self._timeline.reveal(**target)
         self.refresh()
 
+    def show_span(self, row: Any, search: str = "") -> None:
+        """Open the timeline on a row with `rank`, `start_ns` and `dur_ns`."""
+        if not is_missing(row["start_ns"]):
+            start = int(row["start_ns"])
+            self.show_in_timeline(int(row["rank"]), start, start + int(row["dur_ns"]), search)
+
     def _close_timeline(self) -> None:
         self._timeline = None
         self.refresh()
 
 
 def picker(trait: str, label: str, ids: list[int], blank: str = "all") -> Entry:
-    return Entry(
-        trait, label, f"{blank} ({spell(ids, 3)})" if blank == "all" else blank, suggestions=["all", *ids[:SUGGESTIONS]]
-    )
+    hint = f"{blank} ({spell(ids, 3)})" if blank == "all" else blank
+    width = min(max(8, 3 + round(len(hint) * 0.55)), 16)
+    return Entry(trait, label, hint, width, suggestions=["all", *ids[:SUGGESTIONS]])
+
+
+def not_recorded(table: str) -> Note:
+    return Note(f"This capture has no {table} rows. Record them with {TABLES[table].recorded_by}.", "warning")

@@ -87,12 +87,13 @@ class Table:
         if on_click := self.on_click:
             action = page.action(f"{self.key}.row", lambda i: on_click({c: rows[c].iloc[int(i)] for c in rows}))
         shown = self.decorate(rows) if self.decorate else rows
-        cells = zip(*(self._cells(page, column, shown[column.name]) for column in columns), strict=True)
+        numbers = {name for name, dtype in rows.dtypes.items() if _is_number(dtype)}
+        cells = zip(*(self._cells(page, c, shown[c.name], c.name in numbers) for c in columns), strict=True)
         body = (
             tag("tr", *row, data_action=action, data_value=action and i, tabindex=action and 0)
             for i, row in enumerate(cells)
         )
-        head = tag("tr", *(self._header(page, column, state, _is_number(rows[column.name])) for column in columns))
+        head = tag("tr", *(self._header(page, column, state, column.name in numbers) for column in columns))
         table = tag("table", tag("thead", head), tag("tbody", *body))
         footer = self._footer(page, rows, state) if self.footer or rows.attrs["pages"] > 1 else None
         return tag("div", tag("div", table, class_="pn-scroll"), footer, class_="pn-table", data_table=self.key)
@@ -125,10 +126,11 @@ class Table:
             tabindex=0 if page.mode != "static" and self.sortable else None,
         )
 
-    def _cells(self, page: Page, column: Col, series: pd.Series) -> list[Html]:
-        is_number, values = _is_number(series), series.tolist()
+    def _cells(self, page: Page, column: Col, series: pd.Series, is_number: bool) -> list[Html]:
+        values = series.tolist()
         largest = max((abs(value) for value in values if not is_missing(value)), default=0) if column.bar else 0
-        places = series.rank(method="dense").tolist() if page.mode == "export" and self.sortable else None
+        order = pd.to_numeric(series, errors="coerce") if is_number else series  # `decorate` may have put in words
+        places = order.rank(method="dense").tolist() if page.mode == "export" and self.sortable else None
         cells = []
         for i, value in enumerate(values):
             text = column.text(value, self.origin_ns)[: CELL_CHARACTERS * (5 if column.wrap else 1)]
@@ -171,5 +173,5 @@ class Table:
         return tag("div", *parts, class_="pn-footer")
 
 
-def _is_number(series: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(series) and not pd.api.types.is_bool_dtype(series)
+def _is_number(dtype: Any) -> bool:
+    return pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from profnb.store import Store
 from profnb.store.cache import is_sound
+from profnb.store.intervals import joined
 from profnb.store.job import RankJob
 from profnb.store.nesting import Ints
 from profnb.store.timeline.bars import Bars, Grid, row_key
@@ -66,7 +67,7 @@ def curve(job: RankJob, grid: Grid, track: int) -> Curve:
         edges = np.searchsorted(times, grid.start_ns + np.arange(grid.width) * grid.pixel_ns)
     else:
         edges = first + np.flatnonzero(np.diff((times[first:end] - grid.start_ns) // grid.pixel_ns, prepend=-1))
-    edges = np.unique(np.r_[max(first - 1, 0), edges, end])
+    edges = np.unique(joined(max(first - 1, 0), edges, end))
     firsts, shown = edges[:-1], values[:end]
     low, high = (extreme.reduceat(shown, firsts) if len(firsts) else shown[:0] for extreme in (np.minimum, np.maximum))
     return Curve(times[firsts], low, high, values[edges[1:] - 1], scale)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from profnb.store.intervals import joined
 from profnb.store.nesting import Ints
 
 DEPTH_BITS = 32
@@ -80,7 +81,7 @@ class Bars(NamedTuple):
             return self
         firsts, group = np.flatnonzero(opens), np.cumsum(opens) - 1
         longest = np.flatnonzero(self.dur_ns == np.maximum.reduceat(self.dur_ns, firsts)[group])
-        kept = self.take(longest[np.r_[True, np.diff(group[longest]) > 0]])
+        kept = self.take(longest[joined(True, np.diff(group[longest]) > 0)])
         return kept._replace(merged=np.add.reduceat(self.merged, firsts), busy_ns=np.add.reduceat(self.busy_ns, firsts))
 
     def coverage(self, grid: Grid) -> NDArray[np.float64]:
@@ -88,5 +89,5 @@ class Bars(NamedTuple):
         edges = np.arange(grid.width + 1) * grid.pixel_ns
         starts = self.start_ns - grid.start_ns
         begun = np.searchsorted(starts, edges)
-        beyond = np.maximum(np.r_[0, starts + self.dur_ns][begun] - edges, 0)
-        return np.clip(np.diff(np.r_[0, np.cumsum(self.busy_ns)][begun] - beyond) / grid.pixel_ns, 0, 1)
+        beyond = np.maximum(joined(0, starts + self.dur_ns)[begun] - edges, 0)
+        return np.clip(np.diff(joined(0, np.cumsum(self.busy_ns))[begun] - beyond) / grid.pixel_ns, 0, 1)

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from profnb.store.intervals import joined
 from profnb.store.timeline import stacking
 from profnb.store.timeline.bars import DEPTH_BITS, Bars, Grid, row_key
 from profnb.store.timeline.families import NUMBER_BITS, Family
@@ -79,7 +80,7 @@ class Index:
             keep = (bars.start_ns <= grid.end_ns) & (bars.start_ns + bars.dur_ns >= first)
             if wanted is not None:
                 bounds = np.searchsorted(bars.row, np.c_[wanted, wanted + 1].ravel())
-                keep &= np.repeat(np.arange(len(bounds) + 1) % 2 == 1, np.diff(np.r_[0, bounds, len(keep)]))
+                keep &= np.repeat(np.arange(len(bounds) + 1) % 2 == 1, np.diff(joined(0, bounds, len(keep))))
             parts.append((bars if keep.all() else bars.take(np.flatnonzero(keep))).reduced(first, grid.pixel_ns))
         bars = Bars.joined(parts).reduced(first, grid.pixel_ns)
         return bars.take(np.flatnonzero(bars.start_ns + bars.dur_ns >= grid.start_ns))
