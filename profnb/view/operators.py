@@ -10,7 +10,7 @@ import pandas as pd
 import traitlets
 
 from profnb.analysis.calls import op_calls
-from profnb.analysis.listing import one_of
+from profnb.analysis.listing import matching, one_of, ordered_page
 from profnb.analysis.operators import GROUPINGS, STATISTICS, op_durations, op_stats
 from profnb.analysis.scope import Scope
 from profnb.model.units import counted, duration
@@ -154,23 +154,22 @@ class OpsView(ProfileView):
             yield from self._calls() if self.calls else self._groups()
 
     def _groups(self) -> Iterator[Block | None]:
-        options = {**self._scope, "per_rank": self.per_rank, "per_step": self.per_step, "search": self.search}
-        key = GROUPINGS[self.by].key
+        options = {**self._scope, "per_rank": self.per_rank, "per_step": self.per_step}
+        key, inputs = GROUPINGS[self.by].key, (self.by, options, self.search)
+        usual = "total_ns_diff" if self._comparing else "total_ns"
+        # All groups are kept in the order in which `op_stats` breaks ties, so that no click asks for them again.
+        ties: dict[str, Any] = (
+            {"sort": "rank" if self.per_rank else key[0], "ascending": True} if self._comparing else {}
+        )
+        every = self.memo("groups", (self.by, options), lambda: op_stats(self.profile, self.by, **ties, **options))
+        stats = self.memo("found", inputs, lambda: matching(every, self.search, key))
 
-        def fetch(_: object, ascending: bool, page: int | None, size: int | None) -> pd.DataFrame:
-            sort = self.sort or "total_ns"
-            return op_stats(
-                self.profile,
-                self.by,
-                sort=sort,
-                ascending=ascending,
-                top=self.top,
-                page=page,
-                page_size=size,
-                **options,
-            )
+        def fetch(column: str | None, ascending: bool, page: int | None, size: int | None) -> pd.DataFrame:
+            if self.top is None:
+                return ordered_page(stats, one_of(column or usual, list(stats), "sort"), ascending, page, size)
+            order: dict[str, Any] = {"sort": self.sort or "total_ns", "ascending": ascending, "top": self.top}
+            return op_stats(self.profile, self.by, search=self.search, page=page, page_size=size, **order, **options)
 
-        stats = self.memo("groups", (self.by, options), lambda: op_stats(self.profile, self.by, **options))
         yield from self._summary(stats)
         values = COMPARED + MORE_COMPARED * self.more if self._comparing else PLAIN + MORE_PLAIN * self.more
         yield Table(
@@ -178,11 +177,11 @@ class OpsView(ProfileView):
             fetch,
             ["rank", *key, *values],
             on_click=self.drill,
-            sort="total_ns_diff" if self._comparing else "total_ns",
+            sort=usual,
             page_size=self.page_size,
             empty=f"Nothing matches “{self.search}”." if self.search else "Nothing ran in these ranks and steps.",
         )
-        yield self.memo("charts", (self.by, options), lambda: self._charts(stats), may_lag=True)
+        yield self.memo("charts", inputs, lambda: self._charts(stats), may_lag=True)
 
     def _summary(self, stats: pd.DataFrame) -> list[Block]:
         total, per = stats["total_ns"].sum(), " per step" * self.per_step
