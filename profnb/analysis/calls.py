@@ -53,7 +53,7 @@ def op_calls(
     `group` is a row of `op_stats(by)`, a dict of key columns or a name; without it all calls are listed.
     The other arguments are those of `op_stats`. With a baseline, the n-th call of a name on a rank pairs
     with the n-th on the matching baseline rank; each column gains `X_base`, and each number `X_diff`
-    where both sides have it.
+    where both sides have it. `search` keeps a pair if either call has the text.
     """
     grouping = GROUPINGS[one_of(by, GROUPINGS, "by")]
     table, key = grouping.table, TABLES[grouping.table].key.name

@@ -75,7 +75,7 @@ STATUS = Col("status", format=lambda status: "" if status == "both" else status)
 
 
 def percent_change(fraction: float) -> str:
-    return f"{fraction * 100:+,.1f} %"
+    return f"{round(fraction * 100, 1) + 0.0:+,.1f} %"  # never -0.0
 
 
 def is_missing(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -44,14 +45,14 @@ class IdleView(ProfileView):
             self.step_picker(),
             self.compare_toggle(),
         )
-        causes = _per_step(self.profile, **self.selection)
+        causes = self.memo("causes", self.selection, lambda: _per_step(self.profile, **self.selection))
         if causes.empty:
             yield Note("No idle time: the device never waits, or this capture has no kernels.")
             return
         yield Heading(duration(causes["per_step_ns"].sum()), "idle per step and rank. Click a cause for its gaps.")
         columns: list[Col | str] = ["cause", Col("per_step_ns", bar=True), "share", "gaps", Col("max_ns", "Longest")]
         if self.base:
-            before = _per_step(self.base)[["cause", "per_step_ns"]]
+            before = self.memo("before", self.base, partial(_per_step, self.base))[["cause", "per_step_ns"]]
             causes = causes.merge(before, "outer", "cause", suffixes=("", "_base")).fillna(0)
             causes = causes.assign(per_step_ns_diff=causes["per_step_ns"] - causes["per_step_ns_base"])
             causes = causes.sort_values("per_step_ns", ascending=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -202,10 +202,10 @@ class OpsView(ProfileView):
         if stats.empty:
             return None
         what = "Change" if self._comparing else "Time"
-        charts = [Chart("totals", plot.totals(stats, f"{what} by {TIME_BY.get(self.by, self.by)}", 10))]
+        groups = _summed(stats, GROUPINGS[self.by].key) if self.per_rank else stats
+        charts = [Chart("totals", plot.totals(groups, f"{what} by {TIME_BY.get(self.by, self.by)}", 10))]
         if "core" in stats:
-            cores = stats.groupby("core", dropna=False)[[c for c in ("total_ns", "total_ns_diff") if c in stats]].sum()
-            charts.append(Chart("cores", plot.totals(cores.reset_index(), f"{what} by core")))
+            charts.append(Chart("cores", plot.totals(_summed(stats, ["core"]), f"{what} by core")))
         return Row(*charts)
 
     def _sides(self) -> tuple[Scope, Scope | None]:
@@ -283,6 +283,11 @@ class OpsView(ProfileView):
             self.show_in_timeline(
                 self.profile.pick_ranks(self.ranks)[0], search=shared if shared in names.iloc[0] else names.iloc[0]
             )
+
+
+def _summed(stats: pd.DataFrame, key: Sequence[str]) -> pd.DataFrame:
+    totals = [name for name in ("total_ns", "total_ns_diff") if name in stats]
+    return stats.groupby(list(key), dropna=False, as_index=False)[totals].sum()
 
 
 def _call_columns(calls: pd.DataFrame, group: dict[str, Any]) -> list[Col]:

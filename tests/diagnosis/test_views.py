@@ -28,7 +28,7 @@ def test_overview_reads_only_some_ranks_of_a_large_capture_until_asked(monkeypat
     monkeypatch.setattr(overview, "UNASKED_RANKS", 2)
     view = profnb.open(profnb.sample("late_rank")).view.overview()
     assert "only ranks 0-1 of 8" in text(view) and "Rank 5 is late" not in text(view)
-    assert len({file.parent for file in tmp_path.rglob("*.parquet")}) == 2
+    assert view.profile.is_built("kernel", "0-1") and not view.profile.is_built("kernel", 7)
     view.whole = True
     assert "Rank 5 is late" in text(view) and "only ranks" not in text(view)
 
