@@ -25,7 +25,7 @@ def offline(browser):
         try:
             page.goto(path.as_uri())
             page.wait_for_selector("body[data-ready]")
-            page.wait_for_function("() => [...document.querySelectorAll('[data-mount]')].every(m => m.firstChild)")
+            page.wait_for_function("() => !document.querySelector('[data-mount]:empty, [data-mount] > img')")
             yield page
             assert page.locator(".pn-status.error").all_inner_texts() == []
             assert faults == []

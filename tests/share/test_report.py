@@ -55,6 +55,15 @@ def test_a_report_sorts_zooms_and_hovers_offline(hostile, tmp_path, offline):
         assert not page.locator("img[src=x], a[href=x]").count()
 
 
+def test_charts_show_before_any_script_runs(level1, tmp_path, browser):
+    path = level1.view.steps().save_html(tmp_path / "steps.html")
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(path.as_uri())
+        pictures = page.locator(".pn-chart > img").all()
+        assert len(pictures) == 2 and all(picture.bounding_box()["height"] > 100 for picture in pictures)
+
+
 def test_anonymize_on_a_real_capture(level1, tmp_path):
     private = ("ubuntu", "90.91.", "105.46", "trainuser", "3538958389648580163")
     plain = content(level1.report(tmp_path / "plain.html"))
