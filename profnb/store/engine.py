@@ -47,6 +47,7 @@ def _instance(cache_root: Path, memory_limit: int | None, serial: bool) -> DuckD
     if memory_limit:
         # The rest is for Python, the libraries and arrays that DuckDB does not count.
         config["memory_limit"] = f"{memory_limit // 2}B"
+        config["allocator_flush_threshold"] = config["allocator_bulk_deallocation_flush_threshold"] = "16MB"
     instance = duckdb.connect(config=config)
     # DuckDB takes an Arrow table for one row, and would answer an ASOF join on it by a nested loop.
     return instance.execute("SET GLOBAL asof_loop_join_threshold = 0")
