@@ -1,6 +1,7 @@
 """Click to paint in JupyterLab, once the tables are built: `python -m benchmarks.clicks PROFILE [VIEW...]`.
 
 Each view is first put through its actions in another kernel. Then no sort order or search text occurs twice.
+Where an action changes charts, its time includes drawing the first of them.
 """
 
 import itertools

@@ -87,3 +87,19 @@ def test_sort_compare_and_drill_down_in_jupyterlab(lab, paths):
         expect(view.locator("tbody tr").first).to_contain_text("+10 ns")
         view.get_by_text("All groups").click()
         expect(first_column).to_have_text(["Mul"])
+
+
+def test_charts_draw_after_a_view_was_closed_while_it_waited_for_plotly(lab):
+    deaf = "import profnb; run = profnb.open(profnb.sample()); a = run.view.ops(); a.send = lambda *_: None; a"
+    with lab.run(deaf) as page:
+        page.wait_for_function("() => Boolean(window.profnbPlotly)")
+        page.evaluate(
+            """() => {
+                const cells = window.jupyterapp.shell.currentWidget.content;
+                cells.activeCellIndex = 0;
+                cells.activeCell.model.sharedModel.setSource("run.view.ops()");
+            }"""
+        )
+        lab.command(page, "notebook:run-cell")
+        page.wait_for_function("() => document.querySelectorAll('.pn-live .pn-chart .cartesianlayer').length == 2")
+        assert page.locator(".pn-status.error").count() == 0

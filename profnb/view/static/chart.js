@@ -1,7 +1,9 @@
 // Draws a plotly figure in the page's colours. plotly.js comes from the kernel once per page, never from the network.
 
 function loadPlotly(host) {
-  return (window.profnbPlotly ??= host.send("plotly").then(
+  // The view that asked may be closed before its answer comes.
+  if (window.profnbPlotly) return window.profnbPlotly.catch((error) => (host.send ? loadPlotly(host) : Promise.reject(error)));
+  return (window.profnbPlotly = host.send("plotly").then(
     ({ buffers }) => {
       const module = { exports: {} };
       new Function("module", "exports", "define", new TextDecoder().decode(buffers[0]))(module, module.exports);

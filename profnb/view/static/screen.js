@@ -5,6 +5,7 @@
 import { morph } from "./morph.js";
 
 const TYPING_PAUSE_MS = 120;
+const SLOW_MS = 400;
 
 export class Screen {
   constructor(parent, send) {
@@ -49,7 +50,7 @@ export class Screen {
   }
 
   unmount(key) {
-    this.mounted.get(key).instance.then((instance) => instance.destroy?.());
+    this.mounted.get(key).instance.then((instance) => instance.destroy?.(), () => {}); // `update` has shown the error
     this.mounted.delete(key);
   }
 
@@ -88,6 +89,8 @@ export class Screen {
   async act(action, value) {
     this.status("");
     this.root.setAttribute("aria-busy", ++this.waiting > 0);
+    // By a timer: a delayed CSS transition would have the browser paint the whole view anew at every click.
+    const dimming = setTimeout(() => this.root.classList.add("pn-slow"), SLOW_MS);
     try {
       const { download, buffers } = await this.send(action, value);
       if (download) save(download, buffers[0]);
@@ -95,6 +98,8 @@ export class Screen {
       this.status(error.message, true);
     } finally {
       this.root.setAttribute("aria-busy", --this.waiting > 0);
+      clearTimeout(dimming);
+      if (!this.waiting) this.root.classList.remove("pn-slow");
     }
   }
 }

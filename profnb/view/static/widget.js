@@ -1,6 +1,8 @@
 // Connects a Screen to the kernel. Each request has an id, and gets data and buffers or an error.
 import { Screen } from "./screen.js";
 
+const CLOSED = "The view was closed.";
+
 // If the browser was too busy to load a widget within two seconds, anywidget drops all its messages from then on.
 // They then go straight to the base model, and the state is fetched again.
 async function listeningModel(model) {
@@ -19,9 +21,10 @@ export async function render({ model, el }, load) {
   const inner = await listeningModel(model).catch(() => {}); // other front ends have other managers
   const client = Math.random().toString(36).slice(2);
   const pending = new Map();
-  let count = 0;
+  let count = 0, isClosed = false;
   const send = (action, value) =>
     new Promise((resolve, reject) => {
+      if (isClosed) return reject(new Error(CLOSED));
       const id = `${client}.${++count}`;
       pending.set(id, { resolve, reject });
       model.send({ id, action, value: value ?? null });
@@ -50,5 +53,9 @@ export async function render({ model, el }, load) {
   liveness();
   show();
   status();
-  return () => screen.destroy();
+  return () => {
+    isClosed = true;
+    for (const request of pending.values()) request.reject(new Error(CLOSED));
+    screen.destroy();
+  };
 }
