@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.store.timeline import index, stacking
+from profnb.analysis.timeline import drawing
+from profnb.store.timeline import index, samples, stacking
 from profnb.store.timeline.bars import Grid
 from profnb.store.timeline.families import FAMILIES
 from tests.support.tiny import T0, Db, write_run
@@ -150,3 +151,23 @@ def test_a_communication_op_that_ends_where_a_window_starts_is_outside(make_prof
     db = Db().comm("hcom_x__1_0_1", T0, 10)
     db.kernel("K", T0, 10)
     assert make_profile(db).slices(None, T0 + 10, T0 + 20, kinds=["stream", "comm"])["name"].tolist() == ["K"]
+
+
+def test_counter_samples_written_in_pieces_and_drawn(make_profile, monkeypatch):
+    monkeypatch.setattr(stacking, "SAMPLE_EVERY", 2)
+    monkeypatch.setattr(samples, "SORTED_ROWS", 100)
+    random, db = np.random.default_rng(1), Db()
+    db.kernel("K", T0, 5)
+    truth = pd.DataFrame({"core": random.integers(3, size=900), "ts_ns": T0 + random.permutation(1000)[:900]})
+    truth["value"] = random.integers(100, size=900)
+    for core, time, usage in truth.to_numpy().tolist():
+        db.add("CPU_USAGE", timestampNs=time, cpuId=core, usage=usage)
+    run, truth = make_profile(db), truth.sort_values(["core", "ts_ns"])
+    found = run.counters()
+    assert (found["ts_ns"].tolist(), found["value"].tolist()) == (truth["ts_ns"].tolist(), truth["value"].tolist())
+    for track, (_, lane) in zip(found["track_id"].unique().tolist(), truth.groupby("core"), strict=True):
+        curve = run.on_rank(0, drawing.curve, Grid(T0, T0 + 999, 100), track)
+        pixels = lane.groupby((lane["ts_ns"] - T0) // 100)["value"]
+        assert [side.tolist() for side in (curve.low, curve.high, curve.last)] == [
+            pixels.agg(name).tolist() for name in ("min", "max", "last")
+        ]

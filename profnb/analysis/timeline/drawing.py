@@ -19,7 +19,7 @@ from profnb.store.nesting import Ints
 from profnb.store.timeline.bars import Bars, Grid, row_key
 from profnb.store.timeline.families import FAMILIES, Family, split_id
 from profnb.store.timeline.index import lanes_of, open_index
-from profnb.store.timeline.tracks import counter_file
+from profnb.store.timeline.samples import counter_file
 
 Reals = NDArray[np.float64]
 #: A track id and a depth.
@@ -61,7 +61,7 @@ def row_bars(job: RankJob, grid: Grid, rows: set[Row]) -> dict[Row, Bars]:
 
 
 def curve(job: RankJob, grid: Grid, track: int) -> Curve:
-    times, values, scale = _samples(counter_file(job))[track]
+    times, values, scale = _samples(counter_file(job), track)
     first, end = np.searchsorted(times, [grid.start_ns, grid.end_ns + 1])
     if end - first > grid.width:
         edges = np.searchsorted(times, grid.start_ns + np.arange(grid.width) * grid.pixel_ns)
@@ -73,13 +73,12 @@ def curve(job: RankJob, grid: Grid, track: int) -> Curve:
     return Curve(times[firsts], low, high, values[edges[1:] - 1], scale)
 
 
-@functools.lru_cache(maxsize=16)
-def _samples(path: Path) -> dict[int, tuple[Ints, Reals, tuple[float, float]]]:
+@functools.lru_cache(maxsize=256)
+def _samples(path: Path, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
     with pq.ParquetFile(path) as file:
-        tracks, times, values = (column.to_numpy() for column in file.read(["track_id", "ts_ns", "value"]).columns)
-    ids, firsts = np.unique(tracks, return_index=True)
-    lanes = zip(ids.tolist(), np.split(times, firsts[1:]), np.split(values, firsts[1:]), strict=False)
-    return {track: (t, v, (float(v.min(initial=0)), float(v.max(initial=0)))) for track, t, v in lanes}
+        groups = [i for i in range(file.num_row_groups) if file.metadata.row_group(i).column(1).statistics.min == track]
+        times, values = (column.to_numpy() for column in file.read_row_groups(groups, ["ts_ns", "value"]).columns)
+    return times, values, (float(values.min(initial=0)), float(values.max(initial=0)))
 
 
 def step_bounds(profile: Store, rank: int) -> dict[int, tuple[int, int]]:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from profnb.analysis.listing import whole
 from profnb.analysis.timeline.lanes import Kinds, Lanes, Tracks, listed
+from profnb.ascend.source import UNIX_CLOCK_NS
 from profnb.errors import ProfnbError
 from profnb.model.sqltext import integers, no_rows
 from profnb.model.timeline import TRACK
 from profnb.store import Selection, Store, engine
 from profnb.store.timeline.families import NUMBER_BITS, Family
-from profnb.store.timeline.tracks import UNIX_CLOCK_NS, counter_file, track_file
+from profnb.store.timeline.tracks import track_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,9 +119,10 @@ def counters(
 
 def _read_samples(job: RankJob, _: Family, pick: Pick) -> pa.Table:
     chosen = "true" if pick.tracks is None else f"track_id IN ({integers(pick.tracks)})"
-    query = f"""SELECT rank, track_id, ts_ns, value FROM {engine.scan([counter_file(job)])}
+    query = f"""SELECT rank, track_id, ts_ns, value FROM {engine.scan(job.files("counter"))}
         WHERE ts_ns BETWEEN $first AND $last AND {chosen}"""
-    return job.arrow(query, first=pick.start_ns, last=pick.end_ns)
+    rows = job.arrow(query, first=pick.start_ns, last=pick.end_ns)
+    return rows.take(rows["track_id"].to_numpy().argsort(kind="stable"))
 
 
 def by_start(parts: list[pa.Table]) -> pd.DataFrame:

@@ -22,9 +22,15 @@ def slice_(job: RankJob) -> list[Path]:
     return [slice_file(job, family) for family in families_of(job.rank, job.settings) if family.has_slices]
 
 
+def counter(job: RankJob) -> list[Path]:
+    from profnb.store.timeline.samples import counter_file
+
+    return [counter_file(job)]
+
+
 BUILDERS: dict[str, RankBuilder] = {
     "track": track,
     "slice": slice_,
-    "counter": lambda job: [tracks.counter_file(job)],
+    "counter": counter,
     "flow": lambda job: [flows.flow_file(job)],
 }

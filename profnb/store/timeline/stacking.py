@@ -38,7 +38,7 @@ def writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
         schema,
         compression="zstd",
         use_dictionary=["rank", "track_id", "name", "depth"],
-        column_encoding=dict.fromkeys(("slice_id", "start_ns"), "DELTA_BINARY_PACKED"),
+        column_encoding=dict.fromkeys({"slice_id", "start_ns", "ts_ns"} & {*schema.names}, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in schema.names if name != "name"],
     )
 
@@ -66,18 +66,22 @@ def _ahead(items: Iterator[T]) -> Generator[T, None, None]:
             yield item
 
 
+def stretches(job: RankJob, rows: str, size: int) -> Iterator[tuple[int, int]]:
+    """All time, in pieces in each of which about `size` of these rows start."""
+    sample = job.arrow(f"SELECT start_ns FROM ({rows}) WHERE hash(start_ns) % {SAMPLE_EVERY} = 0 ORDER BY 1")
+    stride = size // SAMPLE_EVERY
+    return pairwise([-FOREVER, *np.unique(sample[0].drop_null().to_numpy()[stride::stride]).tolist(), FOREVER])
+
+
 def _segments(job: RankJob, family: Family) -> Iterator[tuple[int, int, pa.Table]]:
     """Stretches of time, and the slices that start in each. The capture is read here, on the job's own thread."""
     rows = family.sql(job)
-    sample = job.arrow(f"SELECT start_ns FROM ({rows}) WHERE hash(start_ns) % {SAMPLE_EVERY} = 0 ORDER BY 1")
-    stride = SEGMENT_ROWS // SAMPLE_EVERY
-    cuts = np.unique(sample[0].drop_null().to_numpy()[stride::stride]).tolist()
     query = f"""
         SELECT {job.rank.rank}::{RANK.type} AS rank, {family.first_id(job.rank.rank)} + n AS slice_id, track_id,
             coalesce(r.name, '(unnamed)') AS name, 0 AS depth, r.start_ns, dur_ns, dur_ns AS self_ns
         FROM {on_tracks(job, family, rows)} WHERE r.start_ns >= $first AND r.start_ns < $until"""
-    stretches = pairwise([-FOREVER, *cuts, FOREVER])
-    return ((first, until, job.arrow(query, first=first, until=until).cast(SCHEMA)) for first, until in stretches)
+    times = stretches(job, rows, SEGMENT_ROWS)
+    return ((first, until, job.arrow(query, first=first, until=until).cast(SCHEMA)) for first, until in times)
 
 
 def _stacked_segments(segments: Iterator[tuple[int, int, pa.Table]]) -> Iterator[pa.Table]:

@@ -1,20 +1,18 @@
-"""The lanes of a family, and the samples of counter lanes."""
+"""The lanes of a family."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from profnb.ascend.source import UNIX_CLOCK_NS
 from profnb.model.sqltext import literal
-from profnb.model.timeline import COUNTER, TRACK
+from profnb.model.timeline import TRACK
 from profnb.store import engine
-from profnb.store.timeline.families import FAMILIES, Family
+from profnb.store.timeline.families import Family
 
 if TYPE_CHECKING:
     from profnb.store.job import RankJob
-
-#: Times below this are not Unix times. Among Unix times they are faults, which must not stretch a lane.
-UNIX_CLOCK_NS = 10**17
 
 
 def track_file(job: RankJob, family: Family, rows: str | None = None) -> Path:
@@ -22,6 +20,7 @@ def track_file(job: RankJob, family: Family, rows: str | None = None) -> Path:
 
     def lanes() -> str:
         order = family.order or ", ".join(family.keys) or "1"
+        # Among Unix times, smaller ones are faults, which must not stretch a lane.
         return f"""
             SELECT {family.first_id(job.rank.rank)} + row_number() OVER (ORDER BY {order}) AS track_id,
                 {family.lane_name} AS name, {literal(family.kind)} AS kind, {literal(family.section)} AS section,
@@ -39,12 +38,3 @@ def on_tracks(job: RankJob, family: Family, rows: str) -> str:
     """The family's rows as `r`, each beside its lane `t`."""
     same = [f"r.{key} IS NOT DISTINCT FROM t.{'name' if key == 'series' else key}" for key in family.keys]
     return f"({rows}) r JOIN {engine.scan([track_file(job, family, rows)])} t ON {' AND '.join(same) or 'true'}"
-
-
-def counter_file(job: RankJob) -> Path:
-    def samples() -> str:
-        family = FAMILIES["counter"]
-        return f"""SELECT track_id, r.start_ns AS ts_ns, value FROM {on_tracks(job, family, family.sql(job))}
-            WHERE ts_ns NOT NULL ORDER BY ALL"""
-
-    return job.save("counter", samples, COUNTER.columns)
