@@ -1,6 +1,7 @@
 """Prints the tables of docs/performance.md. Run it on a quiet machine; all of it takes about two hours."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=HERE.parents[1] / "shared", help="has data/ and tools/")
     args = parser.parse_args()
     work = args.work.absolute()
+    compileall.compile_dir(HERE.parent / "profnb", quiet=1)  # as pip does, and has done for the peer
     work.mkdir(parents=True, exist_ok=True)
     os.environ["PROFNB_CACHE"] = str(work / "cache")
 

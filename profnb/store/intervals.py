@@ -28,9 +28,11 @@ class Intervals(NamedTuple):
     def union(starts: Times, ends: Times) -> Intervals:
         """The time covered by any of these intervals. Those that touch merge."""
         keep = ends > starts
-        starts, ends = np.sort(starts[keep], kind="stable"), np.sort(ends[keep], kind="stable")
-        if not len(starts):
+        starts, ends = starts[keep], ends[keep]
+        if len(starts) < 2:
             return Intervals(starts, ends)
+        starts.sort(kind="stable")
+        ends.sort(kind="stable")
         breaks = starts[1:] > ends[:-1]
         return Intervals(starts[joined(True, breaks)], ends[joined(breaks, True)])
 
@@ -67,11 +69,12 @@ class Intervals(NamedTuple):
 
     def covered(self, starts: Times, ends: Times) -> Times:
         """How much of each of these ranges is covered."""
-        return self._before(ends) - self._before(starts)
-
-    def _before(self, times: Times) -> Times:
         if not len(self.starts):
-            return np.zeros_like(times)
-        begun = np.searchsorted(self.starts, times)
-        totals = joined(0, np.cumsum(self.ends - self.starts))
-        return totals[begun] - np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
+            return np.zeros_like(ends)
+        totals = joined(0, (self.ends - self.starts).cumsum())
+
+        def before(times: Times) -> Times:
+            begun = self.starts.searchsorted(times)
+            return totals[begun] - np.maximum(self.ends[begun - 1] - times, 0) * (begun > 0)
+
+        return before(ends) - before(starts)

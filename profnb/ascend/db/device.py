@@ -17,7 +17,13 @@ def kernel(db: Db, *, counted: bool = False) -> str:
     """If `counted`, `kernel_cost`. Each column read from TASK, the largest table, costs; so does inferring cores."""
     # Copied, so that the join builds on it and not on TASK.
     info = db.copied(f"FROM {db.rows(INFO, 'globalTaskId name opType taskType inputShapes', unique='globalTaskId')}")
-    lacks_cores = f"FROM {info} i ANTI JOIN {db.strings} s ON {db.same('s.id', 'i.taskType')} LIMIT 1"
+    strings, where = db.strings, None
+    if len(db.members) > 1:  # most tasks are no kernels, and most strings no kernel's
+        used = f"SELECT DISTINCT rank, unnest([name, opType, taskType, inputShapes]) AS id FROM {info}"
+        strings = db.copied(f"FROM {strings} SEMI JOIN ({used}) USING (rank, id)")
+        if db.has(INFO, "globalTaskId") and db.has("TASK", "globalTaskId"):
+            where = dict.fromkeys(db.members, f"+globalTaskId IN (SELECT globalTaskId FROM {INFO})")
+    lacks_cores = f"FROM {info} i ANTI JOIN {strings} s ON {db.same('s.id', 'i.taskType')} LIMIT 1"
     spec, kind, core = "times globalTaskId", "t.rank, i.name, opType, i.taskType, inputShapes, dur_ns", "NULL"
     if db.workspace.connection.execute(lacks_cores).fetchall():
         spec, kind = f"{spec} taskType$ contextId?", f"{kind}, t.taskType AS ran_as, contextId"
@@ -30,12 +36,12 @@ def kernel(db: Db, *, counted: bool = False) -> str:
     return f"""
         SELECT k.* REPLACE (n.value AS name), coalesce(o.value, {names.op_type_from("n.value")}) AS op_type,
             coalesce(c.value, {core}) AS core, o.id IS NULL OR c.id IS NULL AS inferred, s.value AS input_shapes
-        FROM (SELECT {kind}, {own} FROM {db.rows("TASK", spec)} t
+        FROM (SELECT {kind}, {own} FROM {db.rows("TASK", spec, where=where)} t
             JOIN {info} i ON {db.same("t.globalTaskId", "i.globalTaskId")} {"GROUP BY ALL" * counted}) k
-        LEFT JOIN {db.strings} n ON {db.same("n.id", "k.name")}
-        LEFT JOIN {db.strings} o ON {db.same("o.id", "k.opType")}
-        LEFT JOIN {db.strings} c ON {db.same("c.id", "k.taskType")}
-        LEFT JOIN (SELECT rank, id, {_shapes("value")} AS value FROM {db.strings}) s
+        LEFT JOIN {strings} n ON {db.same("n.id", "k.name")}
+        LEFT JOIN {strings} o ON {db.same("o.id", "k.opType")}
+        LEFT JOIN {strings} c ON {db.same("c.id", "k.taskType")}
+        LEFT JOIN (SELECT rank, id, {_shapes("value")} AS value FROM {strings}) s
             ON {db.same("s.id", "k.inputShapes")}"""
 
 

@@ -20,6 +20,8 @@ class PackedDbs(Db):
         with ExitStack() as opened:
             members = {rank: Member(s, opened.enter_context(files.peek(s.path))) for rank, s in sources.items()}
             super().__init__(members, workspace)
+            for member in members.values():  # reusing a few pages is quicker than allocating one for each
+                member.sqlite.execute("PRAGMA cache_size = 32")
             self._opened = opened.pop_all()
         self._scans: dict[object, str] = {}
 
@@ -34,9 +36,8 @@ class PackedDbs(Db):
 
         key = table, *cells.items(), *(where or {}).items()
         if key not in self._scans:
-            found = [
-                _read(member, table, cells, where[rank] if where else "1") for rank, member in self.members.items()
-            ]
+            selects = [_arrays(table, cells, plain_type) for plain_type in ("BIGINT", "")]
+            found = [_read(db, selects, where[rank] if where else "1") for rank, db in self.members.items()]
             lists = {f"c{i}": column for i, column in enumerate(zip(*found, strict=True))}
             name = f"{self.alias}_lists{len(self._scans)}"
             self.workspace.connection.register(name, pa.table({"rank": list(self.members), **lists}))
@@ -49,18 +50,17 @@ class PackedDbs(Db):
         return self._scans[key]
 
 
-def _read(member: Member, table: str, cells: Cells, where: str) -> tuple[str, ...]:
-    """Each column as a JSON array."""
-
-    def arrays(plain_type: str) -> tuple[str, ...]:
-        values = (identifier(c.name) if t == plain_type else as_text(c, t) for c, t in cells.items())
-        columns = ", ".join(f"json_group_array({value})" for value in values)
-        return member.sqlite.execute(f"SELECT {columns} FROM {identifier(table)} WHERE {where}").fetchone()
-
+def _read(member: Member, selects: list[str], where: str) -> tuple[str, ...]:
     try:
         try:
-            return arrays("BIGINT")
+            return member.sqlite.execute(f"{selects[0]} WHERE {where}").fetchone()
         except sqlite3.OperationalError:  # JSON cannot hold a blob
-            return arrays("")
+            return member.sqlite.execute(f"{selects[1]} WHERE {where}").fetchone()
     except sqlite3.Error as error:
         raise files.damaged(member.source.path, error) from error
+
+
+def _arrays(table: str, cells: Cells, plain_type: str) -> str:
+    """SQL for each column as a JSON array. Cells that are not wanted in `plain_type` become text."""
+    values = (identifier(c.name) if t == plain_type else as_text(c, t) for c, t in cells.items())
+    return f"SELECT {', '.join(f'json_group_array({value})' for value in values)} FROM {identifier(table)}"

@@ -60,7 +60,7 @@ def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
     copying, activities = _activities(stalls, busy, gaps)
     parts = dict.fromkeys(CAUSES, np.zeros(len(gap), np.int64))
     parts["copy"], taken = copying.covered(begin, end), copying
-    for cause in PRECEDENCE:
+    for cause in (cause for cause in PRECEDENCE if len(activities[cause].starts)):
         parts[cause] = parts[cause] + (activities[cause] - taken).covered(begin, end) * waits_for_host[gap]
         taken = taken | activities[cause]
     rest = end - begin - sum(parts.values())
