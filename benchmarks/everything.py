@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import profnb
-from benchmarks.measure import measure
+from benchmarks.measure import measure, preload
 from profnb.store import Store
 
 MEMORY_LIMIT = "2GB"
@@ -108,6 +108,7 @@ def time_calls(path: str) -> None:
 def column(path: Path, work: Path) -> dict[str, str]:
     cache = work / "cache"
     shutil.rmtree(cache, ignore_errors=True)
+    preload(path)
     result = json.loads(measure([sys.executable, "-m", "benchmarks.everything", path], cache=cache).output)
     cells = {f"`{name}`": times for name, times in result["times"].items()}
     for name, options in COMMANDS.items():

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -20,6 +21,13 @@ class Measured(NamedTuple):
     megabytes: float  # of the largest process
     finished: bool
     output: str
+
+
+def preload(folder: Path) -> None:
+    """Read every file, so that it is in the page cache."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("rb") as source, open(os.devnull, "wb") as sink:
+            shutil.copyfileobj(source, sink)
 
 
 def measure(command: list, *, cache: Path | None = None, limit_s: float = 1800) -> Measured:

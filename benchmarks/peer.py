@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import profnb
-from benchmarks.measure import Measured, measure
+from benchmarks.measure import Measured, measure, preload
 
 REQUIREMENTS = ["msprof-analyze==26.2.0", "pandas<3"]
 KEYS = {"OpType": "op_type", "TaskType": "core", "OpName": "name", "InputShapes": "input_shapes", "Rank": "rank"}
@@ -140,9 +140,7 @@ def agreement(recipe: Recipe, path: Path, cache: Path, results: Path) -> str:
 def compare(name: str, path: Path, work: Path) -> list[str]:
     recipe, cache = RECIPES[name], work / "cache"
     shutil.rmtree(cache, ignore_errors=True)
-    for file in path.rglob("*.db"):  # both sides find the files in the page cache
-        with file.open("rb") as source, open(os.devnull, "wb") as sink:
-            shutil.copyfileobj(source, sink)
+    preload(path)
     peer, results = run_peer(name.split("/")[0], path, work)
     command = [sys.executable, "-c", f"import profnb, sys; run = profnb.open(sys.argv[1]); {recipe.ours}", path]
     cold = measure(command, cache=cache)

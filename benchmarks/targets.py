@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measure import measure
+from benchmarks.measure import measure, preload
 
 #: Seconds from before `import profnb` until the view is drawn; its background work is not waited for.
 FIRST_PAINT = "run.view.{}().render('live'); print(time.perf_counter() - start, flush=True); os._exit(0)"
@@ -33,6 +33,7 @@ HEADER = ["Work", "Profile", "Seconds", "Peak MB"]
 
 def row(label: str, path: Path, options: str, code: str, work: Path) -> list[str]:
     shutil.rmtree(work / "cache", ignore_errors=True)
+    preload(path)
     prelude = (
         f"import os, sys, time; start = time.perf_counter(); import profnb; run = profnb.open(sys.argv[1], {options})"
     )
