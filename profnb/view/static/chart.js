@@ -66,6 +66,8 @@ export async function mount(element, host) {
   const themed = new MutationObserver(redraw);
   resized.observe(element);
   themed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+  // A theme's style sheet may arrive after its name. A transition in base.css reports when the colour has really changed.
+  element.ontransitionend = (event) => event.target === element && redraw();
 
   return {
     update(data) {
@@ -76,6 +78,7 @@ export async function mount(element, host) {
       figure = null;
       resized.disconnect();
       themed.disconnect();
+      element.ontransitionend = null;
       Plotly.purge(element);
     },
   };
