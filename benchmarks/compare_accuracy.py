@@ -7,7 +7,7 @@ from pathlib import Path
 import profnb
 from benchmarks import trials
 from benchmarks.measure import table
-from profnb.ascend.synthetic import SlowOperator, synthesize
+from profnb.synthetic import SlowOperator, synthesize
 
 STEPS = (3, 5, 30)
 SLOWER = SlowOperator("MatMulV2", 1.05)

@@ -15,7 +15,7 @@ _LAZY = {
     "open": "profnb.profile:open",
     "Profile": "profnb.profile:Profile",
     "epochs": "profnb.epochs",
-    "synthetic": "profnb.ascend.synthetic",
+    "synthetic": "profnb.synthetic",
     "mstx2commop": "profnb.share.conversion:mstx2commop",
     "report": "profnb.share:report",
     "export": "profnb.share:export",

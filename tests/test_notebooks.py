@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 from profnb.share.notebooks import read, run
-from profnb.view.saved import MIME, Saved
+from profnb.ui.saved import MIME, Saved
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))

@@ -3,7 +3,7 @@
 import pytest
 
 from profnb import ProfnbError
-from profnb.plot.compare import waterfall
+from profnb.topics.compare.chart import waterfall
 from tests.support.tiny import Db
 
 

@@ -1,1 +1,1 @@
-"""Ascend profiler output: finding captures and reading their formats into the model."""
+"""The command that writes the bundled synthetic Ascend samples."""

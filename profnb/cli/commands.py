@@ -14,7 +14,7 @@ from profnb.cli import printable, say
 from profnb.cli.arguments import REGRESSED
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration, size
-from profnb.share.target import checked
+from profnb.query.target import checked
 
 if TYPE_CHECKING:
     from profnb import Profile
@@ -107,7 +107,7 @@ def findings(args: Namespace) -> None:
 
 def compare(args: Namespace) -> int:
     from profnb.cli.output import emit, readable
-    from profnb.view.cells import Col
+    from profnb.ui.cells import Col
 
     if args.base is not None and args.baseline is not None:
         raise ProfnbError("The baseline is given twice. Leave out --baseline.")

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from profnb.analysis.listing import write_atomically
 from profnb.cli import printable
 from profnb.errors import ProfnbError
+from profnb.query.export import write_atomically
 from profnb.share.tables import encode
-from profnb.view.cells import Col, is_missing
+from profnb.ui.cells import Col, is_missing
 
 MAX_WIDTH = 72
 

@@ -301,9 +301,9 @@ class Dataset(Frames):
 
     def view(self, **options: Any) -> Any:
         """The widget: calendar, slices, sizes, window, lanes and an epoch's files. See `DatasetView`."""
-        return importlib.import_module("profnb.view.dataset").DatasetView(self, **options)
+        return importlib.import_module("profnb.epochs.view").DatasetView(self, **options)
 
     @property
     def plot(self) -> Any:
         """The frames as plotly figures: `calendar`, `slices`, `sizes`, `balance`, `window`, `lanes` and `files`."""
-        return importlib.import_module("profnb.plot.epochs").DatasetPlots(self)
+        return importlib.import_module("profnb.epochs.chart").DatasetPlots(self)

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from profnb.analysis import overview
 from profnb.errors import ProfnbError
 from profnb.model.units import counted
 from profnb.profile import communication, diagnosis, efficiency, epochs, operators, sharing, timeline
 from profnb.store.cache import Cache, parse_size
 from profnb.store.registry import Registry
 from profnb.store.settings import Settings
+from profnb.topics.overview import contents as overview
+from profnb.topics.tables import BUILDERS
 
 PathLike = str | os.PathLike[str]
 
@@ -96,7 +97,7 @@ def open(
     if executor is not None and not hasattr(executor, "submit"):
         raise ProfnbError(f"executor={executor!r} cannot run work. Give a distributed.Client.")
     cache = Cache.default()
-    profile = Profile(Registry(paths, capture, cache), Settings(cache, limit, step), executor)
+    profile = Profile(Registry(paths, capture, cache), Settings(cache, BUILDERS, limit, step), executor)
     if step:
         _ = profile.step_ids  # refuses an unknown name
     return profile

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from profnb.analysis import (
-    against,
+from profnb.profile.binding import Lazy, Namespace
+from profnb.query import against
+from profnb.store import Selection, Store
+from profnb.topics.communication import (
     arrivals,
     balance,
     bandwidth,
@@ -15,13 +17,11 @@ from profnb.analysis import (
     late_ops,
     links,
     pipeline,
-    ranges,
     stragglers,
     waiting,
 )
-from profnb.analysis.steps import step_breakdown
-from profnb.profile.binding import Lazy, Namespace
-from profnb.store import Selection, Store
+from profnb.topics.steps import ranges
+from profnb.topics.steps.breakdown import step_breakdown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,7 @@ class Plots(Namespace):
         self, by: str | None = None, ranks: Selection = None, steps: Selection = None, baseline: Store | None = None
     ) -> go.Figure:
         """Stacked bars of `step_breakdown`, `by="rank"` or `"step"`. The parts add up to the step."""
-        from profnb.plot.steps import bars
+        from profnb.topics.steps.chart import bars
 
         base = None if baseline is None else step_breakdown(against.checked(baseline))
         return bars(step_breakdown(self._profile, ranks, steps), by, base)
@@ -69,7 +69,7 @@ class Plots(Namespace):
         baseline: Store | None = None,
     ) -> go.Figure:
         """A column of `step_breakdown` or `wait_breakdown` by rank and step, or its change from the baseline."""
-        from profnb.plot.steps import heatmap
+        from profnb.topics.steps.chart import heatmap
 
         def rows(profile: Store, *chosen: Selection) -> pd.DataFrame:
             frame = step_breakdown(profile, *chosen)
@@ -80,7 +80,7 @@ class Plots(Namespace):
 
     def comm(self, ranks: Selection = None, steps: Selection = None, baseline: Store | None = None) -> go.Figure:
         """Each rank's waiting and transfer, and the delay that it caused."""
-        from profnb.plot.comm import waiting as chart
+        from profnb.topics.communication.chart import waiting as chart
 
         rows = stragglers.stragglers(self._profile, ranks, steps)
         if baseline is not None:
@@ -96,14 +96,14 @@ class Plots(Namespace):
         baseline: Store | None = None,
     ) -> go.Figure:
         """`bandwidth_gbps`, `total_bytes` or `total_ns` from rank to rank, or its change from the baseline."""
-        from profnb.plot.comm import matrix
+        from profnb.topics.communication.chart import matrix
 
         base = None if baseline is None else self._scaled(links.link_matrix, baseline, steps)
         return matrix(links.link_matrix(self._profile, ranks, steps), metric, base)
 
     def collective(self, number: int | None = None, baseline: Store | None = None) -> go.Figure:
         """One of `collectives` across its ranks, on a common clock; by default the one with the most waiting."""
-        from profnb.plot.comm import arrivals as chart
+        from profnb.topics.communication.chart import arrivals as chart
 
         every = arrivals.collectives(self._profile)
         if number is None and every.empty:
@@ -119,5 +119,5 @@ class Plots(Namespace):
 
 
 class Views(Namespace):
-    steps = Lazy("profnb.view.steps:StepsView")
-    comm = Lazy("profnb.view.comm:CommView")
+    steps = Lazy("profnb.topics.steps.view:StepsView")
+    comm = Lazy("profnb.topics.communication.view:CommView")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from profnb.analysis import attribution as origins
-from profnb.analysis import findings as rules
-from profnb.analysis import idle, launching
-from profnb.analysis.listing import one_of
 from profnb.profile.binding import Lazy, Namespace
+from profnb.query.arguments import one_of
 from profnb.store import Selection, Store
+from profnb.topics import findings as rules
+from profnb.topics.host import attribution as origins
+from profnb.topics.host import idle, launching
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -31,19 +31,19 @@ class Plots(Namespace):
         self, by: str = "module", ranks: Selection = None, steps: Selection = None, *, comm: bool = True
     ) -> go.Figure:
         """A flame graph of `device_tree`."""
-        from profnb.plot.diagnosis import flame
+        from profnb.topics.host.chart import flame
 
         return flame(origins.device_tree(self._profile, by, ranks, steps, comm=comm), f"Device time by {by}")
 
     def launch_queue(self, ranks: Selection = None, steps: Selection = None, bins: int = 400) -> go.Figure:
         """Queue depth and launch delay over time."""
-        from profnb.plot.diagnosis import queue
+        from profnb.topics.host.chart import queue
 
         return queue(launching.launch_queue(self._profile, ranks, steps, bins), self._profile.origin_ns)
 
     def idle(self, by: str = "rank", ranks: Selection = None, steps: Selection = None) -> go.Figure:
         """Idle time by cause, for each `rank` or `step`."""
-        from profnb.plot import diagnosis
+        from profnb.topics.host import chart as diagnosis
 
         per_rank = one_of(by, ("rank", "step"), "by") == "rank"
         return diagnosis.idle(
@@ -52,13 +52,13 @@ class Plots(Namespace):
 
     def findings(self, ranks: Selection = None, steps: Selection = None, top: int | None = 12) -> go.Figure:
         """The step time at stake in each finding."""
-        from profnb.plot import diagnosis
+        from profnb.topics.host import chart as diagnosis
 
         return diagnosis.findings(rules.findings(self._profile, ranks, steps, top))
 
 
 class Views(Namespace):
-    attribution = Lazy("profnb.view.attribution:AttributionView")
-    idle = Lazy("profnb.view.idle:IdleView")
-    findings = Lazy("profnb.view.findings:FindingsView")
-    explore = Lazy("profnb.view.explore:ExploreView")
+    attribution = Lazy("profnb.topics.host.attribution_view:AttributionView")
+    idle = Lazy("profnb.topics.host.idle_view:IdleView")
+    findings = Lazy("profnb.topics.findings.view:FindingsView")
+    explore = Lazy("profnb.topics.overview.explore:ExploreView")

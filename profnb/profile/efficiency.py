@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis import against, compare, efficiency, fusion, memory, peaks
-from profnb.analysis.listing import whole
 from profnb.profile.binding import Lazy, Namespace
+from profnb.query import against
+from profnb.query.arguments import whole
 from profnb.store import Selection, Store
+from profnb.topics.compare import compare
+from profnb.topics.kernels import efficiency, fusion, peaks
+from profnb.topics.memory import usage as memory
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -30,13 +33,13 @@ class Analyses(Store):
 class Plots(Namespace):
     def pipes(self, by: str = "type", *, top: int = 12, **options: Any) -> go.Figure:
         """How busy each pipe is in the costliest groups of `kernel_efficiency`."""
-        from profnb.plot.efficiency import pipes
+        from profnb.topics.kernels.chart import pipes
 
         return pipes(efficiency.kernel_efficiency(self._profile, by, **options), whole(top, "top", 1))
 
     def roofline(self, by: str = "shape", **options: Any) -> go.Figure:
         """The TFLOP/s of `kernel_efficiency` under the chip's limits; set those with `peak_tflops` and `peak_gbps`."""
-        from profnb.plot.efficiency import roofline
+        from profnb.topics.kernels.chart import roofline
 
         return roofline(efficiency.kernel_efficiency(self._profile, by, **{"pmu": False, **options}))
 
@@ -48,20 +51,20 @@ class Plots(Namespace):
         baseline: Store | None = None,
     ) -> go.Figure:
         """Allocated, reserved and active memory over time, on the chosen rank with the highest peak."""
-        from profnb.plot.memory import curves
+        from profnb.topics.memory.chart import curves
 
         base = None if baseline is None else memory.highest_curves(against.checked(baseline), component=component)
         return curves(memory.highest_curves(self._profile, ranks, steps, component), base, self._profile.origin_ns)
 
     def memory_growth(self, ranks: Selection = None, steps: Selection = None) -> go.Figure:
         """The peak of each step, and what is still allocated at its end."""
-        from profnb.plot.memory import growth
+        from profnb.topics.memory.chart import growth
 
         return growth(memory.memory_growth(self._profile, ranks, steps))
 
     def peak_tensors(self, by: str | Sequence[str] = "op", *, top: int = 12, **options: Any) -> go.Figure:
         """The largest groups of `peak_tensors` or, with a baseline, those that changed most."""
-        from profnb.plot.memory import tensors
+        from profnb.topics.memory.chart import tensors
 
         return tensors(memory.peak_tensors(self._profile, by, **options), whole(top, "top", 1))
 
@@ -69,12 +72,12 @@ class Plots(Namespace):
         self, baseline: Store | None = None, by: str | None = None, *, top: int = 5, **options: Any
     ) -> go.Figure:
         """The change in step time as a waterfall, with the `top` changes in each part of `compare`."""
-        from profnb.plot.compare import waterfall
+        from profnb.topics.compare.chart import waterfall
 
         return waterfall(compare.compare(self._profile, baseline, by, **options), top=whole(top, "top", 1))
 
 
 class Views(Namespace):
-    efficiency = Lazy("profnb.view.efficiency:EfficiencyView")
-    memory = Lazy("profnb.view.memory:MemoryView")
-    compare = Lazy("profnb.view.compare:CompareView")
+    efficiency = Lazy("profnb.topics.kernels.view:EfficiencyView")
+    memory = Lazy("profnb.topics.memory.view:MemoryView")
+    compare = Lazy("profnb.topics.compare.view:CompareView")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from profnb.analysis.listing import whole
-from profnb.analysis.timeline import detail, flows, ranges, search, slices
-from profnb.analysis.timeline.lanes import Kinds, Lanes, Tracks
 from profnb.profile.binding import Lazy, Namespace
+from profnb.query.arguments import whole
 from profnb.store import Selection, Store
+from profnb.topics.timeline import detail, flows, ranges, search, slices
+from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -39,8 +39,8 @@ class Plots(Namespace):
         width: int = 500,
     ) -> go.Figure:
         """Slices as bars, reduced to about `width` pixels as in the view. By default, the first rank's device lanes."""
-        from profnb.plot.timeline import timeline
-        from profnb.store.timeline.bars import Grid
+        from profnb.topics.timeline.chart import timeline
+        from profnb.topics.timeline.tables.bars import Grid
 
         profile = self._profile
         if tracks is None and ranks is None:
@@ -55,4 +55,4 @@ class Plots(Namespace):
 
 
 class Views(Namespace):
-    timeline = Lazy("profnb.view.timeline:TimelineView")
+    timeline = Lazy("profnb.topics.timeline.view:TimelineView")

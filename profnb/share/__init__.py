@@ -7,7 +7,6 @@ _MODULES = {
     "export": "notebooks",
     "report": "reports",
     "save_table": "tables",
-    "save_view": "views",
     "trace": "traces",
 }
 

@@ -10,14 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from profnb.analysis.listing import whole, write_atomically
-from profnb.ascend.db import files
-from profnb.ascend.discover import discover
-from profnb.ascend.mstx2commop import write
-from profnb.ascend.mstx2commop.rebuild import data_types, has_rows, rebuild
-from profnb.ascend.source import Source, stamp
 from profnb.errors import ProfnbError, ProfnbWarning
+from profnb.formats.ascend_db import files
+from profnb.formats.ascend_db.mstx2commop import write
+from profnb.formats.ascend_db.mstx2commop.rebuild import data_types, has_rows, rebuild
+from profnb.formats.discover import discover
+from profnb.formats.source import Source, stamp
 from profnb.model.units import counted
+from profnb.query.arguments import whole
+from profnb.query.export import write_atomically
 from profnb.store.progress import progress
 from profnb.store.selection import spell
 

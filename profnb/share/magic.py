@@ -26,7 +26,7 @@ def load_ipython_extension(shell: Any) -> None:
         return _query(line, cell, shell.user_ns)
 
     def display_figure(figure: Any) -> None:
-        from profnb.plot.renderer import install
+        from profnb.ui.renderer import install
 
         install()
         figure._ipython_display_()

@@ -15,13 +15,14 @@ from typing import Any
 import nbformat
 
 from profnb.errors import ProfnbError, ProfnbWarning
-from profnb.share import document, outputs
+from profnb.query.target import checked
+from profnb.share import outputs
 from profnb.share.passwords import without_secrets
-from profnb.share.privacy import Scrubber, in_markup, strings
-from profnb.share.target import checked
 from profnb.store.progress import progress
-from profnb.view.page import Html, tag
-from profnb.view.saved import MIME, Saved
+from profnb.ui.export import document
+from profnb.ui.export.privacy import Scrubber, in_markup, strings
+from profnb.ui.page import Html, tag
+from profnb.ui.saved import MIME, Saved
 
 OPENED = re.compile(r"""profnb\.open\(\s*r?(["'])(.+?)\1""")
 #: An absolute path: up to its closing quote or the end of its table cell, or else up to a space.

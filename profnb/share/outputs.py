@@ -19,11 +19,10 @@ from pygments import highlight  # type: ignore[import-untyped]
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 from pygments.lexers import PythonLexer  # type: ignore[import-untyped]
 
-from profnb.plot import theme
-from profnb.share.document import Part
-from profnb.view import saved
-from profnb.view.notebook import WIDGET
-from profnb.view.page import Html, tag
+from profnb.ui import saved, theme
+from profnb.ui.export.document import Part
+from profnb.ui.notebook import WIDGET
+from profnb.ui.page import Html, tag
 
 PLOTLY = "application/vnd.plotly.v1+json"
 IMAGES = ("image/png", "image/jpeg", "image/gif")

@@ -10,15 +10,15 @@ from typing import Any
 
 from profnb.errors import ProfnbError
 from profnb.profile import Profile, open
-from profnb.share import document
-from profnb.share.privacy import Scrubber
-from profnb.share.target import checked
+from profnb.query.target import checked
 from profnb.share.verdict import CaptureView, VerdictView
 from profnb.store import Selection
 from profnb.store.progress import progress
-from profnb.view.base import View
-from profnb.view.page import tag
-from profnb.view.saved import Saved, hosts_of, save
+from profnb.ui.base import View
+from profnb.ui.export import document
+from profnb.ui.export.privacy import Scrubber
+from profnb.ui.page import tag
+from profnb.ui.saved import Saved, hosts_of, save
 
 #: Bytes for a block: 200 rows of a table, and the timeline's slices.
 SECTION_BUDGET, TIMELINE_BUDGET = 240_000, 3_000_000

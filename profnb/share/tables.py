@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from profnb.analysis.listing import csv_text, write_atomically
 from profnb.errors import ProfnbError
+from profnb.query.export import csv_text, write_atomically
 
 
 def _plain(value: Any) -> Any:

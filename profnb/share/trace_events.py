@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from profnb.share.privacy import Scrubber
 from profnb.store import Store
-from profnb.store.timeline.families import FAMILIES
+from profnb.topics.timeline.tables.families import FAMILIES
+from profnb.ui.export.privacy import Scrubber
 
 KERNEL_ARGS = ("op_type", "core", "input_shapes")
 Window = tuple[int, int]

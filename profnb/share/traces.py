@@ -10,16 +10,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from profnb.analysis.listing import whole, write_atomically
-from profnb.analysis.steps import step_breakdown
-from profnb.analysis.timeline.slices import tracks
 from profnb.errors import ProfnbError
-from profnb.share.privacy import Scrubber
-from profnb.share.target import checked
+from profnb.query.arguments import whole
+from profnb.query.export import write_atomically
+from profnb.query.target import checked
 from profnb.share.trace_events import Window, Writer, within
 from profnb.store import Selection, Store
 from profnb.store.progress import progress
 from profnb.store.selection import is_all
+from profnb.topics.steps.breakdown import step_breakdown
+from profnb.topics.timeline.slices import tracks
+from profnb.ui.export.privacy import Scrubber
 
 #: About 1.5 GB of JSON, more than a browser loads.
 MAX_SLICES = 10_000_000
@@ -76,7 +77,7 @@ def trace(
 
 
 def _offsets(profile: Store) -> dict[int, int]:
-    from profnb.analysis.clocks import clock_offsets
+    from profnb.topics.communication.clocks import clock_offsets
 
     return clock_offsets(profile).set_index("rank")["offset_ns"].fillna(0).astype(int).to_dict()
 

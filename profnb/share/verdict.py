@@ -7,22 +7,22 @@ from typing import Any
 
 import pandas as pd
 
-from profnb.analysis import overview
-from profnb.analysis.compare import compare
-from profnb.analysis.findings import findings
-from profnb.analysis.steps import step_breakdown
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
-from profnb.plot.steps import parts
 from profnb.store.selection import spell
-from profnb.view.blocks import Heading, Note, Row, Tile
-from profnb.view.cells import Col
-from profnb.view.compare import CHANGES, TONES
-from profnb.view.findings import cards
-from profnb.view.overview import OverviewView, Split
-from profnb.view.page import Block
-from profnb.view.profile import Ids, ProfileView
-from profnb.view.table import Table
+from profnb.topics.compare.compare import compare
+from profnb.topics.compare.view import CHANGES, TONES
+from profnb.topics.findings import findings
+from profnb.topics.findings.view import cards
+from profnb.topics.overview import contents as overview
+from profnb.topics.overview.view import OverviewView, Split
+from profnb.topics.steps.breakdown import step_breakdown
+from profnb.topics.steps.chart import parts
+from profnb.ui.blocks import Heading, Note, Row, Tile
+from profnb.ui.cells import Col
+from profnb.ui.page import Block
+from profnb.ui.profile import Ids, ProfileView
+from profnb.ui.table import Table
 
 TOP = 3
 

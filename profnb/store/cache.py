@@ -94,7 +94,7 @@ class Cache:
 
     def folder(self, key: str) -> Path:
         """The entry for a key, and for this code."""
-        return self.root / digest(key, code_version("model", "ascend", "store"))
+        return self.root / digest(key, code_version("model", "formats", "store", "query", "topics"))
 
     def publish(self, path: Path, write: Callable[[Path], object]) -> Path:
         """Make `path`, a file in an entry's folder, unless it is there and sound."""

@@ -11,15 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Union
 
-from profnb.ascend.readers import open_reader
-from profnb.ascend.source import Reader
+from profnb.formats.readers import open_reader
+from profnb.formats.source import Reader
 from profnb.model import TABLES, Column, Table
 from profnb.model.schema import RANK
 from profnb.model.sqltext import identifier, integers, literal, no_rows
 from profnb.store import engine
 from profnb.store.cache import digest, is_sound, touch
-from profnb.store.derived import BUILDERS, RANK_BUILDERS
-from profnb.store.needs import needs
+from profnb.store.dependencies import needs
 from profnb.store.packs import Pack
 from profnb.store.registry import Rank
 from profnb.store.settings import Settings, explain
@@ -45,12 +44,6 @@ def view_sql(table: Table, files: list[Path], ranks: Iterable[int] | None = None
         return no_rows(table.all_columns)
     keep = f"dur_ns IS {'' if unusable else 'NOT'} NULL" if table.is_timed else "true"
     return f"FROM {engine.scan(files)} WHERE {keep}" + ("" if ranks is None else f" AND rank IN ({integers(ranks)})")
-
-
-def _is_packed(name: str) -> bool:
-    """Whether a cached file, named as `kernel`, `kernel.launch` or `kernel+launch`, holds a whole pack."""
-    table = re.split(r"[.+]", name)[0]
-    return table in TABLES and table not in RANK_BUILDERS
 
 
 class Job:
@@ -207,8 +200,13 @@ class Job:
         """Its entries in the cache."""
         return {self._pack_folder}
 
+    def _is_packed(self, name: str) -> bool:
+        """Whether a cached file, named as `kernel`, `kernel.launch` or `kernel+launch`, holds a whole pack."""
+        table = re.split(r"[.+]", name)[0]
+        return table in TABLES and table not in self.settings.builders.per_rank
+
     def _folder_of(self, name: str) -> Path:
-        assert _is_packed(name), f"{name} belongs to one rank"
+        assert self._is_packed(name), f"{name} belongs to one rank"
         return self._pack_folder
 
     def path(self, name: str) -> Path:
@@ -221,7 +219,7 @@ class Job:
         """What `files` would return, if that needs no work."""
         if TABLES[name].recorded_by and name not in self.tables and not (name == "step" and self.settings.step):
             return []
-        if name in RANK_BUILDERS and len(self.ranks) > 1:
+        if name in self.settings.builders.per_rank and len(self.ranks) > 1:
             found = [member.ready(name, parts) for member in self.members]
             return None if None in found else [file for files in found for file in files or ()]
         path = self.path("+".join([name, *sorted(parts)]))
@@ -232,9 +230,9 @@ class Job:
         table = TABLES[name]
         if (ready := self.ready(name, parts)) is not None:
             return ready
-        if name in RANK_BUILDERS and len(self.ranks) > 1:
+        if name in self.settings.builders.per_rank and len(self.ranks) > 1:
             return [file for files in self.each(Job.files, name, parts) for file in files]
-        if self.only and _is_packed(name):
+        if self.only and self._is_packed(name):
             return self._whole.files(name, parts)
         if parts:
             return [self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts))]
@@ -244,13 +242,15 @@ class Job:
         name = f"{table.name}.{part}"
         if is_sound(path := self.path(name)):
             return path
-        builder = self._whole if self.only and _is_packed(name) else self
+        builder = self._whole if self.only and self._is_packed(name) else self
         return builder._build(name, [table.key, *table.parts[part]])[0]
 
     def _build(self, name: str, columns: list[Column]) -> list[Path]:
         import duckdb
 
-        builder: Callable[..., Any] | None = BUILDERS.get(name) or RANK_BUILDERS.get(name)
+        builder: Callable[..., Any] | None = self.settings.builders.shared.get(
+            name
+        ) or self.settings.builders.per_rank.get(name)
         while True:
             self._building.add(name)
             try:
@@ -326,4 +326,4 @@ class RankJob(Job):
         return {self._pack_folder, self._own_folder, self._scratch_folder()}
 
     def _folder_of(self, name: str) -> Path:
-        return self._pack_folder if _is_packed(name) else self._own_folder
+        return self._pack_folder if self._is_packed(name) else self._own_folder

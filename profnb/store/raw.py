@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from profnb.ascend.db.attached import AttachedDb
 from profnb.errors import ProfnbError
+from profnb.formats.ascend_db.attached import AttachedDb
 from profnb.model.sqltext import identifier
+from profnb.store.dependencies import words
 from profnb.store.job import RankJob
-from profnb.store.needs import words
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -12,11 +12,11 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from profnb.ascend import layout
-from profnb.ascend.source import Problem, Source, stamp
 from profnb.errors import ProfnbError, ProfnbWarning
+from profnb.formats import layout
+from profnb.formats.source import Problem, Source, stamp
 from profnb.store.cache import Cache, digest
-from profnb.store.recall import recall
+from profnb.store.discovery_cache import recall
 
 RESTART_GAP_NS = 3600 * 10**9
 

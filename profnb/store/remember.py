@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from profnb.store.cache import code_version, digest, is_sound
+from profnb.store.cache import digest, is_sound
 from profnb.store.store import Store
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def remembered(analysis: F) -> F:
     def wrapper(store: Store, *args: Any, **kwargs: Any) -> pd.DataFrame:
         call = signature.bind(store, *args, **kwargs)
         call.apply_defaults()
-        question = digest(analysis.__module__, analysis.__qualname__, code_version("analysis"), _plain(call.arguments))
+        question = digest(analysis.__module__, analysis.__qualname__, _plain(call.arguments))
         path = store.folder / f"{question}.arrow"
         frame = _recent.get(path)
         if frame is None and is_sound(path):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from profnb.ascend.db.files import damaged
 from profnb.errors import ProfnbError
+from profnb.formats.ascend_db.files import damaged
 from profnb.store import engine
 from profnb.store.cache import Cache
 
@@ -17,8 +18,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Builders:
+    """The functions that build derived tables (`idle`) and parts (`kernel.launch`), by name."""
+
+    shared: Mapping[str, Callable[..., Any]]  # built for several small ranks at once
+    per_rank: Mapping[str, Callable[..., Any]]  # built for one rank at a time, as it is asked for
+
+
+@dataclass(frozen=True)
 class Settings:
     cache: Cache
+    builders: Builders
     memory_limit: int | None = None
     step: str | None = None  # the MSTX range or host op that stands for a step
     serial: bool = False  # other ranks keep every core busy, and DuckDB's own threads would only get in their way

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from profnb.ascend.db import counters, host
-from profnb.ascend.db.named import NAMED, named_rows
-from profnb.ascend.db.rows import Db
+from profnb.formats.ascend_db import counters, host
+from profnb.formats.ascend_db.named import NAMED, named_rows
+from profnb.formats.ascend_db.rows import Db
 from profnb.model import TABLES
 from profnb.model.sqltext import literal, no_rows
 

@@ -17,8 +17,8 @@ from profnb.model import TABLES
 from profnb.model.sqltext import identifier, literal
 from profnb.store import engine
 from profnb.store.cache import digest, touch
+from profnb.store.dependencies import BASELINE, needs
 from profnb.store.job import Job, RankJob, view_sql
-from profnb.store.needs import BASELINE, needs
 from profnb.store.packs import packs_of
 from profnb.store.raw import raw_rows
 from profnb.store.registry import Registry

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import profnb
-from profnb.analysis.collectives.align import Ops, align
-from profnb.ascend.synthetic import synthesize
+from profnb.synthetic import synthesize
+from profnb.topics.communication.collectives.align import Ops, align
 from tests.communication.jobs import US, job
 
 MINUTES = 200 * 10**9

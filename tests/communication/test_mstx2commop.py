@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.ascend.mstx2commop import write
+from profnb.formats.ascend_db.mstx2commop import write
 from tests.support.tiny import NONE, T0, Db, write_run
 
 TYPES = {3: "FP16", 4: "FP32", 65535: "INVALID_TYPE"}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profnb
-from profnb.ascend.synthetic import synthesize
+from profnb.synthetic import synthesize
 from tests.support.tiny import T0, Db, write_run
 
 PROFILERS_NAMES = {

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.ascend.synthetic import LateRank, SlowLink, synthesize
 from profnb.store import remember
+from profnb.synthetic import LateRank, SlowLink, synthesize
 from tests.communication.jobs import US, job
 from tests.support.tiny import T0, Db
 

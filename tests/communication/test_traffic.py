@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.ascend.synthetic import ExpertImbalance, SlowLink, Throttling, synthesize
+from profnb.synthetic import ExpertImbalance, SlowLink, Throttling, synthesize
 from tests.communication.jobs import US, job
 from tests.support.tiny import SCHEMA, T0, Db
 

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 import profnb
-from profnb.plot.comm import matrix, waiting
-from profnb.plot.steps import heatmap
-from profnb.view.comm import TABS
+from profnb.topics.communication.chart import matrix, waiting
+from profnb.topics.communication.view import TABS
+from profnb.topics.steps.chart import heatmap
 from tests.communication.jobs import US, job
 from tests.support.tiny import T0, write_run
 

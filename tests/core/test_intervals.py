@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profnb.store.intervals import Intervals
+from profnb.query.intervals import Intervals
 
 SPANS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 10)), max_size=8)
 

@@ -11,10 +11,10 @@ import pytest
 
 import profnb
 from profnb import ProfnbError
-from profnb.ascend.synthetic import ExpertImbalance, GcPause, LateRank, LoaderStall, SlowLink, Throttling, synthesize
 from profnb.model import TABLES
 from profnb.store import packs
-from profnb.store.derived import RANK_BUILDERS
+from profnb.synthetic import ExpertImbalance, GcPause, LateRank, LoaderStall, SlowLink, Throttling, synthesize
+from profnb.topics.tables import BUILDERS
 from tests.support.tiny import T0, Db, write_run
 
 ANALYSES = {
@@ -56,7 +56,7 @@ def _pack_size(job):
 
 
 def assert_same_tables(alone, packed):
-    for table in sorted(TABLES.keys() - RANK_BUILDERS.keys()):
+    for table in sorted(TABLES.keys() - BUILDERS.per_rank.keys()):
         expected, found = (run.arrow(f"FROM {table} ORDER BY ALL") for run in (alone, packed))
         assert found.equals(expected), table
 

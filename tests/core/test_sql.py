@@ -8,7 +8,7 @@ import pytest
 
 import profnb
 from profnb import ProfnbError, ProfnbWarning
-from profnb.store.needs import needs
+from profnb.store.dependencies import needs
 from profnb.store.settings import Settings
 from tests.support.tiny import T0, Db, write_run
 

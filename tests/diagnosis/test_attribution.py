@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profnb
-from profnb.ascend.synthetic import synthesize
-from profnb.store import pieces, scopes
-from profnb.store.derived.origins import at_times
+from profnb.store import pieces
+from profnb.synthetic import synthesize
+from profnb.topics.host.tables import enclosing as scopes
+from profnb.topics.host.tables.origins import at_times
 from tests.support.hosted import HostDb
 from tests.support.tiny import write_run
 

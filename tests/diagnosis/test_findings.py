@@ -3,8 +3,8 @@ import json
 import pytest
 
 import profnb
-from profnb.analysis.findings import RULES
-from profnb.ascend.synthetic import GcPause, LoaderStall, MemoryLeak, synthesize
+from profnb.synthetic import GcPause, LoaderStall, MemoryLeak, synthesize
+from profnb.topics.findings import RULES
 from tests.support.hosted import HostDb
 from tests.support.planted import KINDS, trial
 from tests.support.tiny import SCHEMA

@@ -2,8 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 import profnb
-from profnb.view import overview
-from profnb.view.explore import TABS
+from profnb.topics.overview import view as overview
+from profnb.topics.overview.explore import TABS
 from tests.support.hosted import HostDb
 
 MARKUP = "<img src=x onerror=alert(1)>"

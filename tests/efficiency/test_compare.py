@@ -6,9 +6,9 @@ import pytest
 
 import profnb
 from profnb import ProfnbError
-from profnb.analysis.change_tree import change_tree
-from profnb.analysis.significance import Estimate, margin, t_quantile
-from profnb.ascend.synthetic import LoaderStall, SlowOperator, synthesize
+from profnb.synthetic import LoaderStall, SlowOperator, synthesize
+from profnb.topics.compare.change_tree import change_tree
+from profnb.topics.compare.significance import Estimate, margin, t_quantile
 from tests.support.tiny import T0, Db
 
 STEP = 1000

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profnb
-from profnb.analysis.flops import tensors, unblocked, work
+from profnb.topics.kernels.flops import tensors, unblocked, work
 
 
 def of(op_type, inputs, outputs, types="FLOAT16;FLOAT16;FLOAT16", formats="", out_types="", out_formats=""):

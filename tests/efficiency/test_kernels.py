@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import profnb
 from profnb import ProfnbError
-from profnb.analysis.fusion import frequent_runs
+from profnb.topics.kernels.fusion import frequent_runs
 from tests.support.tiny import T0, Db
 
 

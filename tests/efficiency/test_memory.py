@@ -3,8 +3,8 @@ import pytest
 
 import profnb
 from profnb import ProfnbError
-from profnb.analysis.memory import CURVES, EARLIER
-from profnb.ascend.synthetic import MemoryLeak, synthesize
+from profnb.synthetic import MemoryLeak, synthesize
+from profnb.topics.memory.usage import CURVES, EARLIER
 from tests.support.tiny import T0, Db
 
 MIB = 2**20

@@ -5,8 +5,8 @@ import pytest
 
 import profnb
 from profnb import ProfnbError
-from profnb.ascend.synthetic import LoaderStall, synthesize
 from profnb.epochs import Dataset
+from profnb.synthetic import LoaderStall, synthesize
 from tests.epochs import sample
 from tests.epochs.feed import B, dataset
 from tests.support.tiny import T0, Db

@@ -3,10 +3,9 @@ import re
 import pytest
 
 import profnb
-from profnb import ProfnbError
-from profnb.ascend import synthetic
+from profnb import ProfnbError, synthetic
 from profnb.epochs import Dataset, EpochError
-from profnb.view.dataset import TABS
+from profnb.epochs.view import TABS
 from tests.epochs.feed import B, dataset, until, write_slice
 from tests.epochs.sample import EPOCHS
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 import profnb
-from profnb.ascend.text import files
+from profnb.formats.ascend_text import files
 from profnb.store import Store
-from profnb.view import base
+from profnb.ui import base
 from tests.formats import odd
 from tests.formats.traces import HEADER, US0, ascend_events, gpu_trace, kernel_rows, write, write_export
 

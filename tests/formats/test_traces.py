@@ -7,8 +7,8 @@ import re
 import pytest
 
 import profnb
-from profnb.ascend.text import chrome, files
 from profnb.errors import ProfnbWarning
+from profnb.formats.ascend_text import chrome, files
 from tests.formats import traces
 from tests.formats.traces import HEADER, ascend_events, gpu_trace, kernel_rows, ns, rows, totals, write, write_export
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from profnb.analysis import call_index
-from profnb.analysis.listing import ordered_page
+from profnb.query.paging import ordered_page
+from profnb.topics.operators import call_index
 
 
 def in_order(rows, column, ascending):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import profnb
 from profnb import ProfnbError
-from profnb.analysis.listing import csv_text
+from profnb.query.export import csv_text
 from tests.support.tiny import Db, write_run
 
 # "ab" + "c" and "a" + "bc" collide when concatenated; "N/A" is a missing core.

@@ -14,13 +14,13 @@ from playwright.sync_api import expect
 
 import profnb
 from profnb.cli.lab import KERNEL
-from profnb.plot.svg import svg
 from profnb.profile import Plots, Views
 from profnb.share import notebooks
-from profnb.share.document import scrubber_for
-from profnb.view import saved
-from profnb.view.base import _flattened
-from profnb.view.blocks import Choice, Controls, Toggle
+from profnb.ui import saved
+from profnb.ui.base import _flattened
+from profnb.ui.blocks import Choice, Controls, Toggle
+from profnb.ui.export.document import scrubber_for
+from profnb.ui.svg import svg
 from tests.share.names import MARKUP, PRIVATE
 from tests.share.trust import lab_trusts
 from tests.support.lab import ROOT

@@ -12,7 +12,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 import profnb
-from profnb.view import saved
+from profnb.ui import saved
 from tests.share.trust import lab_trusts
 from tests.support.lab import ROOT
 from tests.support.tiny import T0, Db, write_run

@@ -6,8 +6,8 @@ import plotly.express as px
 import plotly.graph_objects as go
 import pytest
 
-from profnb.plot import theme
-from profnb.plot.svg import MAX_CHARACTERS, svg
+from profnb.ui import theme
+from profnb.ui.svg import MAX_CHARACTERS, svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 HOSTILE = "</text><script>alert(1)</script> & $x$ \x01"

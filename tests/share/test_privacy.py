@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
-from profnb.plot import theme
 from profnb.share.passwords import without_secrets
-from profnb.share.privacy import Scrubber
+from profnb.ui import theme
+from profnb.ui.export.privacy import Scrubber
 
 GROUP = "10.174.216.241%enp189s0f1_55000_0_1738895486152654"
 

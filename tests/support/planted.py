@@ -3,7 +3,7 @@
 import random
 
 import profnb
-from profnb.ascend import synthetic as s
+from profnb import synthetic as s
 
 MS = 1_000_000
 #: {kind: (the rule, the fault for a scale of 0.7 to 1.5 and some ranks, whether those must be one)}

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from profnb.ascend.synthetic import synthesize
+from profnb.synthetic import synthesize
 
 
 @pytest.fixture(scope="session")

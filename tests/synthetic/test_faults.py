@@ -2,8 +2,8 @@
 
 import pytest
 
-from profnb.ascend import synthetic
-from profnb.ascend.synthetic.faults import MS
+from profnb import synthetic
+from profnb.synthetic.faults import MS
 
 OPTIONS = {"steps": 3, "layers": 1, "seed": 7, "first_step": 20, "detail": ["memory", "subtasks"]}
 WHERE = {"steps": [21]}

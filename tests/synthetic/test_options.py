@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from profnb.ascend import synthetic
-from profnb.ascend.synthetic.samples import write_samples
+from profnb import synthetic
 from profnb.errors import ProfnbError
+from profnb.synthetic.samples import write_samples
 
 SAMPLES = Path(__file__).parents[2] / "data_samples"
 SMALL = {"steps": 2, "layers": 1}

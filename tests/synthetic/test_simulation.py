@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from profnb.ascend import synthetic
+from profnb import synthetic
 
 KERNELS = "TASK t JOIN COMPUTE_TASK_INFO c USING (globalTaskId)"
 JOBS = {

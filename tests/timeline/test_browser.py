@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from profnb.plot.timeline import PALETTE, colour_of
+from profnb.topics.timeline.chart import PALETTE, colour_of
 from tests.support.tiny import T0, Db
 
 HOUR = 3600 * 10**9

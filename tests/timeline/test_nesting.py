@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from profnb.store.nesting import nest
+from profnb.query.nesting import nest
 from tests.timeline.brute import brute_nesting
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import profnb
-from profnb.view import saved
-from profnb.view.timeline import canvas, offline
+from profnb.topics.timeline.view import canvas, offline
+from profnb.ui import saved
 from tests.support.tiny import T0, Db
 
 HOSTILE = "<img src=x onerror=alert(1)> %{x} \x01"

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.analysis.timeline import drawing
-from profnb.store.timeline import index, samples, stacking
-from profnb.store.timeline.bars import Grid
-from profnb.store.timeline.families import FAMILIES
+from profnb.topics.timeline import drawing
+from profnb.topics.timeline.tables import index, samples, stacking
+from profnb.topics.timeline.tables.bars import Grid
+from profnb.topics.timeline.tables.families import FAMILIES
 from tests.support.tiny import T0, Db, write_run
 from tests.timeline.brute import brute_nesting
 

@@ -1,1 +1,0 @@
-"""One module per question: SQL over the model, answered as a DataFrame."""

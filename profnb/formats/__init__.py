@@ -1,0 +1,1 @@
+"""Ascend profiler output: finding captures and reading their formats into the model."""

@@ -1,0 +1,20 @@
+"""The few rows of a large table that have certain names, picked out by SQLite itself."""
+
+from __future__ import annotations
+
+from profnb.formats.ascend_db.rows import Db
+from profnb.model.sqltext import integers, literal
+
+#: {model table: (vendor table, its name column)}
+NAMED = {"host_op": ("PYTORCH_API", "name"), "api_call": ("CANN_API", "name"), "task": ("TASK", "taskType")}
+
+
+def named_rows(db: Db, model_table: str, pattern: str) -> str:
+    """SQL for `rank, name, start_ns, dur_ns`."""
+    table, column = NAMED[model_table]
+    query = f"SELECT rank, list(id) FROM {db.strings} WHERE regexp_matches(value, {literal(pattern)}) GROUP BY rank"
+    where = dict.fromkeys(db.members, "0")
+    for rank, ids in db.workspace.rows(query) if db.has(table, column) else ():
+        where[rank] = f"{column} BETWEEN {min(ids)} AND {max(ids)} AND {column} IN ({integers(ids)})"  # quicker so
+    rows = db.rows(table, f"times {column}$", where=where)
+    return f"SELECT rank, {column} AS name, start_ns, dur_ns FROM {rows} WHERE dur_ns NOT NULL"

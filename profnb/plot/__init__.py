@@ -1,1 +1,0 @@
-"""Charts: a DataFrame in, a plain plotly Figure out."""

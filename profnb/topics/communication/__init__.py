@@ -1,0 +1,1 @@
+"""Which rank is late, and how fast does data move?"""

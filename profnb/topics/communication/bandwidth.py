@@ -1,0 +1,65 @@
+"""How fast collectives move their data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from profnb.query.arguments import one_of
+from profnb.store import Selection, Store, remembered
+from profnb.topics.communication.groups import DESCRIBED_OPS
+from profnb.topics.communication.tables import KIND, OP_STEPS
+from profnb.topics.communication.waiting import over_matched
+from profnb.topics.steps.breakdown import among, chosen_steps
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KEYS = {"type": "op_type", "size": "bytes", "dimension": "dimension", "group": "group_name"}
+#: An op's size: the first number in a type's name is its bits, as in FP16, BFP16 or FP8E4M3.
+BYTES = r"TRY_CAST(count::HUGEINT * TRY_CAST(regexp_extract(data_type, '\d+') AS INT) // 8 AS BIGINT)"
+#: The bytes that cross each rank's link for each byte that an op counts, in a group of `n`.
+BUS_FACTOR = f"""CASE WHEN {KIND} = 'allreduce' THEN 2 * (n - 1) / n WHEN {KIND} IN ('allgather', 'reducescatter')
+    THEN n - 1 WHEN {KIND} IN ('broadcast', 'reduce', 'send', 'receive') THEN 1 END"""
+
+
+def timed_ops(profile: Store, steps: Selection) -> str:
+    """SQL for `over_matched`: each op of these steps with its `collective`, `bytes`, `wait_ns` and `transfer_ns`."""
+    return f"""(
+        SELECT o.*, step, collective, role, ranks, {BYTES} AS bytes, wait_ns, o.dur_ns - wait_ns AS transfer_ns
+        FROM {DESCRIBED_OPS} o JOIN matched USING (rank, op_id) JOIN {OP_STEPS} USING (rank, op_id)
+        WHERE {among("step", chosen_steps(profile, steps))})"""
+
+
+@remembered
+def comm_bandwidth(
+    profile: Store,
+    by: str | Sequence[str] = ("type", "size", "dimension"),
+    ranks: Selection = None,
+    steps: Selection = None,
+) -> pd.DataFrame:
+    """Bandwidth by some of `type`, `size`, `dimension` and `group`, most transfer time first. Waiting is left out.
+
+    Columns:
+        op_type, bytes, dimension, group_name: the chosen keys. `bytes` is an op's count times its element size.
+        count, total_bytes: collectives, each counted once however many ranks took part.
+        transfer_ns, wait_ns: their transfer time, and the mean waiting of their ranks.
+        bandwidth_gbps, best_gbps: bytes over transfer time in GB/s, of all and of the fastest.
+        bus_gbps: the rate on each rank's link, which compares across types and group sizes.
+    """
+    names = [by] if isinstance(by, str) or not isinstance(by, Sequence) else by or [""]
+    keys = ", ".join(dict.fromkeys(KEYS[one_of(name, KEYS, "by")] for name in names))
+    query = f"""
+        WITH once AS (
+            SELECT max(op_type) AS op_type, max(bytes) AS bytes, min(dimension) AS dimension,
+                min(group_name) AS group_name, greatest(max(known_size), max(ranks)) AS n,
+                min(transfer_ns) AS moving_ns, avg(wait_ns) AS waiting_ns
+            FROM {timed_ops(profile, steps)} GROUP BY collective)
+        SELECT {keys}, count(*) AS count, sum(bytes) AS total_bytes, sum(moving_ns) AS transfer_ns,
+            sum(waiting_ns)::BIGINT AS wait_ns,
+            total_bytes / nullif(sum(moving_ns) FILTER (bytes NOT NULL), 0) AS bandwidth_gbps,
+            max(bytes / nullif(moving_ns, 0)) AS best_gbps,
+            sum(bus_bytes) / nullif(sum(moving_ns) FILTER (bus_bytes NOT NULL), 0) AS bus_gbps
+        FROM (SELECT *, nullif(bytes * {BUS_FACTOR}, 0) AS bus_bytes FROM once)
+        GROUP BY {keys} ORDER BY transfer_ns DESC, {keys}"""
+    return over_matched(profile, query, ranks)

@@ -1,0 +1,110 @@
+"""Communication groups: who is in them, who is missing, and what each kind of parallelism costs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.store import Job, Selection, Store, remembered
+from profnb.store.engine import to_frame
+from profnb.store.selection import spell
+from profnb.topics.communication.tables import GROUP, kernel_times, step_of
+from profnb.topics.steps.breakdown import among, chosen_steps
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+#: `comm_op` with `group_name` filled in and a `dimension`. A group of unknown kind is named by its three digits.
+DESCRIBED_OPS = rf"""(
+    SELECT o.*, coalesce(g.dimension, 'group ' || coalesce(nullif(regexp_extract(name, '__(\d+)_', 1), ''), '?'))
+        AS dimension, coalesce(len(g.members), o.group_size, g.least_size) AS known_size
+    FROM (SELECT rank, op_id, name, op_type, {GROUP} AS group_name, data_type, count, group_size, start_ns, dur_ns
+        FROM comm_op WHERE start_ns NOT NULL) o
+    LEFT JOIN comm_group g USING (rank, group_name))"""
+
+
+@remembered
+def comm_groups(profile: Store) -> pd.DataFrame:
+    """The groups that communicated, one row each.
+
+    Columns:
+        group_name, dimension: the communicator, and its kind of parallelism where recorded.
+        size: its members: as recorded, or at least as many as the capture shows.
+        loaded, ranks: how many of them this profile has, and which.
+        count: ops per rank.
+    """
+    frame = profile.sql(f"""
+        SELECT group_name, min(dimension) AS dimension, greatest(max(known_size), count(DISTINCT rank)) AS size,
+            count(DISTINCT rank) AS loaded, list(DISTINCT rank) AS ranks, count(*) // loaded AS count
+        FROM {DESCRIBED_OPS} GROUP BY group_name ORDER BY dimension, min(rank), group_name""")
+    return frame.assign(ranks=[spell(ranks) for ranks in frame["ranks"]])
+
+
+@remembered
+def missing_ranks(profile: Store) -> pd.DataFrame:
+    """The ranks of the job that this profile lacks, as `rank`.
+
+    `attrs` has `job_size`, the least that the capture shows, and `is_recorded`: whether it records group sizes at all.
+    """
+    import pandas as pd
+
+    query = """SELECT greatest((SELECT max(greatest(least_size, list_max(members) + 1)) FROM comm_group),
+        (SELECT max(group_size) FROM comm_op))"""
+    recorded = profile.arrow(query)[0][0].as_py()
+    loaded = {
+        rank.rank if rank.source.recorded_rank is None else rank.source.recorded_rank for rank in profile.registry
+    }
+    size = max(recorded or 0, max(loaded) + 1)
+    frame = pd.DataFrame({"rank": sorted(set(range(size)) - loaded)}, dtype="int64")
+    frame.attrs = {"job_size": size, "is_recorded": recorded is not None}
+    return frame
+
+
+def missing_note(profile: Store) -> str:
+    """A sentence on the ranks that are, or may be, missing; empty if the job is complete."""
+    missing, effect = missing_ranks(profile), "Time spent waiting for them counts as transfer."
+    size = missing.attrs["job_size"]
+    if len(missing):
+        of = f"{size - len(missing):,} of {'' if missing.attrs['is_recorded'] else 'at least '}{size:,}"
+        return f"Only {of} ranks are loaded; missing: {spell(missing['rank'].tolist())}. {effect}"
+    if not missing.attrs["is_recorded"]:
+        return f"The capture does not record the job's size, so ranks above {size - 1} may be missing. {effect}"
+    return ""
+
+
+@remembered
+def exposed_comm(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """Communication by parallel dimension, one row per rank and dimension. Dimensions may overlap in time.
+
+    Columns:
+        rank, dimension: the key. Without `parallel_group_info`, each group is a dimension.
+        count: ops.
+        comm_ns, exposed_comm_ns: time in which one of them ran, and in which no kernel ran beside it.
+        step_share: the exposed time over the time of the steps.
+    """
+    profile.need_times()
+    wanted = among("step", chosen_steps(profile, steps))
+    return to_frame(profile.gather(_exposed, wanted, ranks=ranks, label="Measuring overlap"))
+
+
+def _exposed(job: Job, wanted: str) -> pa.Table:
+    ops = f"""SELECT rank, dimension, start_ns, dur_ns FROM {DESCRIBED_OPS}
+        JOIN (SELECT rank, op_id, {step_of(job)} AS step FROM comm_op) USING (rank, op_id) WHERE {wanted}"""
+    return job.by_rank(_by_dimension, ops, kernel_times(job), f"SELECT rank, step_ns FROM step_time WHERE {wanted}")
+
+
+def _by_dimension(ops: pa.Table, kernels: pa.Table, steps: pa.Table) -> pa.Table:
+    import pyarrow as pa
+
+    from profnb.query.intervals import Intervals
+
+    compute, total, rows = Intervals.of(kernels), steps["step_ns"].to_numpy().sum(), []
+    dimensions = ops["dimension"].to_numpy()
+    for dimension in sorted(set(dimensions)):
+        own = ops.filter(dimensions == dimension)
+        busy = Intervals.of(own)
+        exposed = (busy - compute).length
+        rows.append((dimension, len(own), busy.length, exposed, exposed / total if total else None))
+    types = {"dimension": "string", "count": "int64", "comm_ns": "int64", "exposed_comm_ns": "int64"}
+    schema = pa.schema({**types, "step_share": "float64"})
+    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)

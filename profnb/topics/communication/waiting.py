@@ -1,0 +1,94 @@
+"""Each communication op beside its counterparts on other ranks: how long it waited, and how long it transferred."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.store import Selection, Store, remembered
+from profnb.topics.communication.tables import GROUP, KIND, OP_STEPS
+from profnb.topics.steps.breakdown import among, chosen_steps
+from profnb.topics.steps.tables import in_step
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@remembered
+def matched(profile: Store) -> pd.DataFrame:
+    """All ranks' `comm_op` rows by rank and start, each with its `collective`, numbered from 0.
+
+    Columns:
+        rank, op_id, start_ns, dur_ns: as in `comm_op`.
+        group: a hash of its group.
+        role: 0 for a collective, 1 for a send, 2 for a receive and 3 for a batch of both.
+        collective, ranks: the number that it shares with its counterparts, and how many rows have it.
+        wait_ns: its duration less the shortest of those.
+    """
+    import numpy as np
+    import pandas as pd
+
+    from profnb.topics.communication.collectives.align import Ops
+    from profnb.topics.communication.collectives.match import match
+
+    profile.need_times()
+    ops = f"""(SELECT rank, op_id, {GROUP} AS in_group, name, {KIND} AS kind, count, start_ns, dur_ns
+        FROM comm_op WHERE start_ns NOT NULL)"""
+    # Named steps count from 0 on every rank, so they say nothing about which belong together.
+    rows = profile.arrow(f"""
+        SELECT rank, (hash(in_group) >> 1)::BIGINT AS group_id,
+            (hash(name, row_number() OVER (PARTITION BY rank, in_group, name ORDER BY start_ns, op_id)) >> 1)::BIGINT,
+            (hash(kind) >> 1)::BIGINT, if(kind LIKE '%alltoallv%', -1, coalesce(count, -1)),
+            {-1 if profile.settings.step else "coalesce(step, -1)"}::BIGINT, start_ns, start_ns + dur_ns AS end_ns,
+            op_id, (contains(kind, 'send')::INT + 2 * contains(kind, 'receive')::INT)::TINYINT
+        FROM ({in_step(ops, "start_ns")}) ORDER BY group_id, rank, end_ns, start_ns, op_id""")
+    *columns, op_id, role = (column.to_numpy() for column in rows.columns)
+    found = Ops(*columns)
+    order = np.lexsort((op_id, found.start, found.rank))
+    collective = pd.factorize(match(found, role)[order])[0]
+    length = (found.end - found.start)[order]
+    shortest = np.full(len(order), np.iinfo(np.int64).max)
+    np.minimum.at(shortest, collective, length)
+    return pd.DataFrame(
+        {
+            "rank": found.rank[order],
+            "op_id": op_id[order],
+            "group": found.group[order],
+            "role": role[order],
+            "start_ns": found.start[order],
+            "dur_ns": length,
+            "collective": collective,
+            "ranks": np.bincount(collective)[collective],
+            "wait_ns": length - shortest[collective],
+        }
+    )
+
+
+def over_matched(profile: Store, query: str, ranks: Selection = None, **tables: pd.DataFrame) -> pd.DataFrame:
+    """SQL over the model, the table `matched` and other frames."""
+    return profile.query(query, ranks=ranks, tables={"matched": matched(profile), **tables})
+
+
+@remembered
+def wait_breakdown(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """Communication time split into waiting and transfer, one row per rank and step.
+
+    The rank that comes last to a collective does not wait, so the shortest duration is the transfer. Every loaded
+    rank counts for that, whichever are chosen; waiting for a rank that is not loaded looks like transfer.
+
+    Columns:
+        rank, step: the key.
+        count, unmatched: ops, and those of them that were found on no other rank.
+        wait_ns, transfer_ns: together, the summed duration of the ops.
+    """
+    query = f"""
+        SELECT rank, step, count(*) AS count, count(*) FILTER (ranks = 1) AS unmatched, sum(wait_ns) AS wait_ns,
+            sum(dur_ns - wait_ns) AS transfer_ns
+        FROM {OP_STEPS} JOIN matched USING (rank, op_id)
+        WHERE step NOT NULL AND {among("step", chosen_steps(profile, steps))} GROUP BY ALL ORDER BY rank, step"""
+    return over_matched(profile, query, ranks)
+
+
+def with_waiting(profile: Store, breakdown: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `step_breakdown` with `wait_ns` and `transfer_ns`."""
+    split = wait_breakdown(profile).set_index(["rank", "step"])[["wait_ns", "transfer_ns"]]
+    return breakdown.join(split, on=["rank", "step"]).fillna(0).astype(dict.fromkeys(split, "int64"))

@@ -1,0 +1,232 @@
+"""What changed between two runs, and is it more than noise?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from profnb.errors import ProfnbError
+from profnb.model.units import counted, duration
+from profnb.query.against import checked
+from profnb.query.arguments import amount, one_of
+from profnb.store import Selection, Store, remembered
+from profnb.topics.compare.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side
+from profnb.topics.host.attribution import UNATTRIBUTED
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BEFORE, BETWEEN, AFTER = "before the first kernel", "between kernels", "after the last kernel"
+NOT_RECORDED = "(not recorded)"
+#: What is left of each part beside its rows.
+RESTS = {
+    COMPUTE: "(kernels running at once)",
+    COMMUNICATION: "(collectives running at once)",
+    IDLE: "(device behind the host)",
+}
+#: With less kernel time than this in types that both runs have, they ran on different kinds of device.
+LEAST_SHARED = 0.1
+UNUSUAL_STEP = 2
+
+
+@remembered
+def compare(
+    profile: Store,
+    baseline: Store | None = None,
+    by: str | Sequence[str] | None = None,
+    ranks: Selection = None,
+    steps: Selection = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+    confidence: float = 0.95,
+    tolerance: float = 0.01,
+    causes: bool = True,
+) -> pd.DataFrame:
+    """The change in the mean step of a rank, as a tree in which children add up to their parent.
+
+    Row 0 is the step. Below it are compute, exposed communication and idle; below those, largest change first,
+    the levels of `by` and the causes of idle time.
+
+    Args:
+        baseline: another run. Without one, `base_ranks` and `base_steps` choose from this run.
+        by: `type`, `name`, `shape`, `op`, `module`, `source` or `phase`, or a list of them, outermost first.
+            By default `type` or, if the runs share next to no kernels, as on a GPU and an NPU, `op`.
+        base_ranks, base_steps: by default all of another run's, and the same as `ranks` and `steps` in this run.
+        confidence: of the step's interval, and of all the other intervals together.
+        tolerance: the least relative change that counts, since even equal runs differ by more than their steps.
+        causes: False splits idle time by its place in the step, which needs no host calls to be read.
+
+    Columns:
+        node, parent, depth, children, part, level, name, path: the tree.
+        time_ns_base, time_ns, time_ns_diff, change: per step and rank; `change` is the difference over the base.
+        low_ns, high_ns: the interval of the difference; missing if either side has one step.
+        verdict: `regression`, `improvement`, `noise` (the interval holds 0), `negligible` (below `tolerance`
+            of its own time, or a tenth of that of the step) or, without an interval, `unknown`.
+        count_base, count, status: calls per step and rank; `added`, `removed` or `both`.
+
+    `attrs` has the step's `verdict`, `change`, `change_low` and `change_high` as fractions, `step_ns` and
+    `step_ns_base`, the numbers of `steps` and `base_steps`, `by`, a one-line `summary`, and `notes`.
+    """
+    from profnb.topics.compare.change_tree import change_tree
+
+    risk = 1 - amount(confidence, "confidence", most=0.999999)
+    tolerance = 0 if tolerance == 0 else amount(tolerance, "tolerance", most=1)
+    levels = _levels("type" if by is None else by)
+    sides = _sides(profile, ranks, steps, baseline, base_ranks, base_steps)
+    places = _idle_places(sides)
+    causes = bool(causes) and len(places) == 3 and all(side.store.has("host_op") for side in sides)
+    costs = [side.costs(levels, causes=causes) for side in sides]
+    notes = list(_notes(sides, places))
+    if by is None and _share_few_kernels(costs) and all(side.store.has("host_op") for side in sides):
+        levels = ["op"]
+        costs = [side.costs(levels, causes=causes) for side in sides]
+        notes.append("The runs have next to no kernel types in common, so they are compared by framework op.")
+    notes += _fill_missing(costs, levels, sides)
+    leaves = [_leaves(side, rows, places, causes) for side, rows in zip(sides, costs, strict=True)]
+    sizes = [side.rows.groupby("batch").size().to_numpy(dtype=float) for side in sides]
+    tree = change_tree(leaves, sizes, levels, risk, tolerance)
+    tree.loc[0, "name"] = "step" if len(places) == 3 else "device time"
+    if not sides[0].timed:
+        for column in ("part", "name", "path"):
+            tree[column] = tree[column].str.replace(f"^{COMMUNICATION}", "communication", regex=True)
+    tree.attrs = {**_headline(tree.iloc[0], sides, confidence), "by": levels, "notes": notes}
+    return tree
+
+
+def _levels(by: Any) -> list[str]:
+    names = by if isinstance(by, (list, tuple)) and by else ["type", "shape"] if by == "shape" else [by]
+    return list(dict.fromkeys(one_of(name, LEVELS, "by") for name in names))
+
+
+def _sides(
+    profile: Store, ranks: Selection, steps: Selection, baseline: Any, base_ranks: Selection, base_steps: Selection
+) -> list[Side]:
+    """This run, then the baseline."""
+    if baseline is None and (base_ranks is not None or base_steps is not None):
+        baseline = profile
+        base_ranks, base_steps = (
+            ranks if base_ranks is None else base_ranks,
+            steps if base_steps is None else base_steps,
+        )
+    baseline = checked(baseline)
+    timed = profile.has_times and baseline.has_times
+    now = Side.of(profile, ranks, steps, timed=timed)
+    try:
+        return [now, Side.of(baseline, base_ranks, base_steps, timed=timed)]
+    except ProfnbError as error:
+        raise ProfnbError(f"In the baseline: {error}") from None
+
+
+def _idle_places(sides: list[Side]) -> list[str]:
+    """The stretches of a step that both sides know. A step that only spans its kernels has no edges."""
+    if not sides[0].timed:
+        return []
+    known = {
+        place: len({bool(side.rows[column].any()) for side in sides}) == 1
+        for place, column in ((BEFORE, "preparing_ns"), (AFTER, "remainder_ns"))
+    }
+    return [place for place in (BEFORE, BETWEEN, AFTER) if known.get(place, True)]
+
+
+def _idle_times(rows: pd.DataFrame, places: list[str]) -> pd.DataFrame:
+    """Time in which the device was still on earlier steps is taken from where it ran over."""
+    import pandas as pd
+
+    if not places:
+        return pd.DataFrame(index=rows.index)
+    times = {
+        BEFORE: rows["preparing_ns"] - rows["backlog_ns"],
+        BETWEEN: rows["free_ns"],
+        AFTER: rows["remainder_ns"] + rows["backlog_ns"],
+    }
+    return pd.DataFrame({place: times[place] for place in places})
+
+
+def _share_few_kernels(costs: list[pd.DataFrame]) -> bool:
+    now, base = (rows[rows["part"] == COMPUTE] for rows in costs)
+    return now.loc[now["level0"].isin(base["level0"].dropna().unique()), "ns"].sum() < LEAST_SHARED * now["ns"].sum()
+
+
+def _fill_missing(costs: list[pd.DataFrame], levels: list[str], sides: list[Side]) -> list[str]:
+    """A level that one side did not record is dropped from both, or all its rows would look new."""
+    notes = []
+    for i, level in enumerate(levels):
+        column = f"level{i}"
+        for rows in costs:
+            rows[column] = rows[column].astype("string[pyarrow]")
+        for part, what in ((COMPUTE, "kernels"), (COMMUNICATION, "collectives")):
+            within = [rows["part"] == part for rows in costs]
+            lacking = [
+                side.store.name
+                for side, rows, chosen in zip(sides, costs, within, strict=True)
+                if chosen.any() and rows.loc[chosen, column].isna().all()
+            ]
+            for rows, chosen in zip(costs, within, strict=True):
+                blank = chosen if lacking else chosen & rows[column].isna()
+                rows.loc[blank, column] = UNATTRIBUTED if level in ATTRIBUTED and not lacking else NOT_RECORDED
+            if lacking:
+                notes.append(f"{lacking[0]} does not record the {level} of {what}, so they are not split by it.")
+    return notes
+
+
+def _leaves(side: Side, costs: pd.DataFrame, places: list[str], causes: bool) -> pd.DataFrame:
+    """The costs, with idle time and with the rests that make each part add up. `kind` marks those rows."""
+    import pandas as pd
+
+    idle = _idle_times(side.rows, places).groupby(side.rows["batch"]).sum()
+    costs = costs.assign(kind=costs["part"].map({IDLE: "cause"}))
+    if places and not causes:
+        by_place = idle.reset_index().melt("batch", var_name="level0", value_name="ns")
+        costs = pd.concat([costs, by_place.assign(part=IDLE, kind="place", count=0)])
+    batches = side.rows.groupby("batch")
+    totals = {COMPUTE: batches["compute_ns"].sum(), COMMUNICATION: batches["exposed_comm_ns"].sum()}
+    totals |= {IDLE: idle.sum(axis=1)} if places else {}
+    rests = []
+    for part, total in totals.items():
+        rest = total.sub(costs[costs["part"] == part].groupby("batch")["ns"].sum(), fill_value=0).astype("int64")
+        rests.append(rest.reset_index(name="ns").assign(part=part, level0=RESTS[part], kind="rest", count=0))
+    return pd.concat([costs, *rests], ignore_index=True)
+
+
+def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
+    if not sides[0].timed:
+        yield "Start times are lost, so durations are summed: overlap and idle time are unknown."
+    elif lost := [place for place in (BEFORE, AFTER) if place not in places]:
+        yield f"Only one side records the time {' and '.join(lost)} of a step, so it is left out of both."
+    for side, label in zip(sides, ("this run", "the baseline"), strict=True):
+        if side.timed and not side.store.step_ids:
+            yield f"There are no steps in {label}, so all of it counts as one. Open it with step='name' to get some."
+        if side.left_out:
+            yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."
+        if side.timed and side.step_count > 2:
+            times = side.rows.groupby("step")["step_ns"].mean()
+            ratios = times / times.median()
+            for step in (ratios.idxmax(), ratios.idxmin()):
+                if not 1 / UNUSUAL_STEP <= ratios[step] <= UNUSUAL_STEP:
+                    yield f"Step {step} of {label} takes {ratios[step]:.2f} times the median; that widens intervals."
+
+
+def _headline(step: pd.Series, sides: list[Side], confidence: float) -> dict[str, Any]:
+    base, verdict = float(step["time_ns_base"]), step["verdict"]
+    change, low, high = (float(step[name]) / (base or float("nan")) for name in ("time_ns_diff", "low_ns", "high_ns"))
+    interval = f"{confidence * 100:g} % interval {low * 100:+.1f} to {high * 100:+.1f} %"
+    judged = {
+        "regression": f"a regression ({interval})",
+        "improvement": f"an improvement ({interval})",
+        "noise": f"within noise ({interval})",
+        "negligible": f"too small to count ({interval})",
+        "unknown": "with only one step on a side, a regression cannot be told from noise",
+    }
+    return {
+        "verdict": verdict,
+        "change": change,
+        "change_low": None if verdict == "unknown" else low,
+        "change_high": None if verdict == "unknown" else high,
+        "step_ns": float(step["time_ns"]),
+        "step_ns_base": base,
+        "steps": sides[0].step_count,
+        "base_steps": sides[1].step_count,
+        "summary": f"{step['name'].capitalize()}: {duration(base)} → {duration(step['time_ns'])}"
+        f" ({change * 100:+.1f} %); {judged[verdict]}.",
+    }

@@ -1,0 +1,172 @@
+"""What changed between two runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import traitlets
+
+from profnb.model.diagnosis import PATH_SEPARATOR
+from profnb.model.units import counted, duration
+from profnb.query.arguments import one_of
+from profnb.query.paging import matching
+from profnb.store import Store
+from profnb.topics.compare import chart as plot
+from profnb.topics.compare.compare import compare
+from profnb.topics.steps.breakdown import step_breakdown
+from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Tile, Toggle, Tone
+from profnb.ui.cells import STATUS, Col, percent_change
+from profnb.ui.page import Block
+from profnb.ui.profile import Ids, ProfileView, picker
+from profnb.ui.table import Table
+
+#: What a click opens, level by level.
+DRILLS = {
+    "type": ["type", "shape", "source"],
+    "op": ["op", "source", "type"],
+    "module": ["module", "op", "type"],
+    "source": ["source", "op", "type"],
+}
+LABELS = {"type": "Operator type", "op": "Framework op", "module": "Module", "source": "Source line"}
+LEAST_CHART_HEIGHT = 260
+TONES: dict[str, Tone] = {"regression": "worse", "improvement": "better"}
+
+
+def _signed(ns: float) -> str:
+    return duration(ns, signed=True)
+
+
+CHANGES = [
+    STATUS,
+    Col("time_ns_base", "Baseline"),
+    Col("time_ns", "This run"),
+    Col("time_ns_diff", bar=True),
+    Col("change", format=percent_change),
+]
+INTERVAL = [Col("low_ns", "At least", format=_signed), Col("high_ns", "At most", format=_signed), Col("verdict")]
+CALLS = [Col("count_base", "Base calls"), Col("count", "Calls")]
+
+
+class CompareView(ProfileView):
+    """`compare` as a waterfall and a table. A click on a row opens it; `focus` is the names that lead there."""
+
+    by = traitlets.Unicode("type")
+    base_ranks = Ids()
+    base_steps = Ids()
+    focus: Any = traitlets.List(traitlets.Unicode())
+    search = traitlets.Unicode()
+    hide_noise = traitlets.Bool(False)
+    confidence = traitlets.Float(0.95)
+    tolerance = traitlets.Float(0.01)
+
+    def __init__(self, profile: Store, baseline: Store | None = None, **traits: Any) -> None:
+        super().__init__(profile, baseline=baseline, **traits)
+        if "by" not in traits and baseline is not None:
+            self.by = compare(profile, **self._options).attrs["by"][0]
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        against = {
+            "baseline": self.baseline,
+            "base_ranks": self.base_ranks or None,
+            "base_steps": self.base_steps or None,
+        }
+        return {**self.selection, **against, "confidence": self.confidence, "tolerance": self.tolerance}
+
+    def notify_change(self, change: Any) -> None:
+        if change["name"] not in ("by", "focus") or not self.shown:
+            super().notify_change(change)
+            return
+        with self.batch():
+            self._tables.clear()
+            self.search = ""
+            if change["name"] == "by":
+                self.focus = []
+            super().notify_change(change)
+
+    def content(self) -> Iterator[Block | None]:
+        other = self.baseline or self.profile
+        has_base = bool(self.baseline or self.base_ranks or self.base_steps)
+        yield Controls(
+            self.rank_picker(),
+            self.step_picker(),
+            picker("base_ranks", "Baseline ranks", other.pick_ranks(None)) if len(other.registry) > 1 else None,
+            picker("base_steps", "Baseline steps", other.step_ids) if other.step_ids else None,
+        )
+        if not has_base:
+            yield Note("Enter baseline ranks or steps, or compare with another run: run.view.compare(other).")
+            return
+        options = self._options
+        levels = DRILLS[one_of(self.by, DRILLS, "by")][: max(1, len(self.focus))]
+        self._tree = tree = self.memo("tree", (levels, options), lambda: compare(self.profile, by=levels, **options))
+        node = next(iter(tree.index[tree["path"] == PATH_SEPARATOR.join(self.focus)]), 0) if self.focus else 0
+
+        yield Heading(tree.attrs["summary"])
+        yield Row(*(_tile(row) for row in tree[tree["depth"] == 1].itertuples()))
+        yield from (Note(note, "warning") for note in tree.attrs["notes"])
+        yield Controls(
+            Choice("by", "Split by", LABELS),
+            Button("← Back", self.back) if node else None,
+            Button("Show in timeline", self._show) if len(self.focus) > 1 and node else None,
+            SEARCH,
+            Toggle("hide_noise", "Hide noise") if tree.attrs["verdict"] != "unknown" else None,
+        )
+        yield self.memo("charts", (levels, options, node), lambda: self._charts(tree, node, options))
+        yield from self._table(tree, node)
+
+    def _charts(self, tree: pd.DataFrame, node: int, options: dict[str, Any]) -> Row:
+        waterfall = Chart("waterfall", plot.waterfall(tree, node, 10 if node else 5), self._open_bar)
+        other = self.baseline or self.profile
+        if node or tree.attrs["verdict"] == "unknown" or not (self.profile.has_times and other.has_times):
+            return Row(waterfall)
+        same = {} if self.baseline else self.selection
+        base = step_breakdown(other, *(options[f"base_{name}"] or same.get(name) for name in ("ranks", "steps")))
+        height = max(waterfall.figure.layout.height, LEAST_CHART_HEIGHT)
+        steps = plot.step_times(step_breakdown(self.profile, **self.selection), base, height)
+        return Row(waterfall, Chart("steps", steps))
+
+    def _table(self, tree: pd.DataFrame, node: int) -> Iterator[Block]:
+        rows = tree[tree["parent"] == node] if node else tree[tree["depth"] == 2]
+        rows = matching(
+            rows.sort_values("time_ns_diff", key=abs, ascending=False, kind="stable"), self.search, ["name"]
+        )
+        if self.hide_noise:
+            rows = rows[~rows["verdict"].isin(["noise", "negligible"])]
+        sides = f"over {counted(tree.attrs['steps'], 'step')} here and {tree.attrs['base_steps']:,} in the baseline"
+        yield Heading(
+            tree["path"][node] if node else "Largest changes", f"Per step and rank, {sides}. Click a row to open it."
+        )
+        name = Col("name", LABELS.get(DRILLS[self.by][max(0, len(self.focus) - 1)], "Input shapes") if node else "Name")
+        interval = INTERVAL * (tree.attrs["verdict"] != "unknown")
+        columns = [*([] if node else [Col("part")]), name, *CHANGES, *interval, *CALLS]
+        yield Table("changes", rows, columns, on_click=self.drill, page_size=12, empty="No change matches.")
+
+    def drill(self, row: Any) -> None:
+        """Open a row of `frame`; one that has no level below it is shown in the timeline."""
+        depth, levels = int(row["depth"]), DRILLS[self.by]
+        if depth == 1:
+            self.focus = [row["name"]]
+        elif row["level"] in levels[:-1]:
+            self.focus = [row["part"], *self.focus[1 : depth - 1], row["name"]]
+        elif row["level"] in levels:
+            self._show(row["name"] if row["level"] == "type" else "")
+
+    def back(self) -> None:
+        """Go up one level."""
+        self.focus = self.focus[:-1] if len(self.focus) > 2 else []
+
+    def _open_bar(self, point: dict[str, Any]) -> None:
+        if (node := point.get("customdata")) in self._tree.index[1:]:
+            self.drill(self._tree.iloc[node])
+
+    def _show(self, search: str = "") -> None:
+        names = dict(zip(DRILLS[self.by], self.focus[1:], strict=False))
+        search = search or names.get("type") or names.get("op") or ""
+        self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=search)
+
+
+def _tile(row: Any) -> Tile:
+    detail = f"{duration(row.time_ns_base)} → {duration(row.time_ns)}" + f", {row.verdict}" * (row.verdict != "unknown")
+    return Tile(row.name.capitalize(), _signed(row.time_ns_diff), detail, TONES.get(row.verdict, ""))

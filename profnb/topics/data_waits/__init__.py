@@ -1,0 +1,1 @@
+"""Where does training wait for data?"""

@@ -1,0 +1,1 @@
+"""Which code launched the work, and why is the device idle?"""

@@ -1,0 +1,134 @@
+"""When a device runs nothing, and why."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from profnb.model.diagnosis import CAUSES
+from profnb.query.arguments import one_of, top_count, whole
+from profnb.query.scope import Scope
+from profnb.store import Job, RankJob, Selection, Store, remembered
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+QUICK_BYTES = 100_000_000
+PARTS = ", ".join(CAUSES.values())
+SUMMED_PARTS = ", ".join(f"sum({part})::BIGINT AS {part}" for part in CAUSES.values())
+LARGEST = f"CASE greatest({PARTS}) {' '.join(f'WHEN {part} THEN {cause!r}' for cause, part in CAUSES.items())} END"
+
+
+def gap_rows(scope: Scope) -> str:
+    """Whole gaps, or as much of them as lies in the chosen steps."""
+    rows = scope.rows("idle")
+    return f"""(
+        SELECT rank, step, start_ns, dur_ns, position, {PARTS} {rows} AND split_from_ns IS NULL
+        UNION ALL SELECT rank, arg_max(step, start_ns), min(start_ns), sum(dur_ns)::BIGINT, any_value(position),
+            {SUMMED_PARTS} {rows} AND split_from_ns NOT NULL GROUP BY rank, split_from_ns)"""
+
+
+def idle_gaps(
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    top: int | None = None,
+    *,
+    per_rank: bool = False,
+    cause: str | None = None,
+    min_ns: int = 0,
+    parts: bool = False,
+) -> pd.DataFrame:
+    """Every time in which a device runs no kernel and no communication op, longest first.
+
+    That is from the start of the first step to the end of the last; with `steps`, gaps are cut to those.
+    `top` keeps the longest, of each rank if `per_rank`. `cause` keeps the gaps in which it has a part,
+    largest part first, and adds a column for it. `parts` adds those of all causes; they add up to `dur_ns`.
+
+    Columns:
+        rank, start_ns, dur_ns: the gap.
+        cause, cause_ns: the cause with the largest part, and that part: data loader, garbage collection,
+            compilation, synchronisation, allocation, copy, launch-bound host or unknown.
+        step: the last step that it lies in.
+        position: `before` a step's first work, `between` work, or `after` all work.
+    """
+    profile.need_times()
+    scope, limit = Scope.of(profile, ranks, steps), top_count(top)
+    size = "dur_ns" if cause is None else CAUSES[one_of(cause, CAUSES, "cause")]
+    order = f"ORDER BY {size} DESC, rank, start_ns"
+    query = f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
+            {f", {PARTS}" if parts else f", {size}" * (cause is not None)}
+        FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)}"""
+    if limit is None:
+        return profile.query(f"{query} {order}", ranks=scope.ranks)
+    longest = _longest(profile, query, order, limit, scope.ranks)
+    return longest if per_rank else longest.head(limit)
+
+
+@remembered
+def _longest(profile: Store, query: str, order: str, limit: int, ranks: list[int]) -> pd.DataFrame:
+    found = profile.gather(_first_of_each, query, order, limit, ranks=ranks, label="Finding idle time")
+    return profile.query(f"FROM found {order}", tables={"found": found})
+
+
+def _first_of_each(job: Job, query: str, order: str, limit: int) -> pa.Table:
+    if len(job.ranks) == 1:
+        return job.arrow(f"{query} {order} LIMIT {limit}")
+    return job.arrow(f"{query} QUALIFY row_number() OVER (PARTITION BY rank {order}) <= {limit}")
+
+
+@remembered
+def idle_causes(
+    profile: Store, ranks: Selection = None, steps: Selection = None, *, per_rank: bool = False, per_step: bool = False
+) -> pd.DataFrame:
+    """Idle time by cause, largest first. A gap with several causes is split among them, so the sum is the idle time.
+
+    Columns:
+        rank, step: if `per_rank`, if `per_step`.
+        cause, total_ns, share: its time, also as a part of the idle time of the same rank and step.
+        gaps, max_ns: the number of gaps that it has a part in, and its largest part of one.
+    """
+    profile.need_times()
+    scope = Scope.of(profile, ranks, steps)
+    rows = f"({scope.rows('idle')})" if per_step else gap_rows(scope)
+    found = profile.gather(_totals, rows, per_step, ranks=scope.ranks, label="Finding idle time")
+    keys = "rank, " * bool(per_rank) + "step, " * bool(per_step)
+    return profile.query(
+        f"""SELECT {keys} cause, total_ns, total_ns / sum(total_ns) OVER (PARTITION BY {keys} 0) AS share, gaps, max_ns
+        FROM (SELECT {keys} cause, sum(total_ns)::BIGINT AS total_ns, sum(gaps)::BIGINT AS gaps, max(max_ns) AS max_ns
+            FROM found WHERE total_ns > 0 GROUP BY ALL)
+        ORDER BY {keys} total_ns DESC, cause""",
+        tables={"found": found},
+    )
+
+
+def _totals(job: Job, rows: str, per_step: bool) -> pa.Table:
+    causes = ", ".join(
+        f"{{'cause': '{cause}', 'total_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,"
+        f" 'max_ns': max({part})}}"
+        for cause, part in CAUSES.items()
+    )
+    keys = "rank, step" if per_step else "rank"
+    return job.arrow(f"SELECT {keys}, unnest([{causes}], recursive := true) FROM {rows} GROUP BY {keys}")
+
+
+def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: str) -> str:
+    """The op and source line in which the host spent a gap's cause; nothing if that takes long to read."""
+    is_known = cause not in ("compilation", "launch-bound host", "unknown")  # those are many calls, or another thread's
+    if not (is_known and profile.has("host_op") and profile.first_within([rank], QUICK_BYTES)):
+        return ""
+    return profile.on_rank(rank, _host_origin, start_ns, end_ns, cause)
+
+
+def _host_origin(job: RankJob, start: int, end: int, cause: str) -> str:
+    from profnb.topics.host.tables.origins import at_times
+
+    middle = job.rows(
+        f"""SELECT arg_max(a + (b - a) // 2, b - a) FROM (
+            SELECT greatest(start_ns, {start}) AS a, least(start_ns + dur_ns, {end}) AS b FROM stall
+            WHERE cause = $cause AND found_in <> 'task') WHERE a < b""",
+        cause=cause,
+    )[0][0]
+    origin = at_times(job, [middle or (start + end) // 2]).to_pylist()[0]
+    op = None if cause == "data loader" else origin["op"] or origin["mstx"]
+    return " at ".join(filter(None, [op, origin["source"]]))

@@ -1,0 +1,1 @@
+"""The tables that link device work and idle time to the host."""

@@ -1,0 +1,117 @@
+"""The times in which a device runs nothing, and what each nanosecond of them is put down to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from profnb.formats.stalls import STALLS
+from profnb.model.diagnosis import CAUSES
+from profnb.model.sqltext import literal
+from profnb.query.intervals import Intervals, Times, joined
+from profnb.store.shortcuts import named
+
+if TYPE_CHECKING:
+    from profnb.store.job import Job
+
+#: A launch takes up to this long to reach the device.
+KERNEL_LATENCY_NS, COMM_LATENCY_NS = 30_000, 1_000_000
+#: After a synchronisation has emptied the device's queue, this much of the wait for new work is its fault.
+REFILL_NS = 1_000_000
+#: Where the host's activities overlap, the first counts.
+PRECEDENCE = ("garbage collection", "compilation", "allocation", "data loader", "copy", "synchronisation")
+NO_LAUNCH = -1
+ACTIVITIES = [*PRECEDENCE, "task"]
+
+
+def stall(job: Job) -> str:
+    selects = ["SELECT rank, 'garbage collection' AS cause, 'host_event' AS found_in, name, start_ns, dur_ns"]
+    selects[0] += " FROM host_event WHERE kind = 'gc'"
+    for table, patterns in STALLS.items():
+        cause = " ".join(f"WHEN regexp_matches(name, {literal(p)}) THEN '{cause}'" for cause, p in patterns.items())
+        rows = named(job, table, "|".join(patterns.values()))
+        selects.append(f"SELECT rank, CASE {cause} END, '{table}', name, start_ns, dur_ns FROM ({rows})")
+    return f"FROM ({' UNION ALL '.join(selects)}) WHERE start_ns NOT NULL"
+
+
+def idle(job: Job) -> pa.Table:
+    work = f"""SELECT rank, start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, latency_ns
+        FROM (SELECT rank, start_ns, dur_ns, launch_ns, {KERNEL_LATENCY_NS} AS latency_ns FROM kernel
+            UNION ALL SELECT rank, start_ns, dur_ns, launch_ns, {COMM_LATENCY_NS} FROM comm_op)
+        WHERE start_ns NOT NULL AND dur_ns > 0"""
+    steps = "SELECT rank, step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns"
+    stalls = f"""SELECT rank, list_position({ACTIVITIES}, if(found_in = 'task', 'task', cause)) - 1, start_ns,
+        start_ns + dur_ns FROM stall"""
+    return job.by_rank(_idle, work, steps, stalls)
+
+
+def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
+    if not len(work):
+        return pa.table({})
+    step_ids, step_starts, step_ends = (column.to_numpy() for column in steps.columns)
+    busy = Intervals.of(work)
+    gaps = busy.gaps(int(step_starts.min(initial=busy.starts[0])), int(step_ends.max(initial=busy.ends[-1])))
+
+    has_launch, waits_for_host = _launches(gaps, work)
+    gap, begin, end = _cut(gaps, np.unique(joined(step_starts, step_ends)))
+    copying, activities = _activities(stalls, busy, gaps)
+    parts = dict.fromkeys(CAUSES, np.zeros(len(gap), np.int64))
+    parts["copy"], taken = copying.covered(begin, end), copying
+    for cause in (cause for cause in PRECEDENCE if len(activities[cause].starts)):
+        parts[cause] = parts[cause] + (activities[cause] - taken).covered(begin, end) * waits_for_host[gap]
+        taken = taken | activities[cause]
+    rest = end - begin - sum(parts.values())
+    parts["launch-bound host"] = rest * (waits_for_host & has_launch)[gap]
+    parts["unknown"] = rest - parts["launch-bound host"]
+
+    step = np.searchsorted(step_starts, begin, "right") - 1
+    opens_step = np.searchsorted(step_starts, gaps.starts) < np.searchsorted(step_starts, gaps.ends)
+    position = np.where(gaps.ends > busy.ends[-1], 2, np.where(opens_step, 0, 1))
+    return pa.table(
+        {
+            "start_ns": begin,
+            "dur_ns": end - begin,
+            "step": pa.array(joined(step_ids, 0)[step], mask=begin >= joined(step_ends, np.iinfo(np.int64).min)[step]),
+            "position": pa.DictionaryArray.from_arrays(position[gap].astype(np.int8), ["before", "between", "after"]),
+            "split_from_ns": pa.array(gaps.starts[gap], mask=end - begin == (gaps.ends - gaps.starts)[gap]),
+            **{CAUSES[cause]: part for cause, part in parts.items()},
+        }
+    )
+
+
+def _launches(gaps: Intervals, work: pa.Table) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Whether the work that ends each gap has a launch, and whether it may have come too late to prevent the gap."""
+    starts, launches, latency = (work[name].to_numpy() for name in ("start_ns", "launch_ns", "latency_ns"))
+    gap = np.searchsorted(gaps.ends, starts)
+    ends_gap = (joined(gaps.ends, -1)[gap] == starts) & (launches != NO_LAUNCH)
+    gap, starts, launches, latency = (column[ends_gap] for column in (gap, starts, launches, latency))
+    in_time = launches + np.minimum(starts - gaps.starts[gap], latency) <= gaps.starts[gap]
+    return np.bincount(gap, minlength=len(gaps.ends)) > 0, np.bincount(gap[in_time], minlength=len(gaps.ends)) == 0
+
+
+def _cut(gaps: Intervals, edges: Times) -> tuple[Times, Times, Times]:
+    """The gaps in pieces that no edge lies within: each piece's gap, start and end."""
+    inside = edges[joined(-1, gaps.ends)[np.searchsorted(gaps.starts, edges)] > edges]
+    begin, end = (np.sort(joined(side, inside), kind="stable") for side in gaps)
+    return np.searchsorted(gaps.starts, begin, "right") - 1, begin, end
+
+
+def _activities(stalls: pa.Table, busy: Intervals, gaps: Intervals) -> tuple[Intervals, dict[str, Intervals]]:
+    """When the device copies, and when the host is busy with each cause."""
+    kind, starts, ends = (column.to_numpy() for column in stalls.columns)
+    found = {name: Intervals.union(starts[kind == i], ends[kind == i]) for i, name in enumerate(ACTIVITIES)}
+    copying, syncs = found.pop("task") - busy, found["synchronisation"]
+
+    # A synchronisation that returns after a copy has been waiting for that copy.
+    copy_end = joined(-1, copying.ends)[np.searchsorted(copying.ends, syncs.ends, "right")]
+    found["copy"] = found["copy"] | Intervals.union(syncs.starts, copy_end)
+
+    # One in which the device ran dry took away the host's lead.
+    gap = np.searchsorted(gaps.starts, syncs.ends, "right")
+    drained = joined(-1, gaps.starts)[gap] >= syncs.starts
+    refilled = np.minimum(syncs.ends + REFILL_NS, joined(-1, gaps.ends)[gap])
+    found["synchronisation"] = syncs | Intervals.union(syncs.ends[drained], refilled[drained])
+    return copying, found

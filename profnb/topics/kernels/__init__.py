@@ -1,0 +1,1 @@
+"""How well do the kernels use the chip?"""

@@ -1,0 +1,74 @@
+"""How busy each pipe of an AI core was in each kernel, whatever the profiler version calls the counters."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from profnb.model.schema import BOOL, INT, RANK, REAL, Column
+from profnb.model.sqltext import literal, no_rows
+from profnb.store import engine
+
+if TYPE_CHECKING:
+    from profnb.store.job import Job
+
+PIPES = {
+    "mac": "matrix arithmetic",
+    "vec": "vector arithmetic",
+    "scalar": "scalar instructions",
+    "mte1": "loads from L1 into the cube",
+    "mte2": "loads from memory",
+    "mte3": "stores to memory",
+    "fixpipe": "stores from the cube",
+}
+RATIOS = [f"{pipe}_ratio" for pipe in PIPES]
+#: `aic_mac_ratio` on chips with separate cube and vector cores, `mac_ratio` on the others;
+#: ArithmeticUtilization splits a pipe by element type, as in `aic_mac_fp16_ratio`.
+RATIO = re.compile(rf"(ai[cv]_|)({'|'.join(PIPES)})(?:_exe|_(fp\d+|bf\d+|int\d+|misc))?_ratio(?:_extra)?", re.I)
+CORE_TIME = re.compile(r"(ai[cv]_)?total_time|(aicore|aiv)_time", re.I)
+#: Ratios are rounded in text exports, and a core's time comes from cycles at the nominal frequency.
+MOST_RATIO, MOST_CORE_TIME = 1.005, "1.25 * dur_ns + 2000"
+COLUMNS = [
+    RANK,
+    Column("task_id", INT, "The kernel"),
+    *(Column(f"{pipe}_ratio", REAL, meaning) for pipe, meaning in PIPES.items()),
+    Column("impossible", BOOL, "A counter is out of range, and the ratios are left out"),
+]
+
+
+def pipes(job: Job) -> str:
+    """A relation with `COLUMNS`. A kernel on both kinds of core has each pipe's higher ratio."""
+    if job.only and len(job.ranks) > 1:
+        return f"({_pivot(job)})"
+    name = "pmu.pipes" if len(job.ranks) > 1 else "pipes"  # what is named after a table belongs to the whole pack
+    return engine.scan([job.save(name, lambda: _pivot(job))])
+
+
+def _pivot(job: Job) -> str:
+    metrics = sorted(name for (name,) in job.rows("SELECT DISTINCT metric FROM pmu"))
+    ratios = {name: found for name in metrics if (found := RATIO.fullmatch(name))}
+    used = [*ratios, *filter(CORE_TIME.fullmatch, metrics)]
+    if not used:
+        return no_rows(COLUMNS)
+    cells = {name: f"c{i}" for i, name in enumerate(used)}
+
+    def ratio(pipe: str) -> str:
+        own = [(name, found) for name, found in ratios.items() if found[2].lower() == pipe]
+        whole = [cells[name] for name, found in own if not found[3]]
+        by_type = [[cells[name] for name, f in own if f[3] and f[1].lower() == core] for core in ("aic_", "aiv_", "")]
+        sums = [f"list_sum([{', '.join(parts)}])" for parts in by_type if parts]
+        return f"greatest({', '.join(whole or sums or ['NULL'])})::DOUBLE"
+
+    faults = [
+        f"{cell} NOT BETWEEN 0 AND {MOST_RATIO if name in ratios else MOST_CORE_TIME}" for name, cell in cells.items()
+    ]
+    slots = ", ".join(f"({literal(name)}, {i})" for i, name in enumerate(used))
+    believed = (f"if(impossible, NULL, {ratio(pipe)}) AS {pipe}_ratio" for pipe in PIPES)
+    return f"""
+        SELECT rank, task_id, {", ".join(believed)}, impossible
+        FROM (
+            SELECT c.*, coalesce({" OR ".join(faults)}, false) AS impossible
+            FROM (
+                SELECT rank, task_id, {", ".join(f"max(value) FILTER (slot = {i}) AS c{i}" for i in range(len(used)))}
+                FROM pmu JOIN (VALUES {slots}) slots(metric, slot) USING (metric) GROUP BY rank, task_id) c
+            JOIN kernel USING (rank, task_id))"""

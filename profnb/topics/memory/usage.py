@@ -1,0 +1,252 @@
+"""How much memory is held, by which tensors, and does it grow?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from profnb.query.arguments import one_of, whole
+from profnb.query.paging import ordered
+from profnb.query.scope import Scope
+from profnb.store import Job, Selection, Store, engine, remembered
+from profnb.topics.host.attribution import UNATTRIBUTED
+from profnb.topics.memory import samples
+from profnb.topics.memory.samples import CURVES
+from profnb.topics.operators.statistics import compare_frames
+from profnb.topics.steps.breakdown import among
+from profnb.topics.steps.tables import in_step
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from profnb.store.job import RankJob
+
+ORIGINS = ["op", "source", "module", "phase"]
+EARLIER = "(allocated before the capture)"
+#: Growth is steady if it shows in this part of the steps, and in at least so many.
+STEADY_SHARE, STEADY_STEPS = 0.75, 2
+
+
+@remembered
+def memory_curves(
+    profile: Store, ranks: Selection = None, steps: Selection = None, *, points: int | None = 2000
+) -> pd.DataFrame:
+    """The allocators' totals over time: `rank, component, ts_ns, allocated_bytes, reserved_bytes, active_bytes`.
+
+    `PTA+GE` is the total of `PTA` and `GE`. A curve with more than `points` samples is reduced to about that many
+    real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
+    """
+    options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
+    found = profile.gather(samples.curves, *options, ranks=ranks, label="Reading memory")
+    frame = engine.to_frame(found.drop_columns("samples"))
+    frame.attrs["samples"] = int(found["samples"].to_numpy().sum())
+    return frame
+
+
+def memory_peaks(
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Store | None = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> pd.DataFrame:
+    """The highest value of each curve, one row per rank and component.
+
+    Columns:
+        allocated_bytes, reserved_bytes, active_bytes: the peaks. With a baseline also `X_base`, `X_diff`, `X_ratio`.
+        ts_ns: when the allocated peak was first reached.
+        is_total: this component covers all tensors.
+    """
+    scope = Scope.of(profile, ranks, steps)
+    now = _peaks(*scope)
+    if (base := _base(scope, baseline, base_ranks, base_steps, ranks)) is None:
+        return now
+    before = _peaks(*base)
+    if len(scope.ranks) == len(base.ranks):
+        before["rank"] = before["rank"].map(dict(zip(base.ranks, scope.ranks, strict=True))).astype("int64")
+    return compare_frames(now, before, ["rank", "component"], CURVES)
+
+
+def _base(scope: Scope, store: Store | None, ranks: Selection, steps: Selection, chosen: Selection) -> Scope | None:
+    """Another run's steps have their own numbers, so all of them count unless some are named."""
+    steps = "all" if steps is None and store is not None else steps
+    return scope.baseline(store, ranks, steps, same_ranks=chosen is not None)
+
+
+@remembered
+def _peaks(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFrame:
+    return engine.to_frame(store.gather(samples.peaks, steps, ranks=ranks, label="Reading memory"))
+
+
+def peak_tensors(
+    profile: Store,
+    by: str | Sequence[str] = "op",
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Store | None = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> pd.DataFrame:
+    """The tensors alive at the highest peak of any chosen rank, largest first.
+
+    Memory that no recorded tensor explains, such as the weights, is one more row, so `bytes` adds up to the peak.
+    `attrs` has the peak's `rank`, `ts_ns` and `peak_bytes`; with a baseline, `base` has the same of its peak.
+
+    Args:
+        by: `op`, `source`, `module` or `phase`, or several of them; `tensor` for each one.
+
+    Columns:
+        count, bytes, share: tensors, their size, and that over the peak.
+            With a baseline also `X_base`, `X_diff`, `X_ratio` and `status`, by difference.
+        allocated_ns, released_ns: of each `tensor`.
+    """
+    scope = Scope.of(profile, ranks, steps)
+    base = _base(scope, baseline, base_ranks, base_steps, ranks)
+    key = [] if by == "tensor" and base is None else _key(by)
+    now = _at_peak(*scope, key)
+    if base is None:
+        return now
+    before = _at_peak(*base, key)
+    frame = ordered(compare_frames(now, before, key, ["count", "bytes"]), "bytes_diff", False).reset_index(drop=True)
+    frame.attrs = {**now.attrs, "base": before.attrs}
+    return frame
+
+
+def _key(by: Any) -> list[str]:
+    names = by if isinstance(by, (list, tuple)) and by else [by]
+    return list(dict.fromkeys(one_of(name, ORIGINS, "by") for name in names))
+
+
+def _tensors(job: Job, rows: str, key: list[str]) -> pa.Table:
+    """Rows of `allocation` with the columns of `key`. The op is recorded; the rest is where the host then was."""
+    import pyarrow as pa
+
+    found = job.arrow(f"SELECT * EXCLUDE (name), coalesce(name, '{UNATTRIBUTED}') AS op FROM ({rows})")
+    if not (traced := [name for name in key if name != "op"]):
+        return found
+    from profnb.topics.host.tables.origins import at_times
+
+    origins = None
+    if len(found) and job.ready("host_op") != []:
+        (origins,) = job.each(at_times, found["allocated_ns"].fill_null(0).to_numpy())
+    for name in traced:
+        column = pa.nulls(len(found), pa.string()) if origins is None else origins[name].cast(pa.string())
+        found = found.append_column(name, column.fill_null(UNATTRIBUTED))
+    return found
+
+
+def _alive(job: RankJob, at_ns: int, key: list[str]) -> pa.Table:
+    rows = f"""SELECT name, bytes, allocated_ns, released_ns FROM allocation
+        WHERE allocated_ns <= {at_ns} AND coalesce(released_ns > {at_ns}, true) AND bytes > 0"""
+    job.connection.register("alive", _tensors(job, rows, key or ORIGINS))
+    if not key:
+        return job.arrow(
+            f"SELECT {', '.join(ORIGINS)}, 1::BIGINT AS count, bytes, allocated_ns, released_ns FROM alive"
+        )
+    return job.arrow(f"SELECT {', '.join(key)}, count(*) AS count, sum(bytes)::BIGINT AS bytes FROM alive GROUP BY ALL")
+
+
+@remembered
+def _at_peak(store: Store, ranks: list[int], steps: list[int] | None, key: list[str]) -> pd.DataFrame:
+    import pyarrow as pa
+
+    peaks = _peaks(store, ranks, steps)
+    peaks = ordered(peaks[peaks["is_total"]], "allocated_bytes", False)
+    highest = next(peaks[["rank", "ts_ns", "allocated_bytes"]].itertuples(index=False), (ranks[0], 0, 0))
+    rank, at_ns, peak = map(int, highest)
+    (rows,) = store.map_ranks(_alive, at_ns, key, ranks=rank, label="Reading tensors")
+    if (rest := peak - sum(rows["bytes"].to_pylist())) > 0:
+        earlier = {**dict.fromkeys(key or ORIGINS, EARLIER), "count": None, "bytes": rest}
+        rows = pa.concat_tables([rows, pa.Table.from_pylist([earlier], rows.schema)])
+    frame = engine.to_frame(
+        rows.sort_by([("bytes", "descending"), *((c, "ascending") for c in key or ["allocated_ns"])])
+    )
+    frame["share"] = frame["bytes"] / (peak or 1)
+    frame.attrs = {"rank": rank, "ts_ns": at_ns, "peak_bytes": peak} if len(peaks) else {}
+    return frame
+
+
+@remembered
+def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """The memory of all tensors, one row per rank and step.
+
+    Columns:
+        peak_bytes: the most allocated during the step.
+        allocated_bytes, reserved_bytes: when the step ended.
+        growth_bytes: `allocated_bytes` less that of the step before.
+    """
+    return engine.to_frame(
+        profile.gather(samples.growth, profile.pick_steps(steps), ranks=ranks, label="Reading memory")
+    )
+
+
+def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
+    """Whether memory grows, one row per rank that has two steps or more, fastest growth first.
+
+    Columns:
+        steps, grew: steps that follow another, and those of them that ended with more allocated.
+        growth_bytes: their median growth.
+        is_growing: most steps grew, so it is a leak and not a tensor made once.
+        allocated_bytes: at the end.
+    """
+    growth = memory_growth(profile, ranks, steps).dropna(subset="growth_bytes")
+    frame = growth.assign(grew=growth["growth_bytes"] > 0).groupby("rank", as_index=False)
+    frame = frame.agg(
+        steps=("step", "size"),
+        grew=("grew", "sum"),
+        growth_bytes=("growth_bytes", "median"),
+        allocated_bytes=("allocated_bytes", "last"),
+    ).astype({"grew": "int64", "growth_bytes": float})
+    frame["is_growing"] = frame["grew"] >= (frame["steps"] * STEADY_SHARE).clip(lower=STEADY_STEPS)
+    return ordered(frame, "growth_bytes", False).reset_index(drop=True)
+
+
+def _kept(job: Job, steps: list[int] | None, key: list[str]) -> pa.Table:
+    import pyarrow as pa
+
+    if len(job.ranks) > 1 and key != ["op"]:
+        return pa.concat_tables(job.each(_kept, steps, key))
+    earlier = f"""(SELECT rank, step FROM step
+        QUALIFY {among("step", steps)} AND step < max(step) OVER (PARTITION BY rank))"""
+    unreleased = (
+        "(SELECT rank, name, bytes, allocated_ns FROM allocation WHERE released_ns IS NULL AND allocated_ns > 0)"
+    )
+    rows = f"FROM ({in_step(unreleased, 'allocated_ns')}) SEMI JOIN {earlier} USING (rank, step)"
+    job.connection.register("kept", _tensors(job, rows, key))
+    return job.arrow(f"""
+        SELECT rank, {", ".join(key)}, count(DISTINCT step) AS steps, count(*) AS count, sum(bytes)::BIGINT AS bytes,
+            sum(bytes) / any_value(of_steps) AS growth_bytes
+        FROM kept JOIN (SELECT rank, count(*) AS of_steps FROM {earlier} GROUP BY rank) USING (rank)
+        GROUP BY ALL ORDER BY ALL""")
+
+
+@remembered
+def kept_tensors(
+    profile: Store, by: str | Sequence[str] = "op", ranks: Selection = None, steps: Selection = None
+) -> pd.DataFrame:
+    """Tensors that are never freed, per rank, largest first. The last step's may still be in use, and are left out.
+
+    Columns:
+        steps, count, bytes: the steps that left such tensors, their number and size.
+        growth_bytes: `bytes` per step.
+    """
+    found = profile.gather(_kept, profile.pick_steps(steps), _key(by), ranks=ranks, label="Reading tensors")
+    return ordered(engine.to_frame(found), "bytes", False).reset_index(drop=True)
+
+
+def highest_curves(
+    profile: Store, ranks: Selection = None, steps: Selection = None, component: str | None = None
+) -> pd.DataFrame:
+    """`memory_curves` of one component, by default the total, on the chosen rank where it peaks highest."""
+    peaks = memory_peaks(profile, ranks, steps)
+    if peaks.empty:
+        return memory_curves(profile, profile.pick_ranks(ranks)[0], steps)
+    if component:
+        peaks = peaks[peaks["component"] == one_of(component, peaks["component"].unique().tolist(), "component")]
+    highest = peaks.sort_values(["is_total", *CURVES], ascending=False, kind="stable").iloc[0]
+    curves = memory_curves(profile, int(highest["rank"]), steps)
+    return curves[curves["component"] == highest["component"]]

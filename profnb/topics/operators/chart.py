@@ -1,0 +1,107 @@
+"""Charts of operator statistics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from profnb.model.units import duration
+from profnb.ui import theme
+
+NAMING = ("op_type", "name", "input_shapes")
+
+
+def _labels(stats: pd.DataFrame, limit: int) -> list[str]:
+    """A group's name, with its core and rank only where they tell groups apart."""
+    columns = [column for column in NAMING if column in stats] or ["core"]
+    if "core" in stats and stats.duplicated([*columns, *(["rank"] if "rank" in stats else [])]).any():
+        columns.append("core")
+    names = [" · ".join(str(v) for v in row if pd.notna(v)) or "not recorded" for row in stats[columns].to_numpy()]
+    if "rank" in stats:
+        names = [f"{name} · rank {rank}" for name, rank in zip(names, stats["rank"], strict=True)]
+    return [theme.plain(name, limit) for name in names]
+
+
+def largest(frame: pd.DataFrame, column: str, count: int) -> pd.DataFrame:
+    """The rows furthest from zero, from the highest value to the lowest."""
+    return frame.loc[frame[column].abs().nlargest(count).index].sort_values(column, ascending=False, kind="stable")
+
+
+def ranking(values: list[float], size: int, hover: list[str], compared: bool) -> dict[str, Any]:
+    """A bar for each value, in units of `size`. Changes are coloured by their sign."""
+    colours = [(theme.WORSE if value > 0 else theme.BETTER) if compared else theme.BLUE for value in values]
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "x": [value / size for value in values],
+        "y": list(range(len(values))),
+        "marker": {"color": colours},
+        "hovertext": hover,
+        "hoverinfo": "text",
+    }
+
+
+def totals(stats: pd.DataFrame, title: str = "Total time", bars: int | None = 15) -> go.Figure:
+    """The costliest groups of `op_stats`, the rest as one bar; with a baseline, the largest changes."""
+    if stats.empty:
+        return theme.empty(title, "No operators")
+    compared = "total_ns_diff" in stats
+    column = "total_ns_diff" if compared else "total_ns"
+    shown = largest(stats, column, len(stats) if bars is None else bars)
+    values, names, ticks = shown[column].tolist(), _labels(shown, 120), _labels(shown, 36)
+    if rest := len(stats) - len(shown):
+        values.append(stats[column].sum() - shown[column].sum())
+        names.append(f"{rest:,} others")
+        ticks.append(names[-1])
+    unit, size = theme.time_scale(values)
+    hover = [f"{name}<br>{duration(value, signed=compared)}" for name, value in zip(names, values, strict=True)]
+    bar = ranking(values, size, hover, compared)
+    if rest:
+        bar["marker"]["color"][-1] = theme.GREY
+    xaxis = {"title": {"text": f"{'Change from the baseline' if compared else 'Total'} ({unit})"}}
+    return theme.listed(bar, ticks, title, xaxis)
+
+
+def spread(stats: pd.DataFrame, title: str = "Duration of one call", boxes: int | None = 15) -> go.Figure:
+    """Quartiles and extremes of the costliest groups of `op_stats`."""
+    if stats.empty:
+        return theme.empty(title, "No operators")
+    shown = stats.nlargest(len(stats) if boxes is None else boxes, "total_ns")
+    unit, size = theme.time_scale([shown["median_ns"].median()])
+    parts = {"lowerfence": "min_ns", "q1": "q1_ns", "median": "median_ns", "q3": "q3_ns", "upperfence": "max_ns"}
+    box = {"type": "box", "orientation": "h", "y": list(range(len(shown))), "line": {"width": 1.2}, "hoverinfo": "x"}
+    box |= {part: (shown[column].clip(lower=1) / size).tolist() for part, column in parts.items()}
+    return theme.listed(box, _labels(shown, 36), title, {"type": "log", "title": {"text": f"Duration ({unit})"}})
+
+
+def histogram(bins: pd.DataFrame, base: pd.DataFrame | None = None, title: str = "Durations") -> go.Figure:
+    """The frames of `op_durations`."""
+    sides = [("Baseline", base, theme.BASELINE), ("Current", bins, theme.BLUE)]
+    shown = [(name, frame, colour) for name, frame, colour in sides if frame is not None and len(frame)]
+    if not shown:
+        return theme.empty(title, "No calls")
+    traces = [
+        {
+            "type": "bar",
+            "name": name,
+            "x": np.log10(frame["from_ns"] * frame["to_ns"]).div(2).tolist(),
+            "width": np.log10(frame["to_ns"] / frame["from_ns"]).tolist(),
+            "y": frame["count"].tolist(),
+            "marker": {"color": colour, "line": {"width": 0}},
+            "opacity": 0.75,
+            "hovertext": [f"{duration(a)} to {duration(b)}: {n:,}" for a, b, n in frame.itertuples(index=False)],
+            "hoverinfo": "text+name",
+        }
+        for name, frame, colour in shown
+    ]
+    middles = [x for trace in traces for x in trace["x"]]
+    ticks = np.linspace(min(middles) - 0.02, max(middles) + 0.02, 6)
+    xaxis = {
+        "tickvals": ticks.tolist(),
+        "ticktext": [duration(10**t) for t in ticks],
+        "title": {"text": "Duration (log scale)"},
+    }
+    return theme.figure(traces, title, 240, barmode="overlay", xaxis=xaxis, yaxis={"title": {"text": "Calls"}})

@@ -1,0 +1,1 @@
+"""What does the profile hold? This topic shows all others."""

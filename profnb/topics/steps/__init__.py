@@ -1,0 +1,1 @@
+"""What are the steps, and where does their time go?"""

@@ -1,0 +1,24 @@
+"""One view as a file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profnb.query.target import checked
+from profnb.ui.export import document
+from profnb.ui.saved import profiles_of, save
+
+if TYPE_CHECKING:
+    from profnb.ui.base import View
+
+
+def save_view(view: View, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
+    """Write a view, as it stands, as one interactive file. `anonymize` replaces hosts, addresses and home folders."""
+    profiles = profiles_of(view)
+    target = checked(path, profiles)
+    view.settle()
+    title = title or " against ".join(profile.name for profile in profiles) or "profnb"
+    parts = [save(view)]
+    return document.write(target, title, parts, document.scrubber_for(title, parts, anonymize))
