@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from profnb.formats import layout
-from profnb.formats.source import Source, Workspace
+from profnb.formats.protocol import Workspace
+from profnb.formats.source import Source
 
 
 def described(

@@ -1,15 +1,12 @@
-"""What is known about a capture before any table is read, and what a reader of it offers."""
+"""What is known about a capture before any table is read."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from typing import NamedTuple
 
 Stamp = tuple[tuple[int, ...], ...]
 UNIX_CLOCK_NS = 10**17
@@ -47,6 +44,7 @@ class Source:
     start_ns: int | None = None
     end_ns: int | None = None
     taken: str = ""  # the time in the folder's or file's name, in digits
+    platform: str = "ascend"  # a key of `model.platforms.PLATFORMS`
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # for text, what each of `files` is
     form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone
@@ -61,32 +59,3 @@ class Problem(NamedTuple):
 
     path: Path
     reason: str
-
-
-class Workspace(Protocol):
-    """What the store lends a reader."""
-
-    interrupted: bool  # for long work outside `connection` to check
-
-    @property
-    def connection(self) -> DuckDBPyConnection: ...
-
-    def rows(self, query: str, /, **params: Any) -> list[tuple[Any, ...]]:
-        """Run a query, which may name the rank's model tables."""
-
-    def scratch(self, name: str, write: Callable[[Path], object]) -> Path:
-        """A cached file that depends on the source's files alone; `write` makes it if it is absent."""
-
-
-class Reader(Protocol):
-    def select(self, part: str) -> str | None:
-        """SQL for a recorded table (`kernel`) or part (`kernel.detail`); None if there is nothing.
-
-        It may name other model tables. Columns left out are NULL. A row whose times are unusable
-        has a NULL `dur_ns`: it is counted and hidden. A reader of several ranks adds `rank`.
-        """
-
-    def recover(self, error: Exception) -> bool:
-        """Prepare for another try after a failed read. False if there is no point."""
-
-    def close(self) -> None: ...

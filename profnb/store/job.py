@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Union
 
-from profnb.formats.readers import open_reader
-from profnb.formats.source import Reader
+from profnb.formats.known import is_sqlite, open_reader
+from profnb.formats.protocol import Reader
 from profnb.model import TABLES, Column, Table
 from profnb.model.schema import RANK
 from profnb.model.sqltext import identifier, integers, literal, no_rows
@@ -70,7 +70,7 @@ class Job:
     @cached_property
     def reader(self) -> Reader:
         self._check_unchanged()
-        if self.format == "db" and len(self.ranks) == 1:
+        if is_sqlite(self.ranks[0].source) and len(self.ranks) == 1:
             engine.load_sqlite(self.settings.cache.root, self.settings.memory_limit, self.settings.serial)
         return open_reader({rank.rank: rank.source for rank in self.ranks}, self)
 

@@ -6,13 +6,18 @@ from collections.abc import Iterable
 
 from profnb.errors import ProfnbError
 from profnb.formats.ascend_db import files, tables
+from profnb.formats.ascend_db.named import named_rows
 from profnb.formats.ascend_db.rows import Cells, Conditions, Db, Declared, Member, as_text
-from profnb.formats.source import Source, Workspace
+from profnb.formats.protocol import Reader, Workspace
+from profnb.formats.source import Source
 from profnb.model.sqltext import identifier, literal
 
 
-class AttachedDb(Db):
+class AttachedDb(Db, Reader):
     select = tables.select
+    shortcut = tables.shortcut
+    may_name = tables.may_name
+    named = named_rows
 
     def __init__(self, rank: int, source: Source, workspace: Workspace) -> None:
         path = source.path

@@ -9,8 +9,10 @@ from profnb.model.sqltext import integers, literal
 NAMED = {"host_op": ("PYTORCH_API", "name"), "api_call": ("CANN_API", "name"), "task": ("TASK", "taskType")}
 
 
-def named_rows(db: Db, model_table: str, pattern: str) -> str:
+def named_rows(db: Db, model_table: str, pattern: str) -> str | None:
     """SQL for `rank, name, start_ns, dur_ns`."""
+    if model_table not in NAMED:
+        return None
     table, column = NAMED[model_table]
     query = f"SELECT rank, list(id) FROM {db.strings} WHERE regexp_matches(value, {literal(pattern)}) GROUP BY rank"
     where = dict.fromkeys(db.members, "0")

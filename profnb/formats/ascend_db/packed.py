@@ -6,15 +6,20 @@ import sqlite3
 from contextlib import ExitStack
 
 from profnb.formats.ascend_db import files, tables
+from profnb.formats.ascend_db.named import named_rows
 from profnb.formats.ascend_db.rows import Cells, Conditions, Db, Member, as_text
-from profnb.formats.source import Source, Workspace
+from profnb.formats.protocol import Reader, Workspace
+from profnb.formats.source import Source
 from profnb.model.sqltext import identifier
 
 
-class PackedDbs(Db):
+class PackedDbs(Db, Reader):
     """Setting up DuckDB's scanner costs more than a small table's rows, so SQLite hands over whole columns as JSON."""
 
     select = tables.select
+    shortcut = tables.shortcut
+    may_name = tables.may_name
+    named = named_rows
 
     def __init__(self, sources: dict[int, Source], workspace: Workspace) -> None:
         with ExitStack() as opened:

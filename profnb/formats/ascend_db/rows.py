@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from profnb.formats.ascend_db import files
 from profnb.formats.names import NOT_APPLICABLE
-from profnb.formats.source import Source, Workspace
+from profnb.formats.protocol import Workspace
+from profnb.formats.source import Source
 from profnb.model.sqltext import identifier
 
 SPEC = re.compile(r"([\w|]+)([$@?:]?)(\w*)")

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from profnb.formats.ascend_db import communication, counters, device, host
 from profnb.formats.ascend_db.rows import Db
+from profnb.model import TABLES
+from profnb.model.sqltext import no_rows
 
 READERS: dict[str, tuple[set[str], Callable[[Db], str | None]]] = {
     "kernel": ({"COMPUTE_TASK_INFO"}, device.kernel),
@@ -36,3 +38,20 @@ RECORDED = {name: needs for name, (needs, _) in READERS.items() if "." not in na
 
 def select(db: Db, part: str) -> str | None:
     return READERS[part][1](db) if part in READERS else None
+
+
+def shortcut(db: Db, name: str) -> str | None:
+    if name == "kernel_cost":
+        return device.kernel(db, counted=True)
+    if name == "api_cost":
+        return host.api_cost(db)
+    if name == "frequency":
+        return counters.reading(db, [counters.FREQUENCY]) or no_rows(TABLES["reading"].all_columns)
+    if name == "comm_launch" and "mstx" not in db.source.tables:
+        return host.launch(db, of_comm_ops=True)
+    return None
+
+
+def may_name(db: Db, pattern: str) -> bool:
+    query = f"SELECT 1 FROM {db.strings} WHERE regexp_matches(value, $pattern) LIMIT 1"
+    return bool(db.workspace.rows(query, pattern=pattern))

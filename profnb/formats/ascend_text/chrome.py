@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from profnb.errors import ProfnbError
 from profnb.formats.ascend_text import files, numbers
-from profnb.formats.source import Workspace
+from profnb.formats.protocol import Workspace
 
 if TYPE_CHECKING:
     import pyarrow as pa

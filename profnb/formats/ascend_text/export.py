@@ -9,7 +9,8 @@ from pathlib import Path
 from profnb.errors import ProfnbError
 from profnb.formats.ascend_text import chrome, files, kernel_list, numbers, side_files
 from profnb.formats.ascend_text.glance import DEVICE_BITS, Glance
-from profnb.formats.source import Source, Workspace
+from profnb.formats.protocol import Workspace
+from profnb.formats.source import Source
 from profnb.model.sqltext import integers, literal
 
 UNIX_CLOCK_NS = 10**17

@@ -7,6 +7,7 @@ from functools import partial
 
 from profnb.formats.ascend_text import device, host, kineto, lanes, side_files
 from profnb.formats.ascend_text.export import Export
+from profnb.formats.protocol import Reader
 
 
 def step(export: Export) -> str | None:
@@ -59,13 +60,7 @@ KINETO_READERS = READERS | {
 }
 
 
-class TextReader(Export):
+class TextReader(Export, Reader):
     def select(self, part: str) -> str | None:
         readers = KINETO_READERS if self.paths("kineto") else READERS
         return readers[part](self) if part in readers and part.split(".")[0] in self.source.tables else None
-
-    def recover(self, error: Exception) -> bool:
-        return False
-
-    def close(self) -> None:
-        """No file stays open."""

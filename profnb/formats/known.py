@@ -5,7 +5,8 @@ from __future__ import annotations
 from profnb.formats.ascend_db.attached import AttachedDb
 from profnb.formats.ascend_db.packed import PackedDbs
 from profnb.formats.ascend_text.reader import TextReader
-from profnb.formats.source import Reader, Source, Workspace
+from profnb.formats.protocol import Reader, Workspace
+from profnb.formats.source import Source
 
 
 def open_reader(sources: dict[int, Source], workspace: Workspace) -> Reader:
@@ -14,3 +15,7 @@ def open_reader(sources: dict[int, Source], workspace: Workspace) -> Reader:
         return PackedDbs(sources, workspace)
     ((rank, source),) = sources.items()
     return AttachedDb(rank, source, workspace) if source.format == "db" else TextReader(source, workspace)
+
+
+def is_sqlite(source: Source) -> bool:
+    return source.format == "db"
