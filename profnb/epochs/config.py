@@ -38,10 +38,10 @@ _SOURCE_KEYS = {
     "key": ["shuffle_key_func"],
     "exchange": ["shuffle_exchange_path"],
     **{key: [key] for key in ("done_file", "data_reader", "pipeline_cmd", "parser", "shuffler", "file_system")},
-    **{key: [key] for key in ("sharding", "path_time_zone_seconds", *_UNUSED_NUMBERS)},
+    **{key: [key] for key in ("sharding", "subfolders", "path_time_zone_seconds", *_UNUSED_NUMBERS)},
 }
 _REQUIRED = ("roots", "slice_seconds", "path_format", "done_file", "prefetch")
-_OPTIONAL = ("prefix", "threads", "sharding", "path_time_zone_seconds")
+_OPTIONAL = ("prefix", "threads", "sharding", "subfolders", "path_time_zone_seconds")
 
 
 def _squashed(key: object) -> str:

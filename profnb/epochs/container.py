@@ -11,13 +11,14 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
+from profnb.epochs.delivery import Delivery
 from profnb.epochs.detector import Detector
 from profnb.epochs.errors import DatasetClosed, EpochError, EpochTimeout
 from profnb.epochs.job import Job
 from profnb.epochs.loader import Loader
 from profnb.epochs.records import Records
 from profnb.epochs.schedule import EpochLike
-from profnb.epochs.settings import seconds, warn
+from profnb.epochs.settings import seconds
 from profnb.epochs.source import Source
 from profnb.epochs.window import DatasetStatus, Window
 from profnb.errors import ProfnbError
@@ -37,6 +38,7 @@ class DatasetContainer:
         self._window = Window(name, source, job)
         self._loader = Loader(self._window)
         self._detector = Detector(self._window, self._loader)
+        self._delivery = Delivery(self._window, self._detector)
         self.layout = self._detector.layout
         self._closed = False
         self._pid = 0  # of the process whose threads fill the window
@@ -69,28 +71,29 @@ class DatasetContainer:
 
     def pre_detect_data(self, epoch_id: EpochLike) -> None:
         """Moves the window to start at the epoch, and has its complete epochs loaded, up to the first that is not."""
-        self._request(self._epoch_id(epoch_id))
+        epoch = self._epoch_id(epoch_id)
+        self.check_open()
+        self._check_delivered(except_epoch=epoch)
+        self._request(epoch)
         self._detector.detect()
 
     def fetch(self, epoch_id: EpochLike) -> Records | None:
-        """This worker's records if the epoch is READY, else None. Never blocks.
+        """This worker's records if the epoch is READY, else None. It never waits for a read.
+
+        The first call lists the slices again. If a file has come or grown since, it gives None and reads them anew.
 
         Raises:
             EpochError: the epoch could not be read. Asking for it again starts a new round of attempts.
         """
+        epoch = self._epoch_id(epoch_id)
         with self._changed:
-            slot = self._window.slot(self._epoch_id(epoch_id))
+            slot = self._window.slot(epoch)
             if slot is None or not (slot.loaded or slot.error):
                 return None
-            is_first, slot.fetched = not slot.fetched, True
-            if slot.loaded is None:
-                raise EpochError(f"{self._window.title(slot.epoch)} could not be read: {slot.error}")
-            records, rejected = slot.loaded
-            if is_first:
-                self._window.announce(slot, "fetched")
-        if is_first and rejected:
-            warn(f"{self._window.title(slot.epoch)}: {records.skipped:,} line(s) skipped, such as {rejected}")
-        return records
+        if not self._is_current(epoch) and slot.dropped.is_set():
+            self._detector.detect()
+        with self._changed:
+            return self._delivery.hand_over(slot) if slot.loaded or slot.error else None
 
     def wait(self, epoch_id: EpochLike, timeout: float | None = None) -> Records:
         """Blocks until the epoch is READY and fetches it. Later epochs of the window load as their data arrives."""
@@ -103,6 +106,7 @@ class DatasetContainer:
         with self._changed:
             if slot := window.slot(epoch):
                 window.drop(slot)
+            self._delivery.accept_as_it_is(epoch)
             first = window.wanted.start if epoch in window.wanted else epoch
         self.pre_detect_data(first)
 
@@ -146,11 +150,24 @@ class DatasetContainer:
             raise EpochError(self._detector.error)
         slot = self._window.slot(epoch)
         if slot and slot.error:
-            self.fetch(epoch)
+            self._delivery.hand_over(slot)
         if slot is None and epoch not in self._window.wanted:
             title = self._window.title(epoch)
             raise EpochError(f"{title} left the window: another thread asked for a different epoch.")
         return bool(slot and slot.loaded)
+
+    def _is_current(self, epoch: int) -> bool:
+        """Whether the epoch has loaded, from the files that its slices hold now. Call it without the lock."""
+        with self._changed:
+            slot = self._window.slot(epoch)
+            if slot is None or not slot.loaded:
+                return False
+        return slot.fetched or self._delivery.check_before(slot)
+
+    def _check_delivered(self, except_epoch: int | None = None) -> None:
+        for epoch in self._delivery.epochs_in_use():
+            if epoch != except_epoch:
+                self._delivery.check_after(epoch)
 
     def _why_late(self, epoch: int) -> str:
         title = self._window.title(epoch)
@@ -183,15 +200,31 @@ def wait_for(
     deadline = time.monotonic() + (math.inf if timeout is None else seconds("timeout", timeout))
     for container in containers:
         container.check_open()
-    with (changed := containers[0]._changed):
+        container._check_delivered()
+    changed = containers[0]._changed
+    with changed:
         for container in containers:
             container._request(epoch, stop, follow=True)
-        while late := [container for container in containers if not container._is_ready(epoch)]:
-            if (left := deadline - time.monotonic()) <= 0:
-                causes = "; ".join(container._why_late(epoch) for container in late)
-                raise EpochTimeout(f"Not ready after {timeout} s: {causes}.")
-            changed.wait(min(left, 1))
-        return [records for container in containers if (records := container.fetch(epoch)) is not None]
+    while True:
+        with changed:
+            while late := [container for container in containers if not container._is_ready(epoch)]:
+                seconds_left = deadline - time.monotonic()
+                if seconds_left <= 0:
+                    causes = "; ".join(container._why_late(epoch) for container in late)
+                    raise EpochTimeout(f"Not ready after {timeout} s: {causes}.")
+                changed.wait(min(seconds_left, 1))
+            slots = [slot for container in containers if (slot := container._window.slot(epoch))]
+        if all(container._is_current(epoch) for container in containers):
+            with changed:
+                if all(slot.loaded for slot in slots):
+                    return [each._delivery.hand_over(slot) for each, slot in zip(containers, slots, strict=True)]
+
+
+def check_delivered(containers: Sequence[DatasetContainer], epoch: int) -> None:
+    """The trainer is through with the epoch. Raises an EpochError if its files changed while it was in use."""
+    for container in containers:
+        if not container._is_forked:
+            container._delivery.check_after(epoch)
 
 
 def finish_all(containers: Sequence[DatasetContainer]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from profnb.epochs import safe_yaml
 from profnb.epochs.config import dataset_arguments
-from profnb.epochs.container import DatasetContainer, close_all, finish_all, wait_for
+from profnb.epochs.container import DatasetContainer, check_delivered, close_all, finish_all, wait_for
 from profnb.epochs.errors import DatasetClosed, SettingError
 from profnb.epochs.events import EventLog
 from profnb.epochs.folder import Folder, is_local
@@ -223,7 +223,7 @@ class Dataset(Frames):
 
         Raises:
             EpochTimeout: after `timeout` seconds; it names the done file that is missing.
-            EpochError: a read kept failing.
+            EpochError: a read kept failing, or the files of the epoch before changed while it was in use.
         """
         return self._wait(self.schedule.epoch_id(epoch_id), timeout, None)
 
@@ -262,22 +262,24 @@ class Dataset(Frames):
         try:
             for epoch in range(first, LAST_SECOND if stop is None else stop, self.schedule.epoch_seconds):
                 yield self._wait(epoch, timeout, stop)
+                check_delivered(list(self._containers.values()), epoch)
         except DatasetClosed:
             return
         finally:
             finish_all(list(self._containers.values()))
 
     def resume_epoch(self, default: When = None) -> int:
-        """The epoch after the progress log's last checkpoint; without one, `default` or today's UTC midnight."""
-        last = self._progress.last() if self._progress else None
-        if last is None or not last.checkpoint_epoch:
-            return self.schedule.next(0) if default is None else self.schedule.epoch_id(default)
-        if last.checkpoint_epoch % self.schedule.epoch_seconds:
+        """The epoch after the progress log's last checkpoint.
+
+        Without a checkpoint it is `default`, or else the log's first epoch. If `model_root` exists and holds no log,
+        it is `default` or today's UTC midnight.
+        """
+        if self._progress is None:
             raise ProfnbError(
-                f"The progress log's last checkpoint, epoch {last.checkpoint_epoch}, is not a multiple of "
-                f"train_time_interval, {self.schedule.epoch_seconds} s. If that was changed, give the first epoch."
+                "There is no progress log to resume from. Set model_root (epoch.model_root_path in a config), "
+                "or give the first epoch as `start`, without resume=True."
             )
-        return self.schedule.next(last.checkpoint_epoch)
+        return self._progress.resume_epoch(None if default is None else self.schedule.epoch_id(default))
 
     def checkpoint_due(self, epoch_id: EpochLike) -> bool:
         """True for a day's last epoch and every `checkpoint_seconds` after it; the same on all workers."""
@@ -286,12 +288,18 @@ class Dataset(Frames):
         return self.schedule.is_last(epoch_id) or (delta % every == 0 and (delta > 0 or every == 1))
 
     def done(self, epoch_id: EpochLike, checkpoint: str | os.PathLike | None = None, model_key: object = None) -> None:
-        """Adds a trained epoch to the progress log, with its checkpoint's path if it has one. Only rank 0 writes."""
+        """Adds a trained epoch to the progress log, with its checkpoint's path if it has one. Only rank 0 writes.
+
+        Raises:
+            EpochError: the epoch's files changed after it was delivered. No line is added.
+        """
         if self._progress is None:
             raise ProfnbError("There is no progress log. Set model_root (epoch.model_root_path in a config).")
+        epoch = self.schedule.epoch_id(epoch_id)
+        check_delivered(list(self._containers.values()), epoch)
         if self.rank == 0:
             path = None if checkpoint is None else os.fspath(checkpoint)
-            self._progress.append(self.schedule.epoch_id(epoch_id), path, model_key)
+            self._progress.append(epoch, path, model_key)
 
     def watch(self, log: str | os.PathLike) -> Dataset:
         """Takes the events from another process's log, which is never written to. Returns this dataset."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 
+from profnb.epochs.changes import SETTLED_NS, is_settled
 from profnb.epochs.errors import EpochError
 from profnb.epochs.events import HEARTBEAT_SECONDS
 from profnb.epochs.folder import Folder
+from profnb.epochs.listing import Listing
 from profnb.epochs.loader import Loader
 from profnb.epochs.schedule import slice_starts
 from profnb.epochs.settings import warn
-from profnb.epochs.source import DataFile
 from profnb.epochs.threads import in_parallel, spawn
 from profnb.epochs.window import Window
 from profnb.errors import ProfnbError
@@ -33,7 +34,7 @@ class Detector:
         self.thread: threading.Thread | None = None
         self.following = False
         self.error = ""
-        self._lacking = (-1, "")  # the epoch that detection stopped at, and the done file that it lacks
+        self._lacking = (-1, "")  # the epoch that detection stopped at, and why
         self._last_word = 0.0  # when the log last heard that the trainer wants data
 
     def slices(self, epoch: int) -> list[tuple[Folder, str]]:
@@ -44,8 +45,8 @@ class Detector:
 
     def obstacle(self, epoch: int) -> str:
         """Why an epoch is not detected yet."""
-        stopped_at, done_file = self._lacking
-        return f"lacks {done_file}" if stopped_at == epoch else "is still being listed"
+        stopped_at, reason = self._lacking
+        return reason if stopped_at == epoch else "is still being listed"
 
     def log_wish(self, epoch: int, event: str) -> None:
         self._last_word = time.monotonic()
@@ -66,7 +67,7 @@ class Detector:
                 if (epoch := window.first_undetected()) is None:
                     return
             try:
-                found = self._list(epoch)
+                found = self._complete_listings(epoch)
             except ProfnbError as error:
                 if epoch != window.wanted.start:
                     return  # reported if it still fails when its turn comes
@@ -78,28 +79,44 @@ class Detector:
                         self.log_wish(epoch, "waiting")
                     return
                 if epoch in window.wanted and not window.slot(epoch):
-                    window.admit(epoch, *found)
+                    window.admit(epoch, found)
                     self._loader.start()
 
-    def _list(self, epoch: int) -> tuple[list[DataFile], list[int | None]] | None:
-        """The epoch's files and the times of its done files, or None while one of those is missing."""
-        source, slices = self._source, self.slices(epoch)
-        for root, name in reversed(slices):  # the last is the likeliest to be missing
-            listing = source.list_slice(root, name)
-            if not (listing and listing.done):
-                self._lacking = (epoch, root.join(f"{name.rstrip('/')}/{source.done_file}"))
+    def list_epoch(self, epoch: int, cancel: threading.Event | None = None) -> list[Listing | None]:
+        """The listing of each of `slices`. `cancel` ends the wait for a remote file system."""
+        threads = max(root.listing_threads for root in self._source.roots)
+        if threads == 1:
+            cancel = None
+        return in_parallel(lambda place: self._source.list_slice(*place), self.slices(epoch), threads, cancel)
+
+    def _complete_listings(self, epoch: int) -> list[Listing] | None:
+        """The listings of the epoch's slices, or None while one of them is incomplete."""
+        for root, directory in reversed(self.slices(epoch)):  # the last is the likeliest to be missing
+            if reason := self._why_incomplete(root, directory):
+                self._lacking = (epoch, reason)
                 return None
         # A listing that ran while the producer was finishing may show the done file yet miss a data file.
-        listings = in_parallel(lambda pair: source.list_slice(*pair), slices, source.roots[0].listing_threads)
-        files, done_ns = [], []
-        for (root, name), listing in zip(slices, listings, strict=True):
-            if not (listing and listing.done):
-                return None
-            files += listing.data_files(root, name)
-            done_ns.append(listing.done.mtime_ns)
-        if not files and any(listing and listing.others for listing in listings):
-            warn(f"{self._window.title(epoch)} is empty: no file starts with the prefix {source.prefix!r}.")
-        return files, done_ns
+        listings = self.list_epoch(epoch)
+        complete = [listing for listing in listings if listing and listing.is_complete]
+        if len(complete) < len(listings):
+            return None
+        if not any(listing.files for listing in complete) and any(listing.without_prefix for listing in complete):
+            warn(f"{self._window.title(epoch)} is empty: no file starts with the prefix {self._source.prefix!r}.")
+        return complete
+
+    def _why_incomplete(self, root: Folder, directory: str) -> str | None:
+        listing = self._source.list_slice(root, directory)
+        if listing is None or listing.done is None:
+            return f"lacks {root.join(directory.rstrip('/'))}/{self._source.done_file}"
+        if not listing.copying:
+            return None
+        path = listing.path_of(listing.copying[0].name)
+        if all(map(is_settled, listing.copying)):
+            raise ProfnbError(
+                f"{path} is an unfinished copy that has not changed for {SETTLED_NS // 60_000_000_000} minutes. "
+                "Copy the file again, or give it its final name if it is whole."
+            )
+        return f"waits for the copy {path} to finish"
 
     def _run(self) -> None:
         window, job = self._window, self._job

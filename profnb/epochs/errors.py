@@ -4,7 +4,7 @@ from profnb.errors import ProfnbError
 
 
 class EpochError(ProfnbError):
-    """An epoch could not be listed or read. None of its records was delivered."""
+    """An epoch could not be listed or read, or its files changed after it was delivered."""
 
 
 class EpochTimeout(ProfnbError, TimeoutError):

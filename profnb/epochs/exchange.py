@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from types import CodeType
 
 from profnb.epochs import archive
 from profnb.epochs.folder import Folder
@@ -16,11 +17,31 @@ from profnb.errors import ProfnbError
 VERSION = 1
 
 
+def converter_identity(converter: Callable | None) -> object:
+    """Something that is the same in every worker, and differs after the converter's code was edited."""
+    code = getattr(converter, "__code__", None)
+    if code is None:
+        return getattr(converter, "__qualname__", type(converter).__qualname__)
+    return _code_identity(code)
+
+
+def _code_identity(code: CodeType) -> list[object]:
+    parts: list[object] = [code.co_code, code.co_names]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            parts.append(_code_identity(constant))
+        elif isinstance(constant, frozenset):  # its order differs between processes
+            parts.append(sorted(map(repr, constant)))
+        else:
+            parts.append(constant)
+    return parts
+
+
 class Exchange:
     """One epoch's packages, at `<stream>/to-<rank>/<epoch>-<content>/from-<rank>`.
 
-    `content` is a digest of all that decides what a package holds, so one left by an earlier run is either right
-    or never looked at. A package appears by rename, and its receiver deletes it.
+    `content` is a digest of the files' names, sizes and times and of the converter, so a package that an earlier run
+    made from other data is never looked at. A package appears by rename, and its receiver deletes it.
     """
 
     def __init__(self, folder: Folder, stream: str, epoch: int, content: str, rank: int) -> None:

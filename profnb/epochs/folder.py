@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     is_file: bool
     size: int
     mtime_ns: int | None
+    ctime_ns: int | None = None  # local files only; unlike mtime, no copying tool can set it
 
 
 def without_password(url: str) -> str:
@@ -95,12 +96,20 @@ class Folder:
         """What a directory holds now, sorted by name, or None if it does not exist."""
         if self._local:
             return self._scan(inside, lambda found: sorted(map(_local_entry, found)))
-        with self.access(inside) as (fs, path):
+        with self.access(inside.rstrip("/")) as (fs, path):
             fs.invalidate_cache(path)
             try:
-                return sorted(_remote_entry(info) for info in fs.ls(path, detail=True) if _is_child(info, path))
+                infos = fs.ls(path, detail=True)
             except (FileNotFoundError, NotADirectoryError):
                 return None
+            return sorted(_remote_entry(fs, info) for info in infos if _is_child(info, path))
+
+    def directory_mtime_ns(self, inside: str) -> int | None:
+        """When a name was last added to a directory or removed, if that is known."""
+        if not self._local:
+            return None
+        with self.access(inside) as (_, path):
+            return os.stat(path).st_mtime_ns
 
     def directories(self, inside: str) -> list[str]:
         """Names of the directories in a directory."""
@@ -135,15 +144,27 @@ def _local_entry(found: os.DirEntry) -> Entry:
         stat = found.stat()
     except FileNotFoundError:  # a broken link stays in the listing, so that its epoch fails instead of shrinking
         return Entry(found.name, True, 0, None)
-    return tuple.__new__(Entry, (found.name, found.is_file(), stat.st_size, stat.st_mtime_ns))
+    return Entry(found.name, found.is_file(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def _is_child(info: Mapping[str, Any], path: str) -> bool:
     return info["name"].strip("/") != path.strip("/")  # object stores list a directory's own marker
 
 
-def _remote_entry(info: Mapping[str, Any]) -> Entry:
-    stamps = (info.get(key) for key in ("mtime", "LastModified", "last_modified", "created"))
-    unix = (stamp.timestamp() if isinstance(stamp, datetime) else stamp for stamp in stamps)
-    mtime_ns = next((int(stamp * 1e9) for stamp in unix if isinstance(stamp, int | float)), None)
-    return Entry(info["name"].rstrip("/").rpartition("/")[2], info["type"] == "file", info.get("size") or 0, mtime_ns)
+def _remote_entry(fs: Any, info: Mapping[str, Any]) -> Entry:
+    name = info["name"].rstrip("/").rpartition("/")[2]
+    if info["type"] == "link":  # SFTP lists the link itself, and `info` follows it
+        info = fs.info(info["name"])
+    return Entry(name, info["type"] == "file", info.get("size") or 0, _remote_mtime_ns(info))
+
+
+def _remote_mtime_ns(info: Mapping[str, Any]) -> int | None:
+    if "modificationTime" in info:  # WebHDFS, in milliseconds
+        return info["modificationTime"] * 10**6
+    for key in ("mtime", "LastModified", "last_modified", "created"):
+        stamp = info.get(key)
+        if isinstance(stamp, datetime):
+            stamp = stamp.timestamp()
+        if isinstance(stamp, int | float):
+            return int(stamp * 1e9)
+    return None

@@ -5,12 +5,10 @@ from __future__ import annotations
 import threading
 
 from profnb.epochs.errors import Refused
-from profnb.epochs.events import logger
 from profnb.epochs.reader import EpochReader
 from profnb.epochs.threads import Cancelled, spawn
 from profnb.epochs.window import DatasetStatus, Slot, Window
 from profnb.errors import ProfnbError
-from profnb.interpreter import quick_switching
 
 
 class Loader:
@@ -25,7 +23,6 @@ class Loader:
         if self.thread is None:
             self.thread = spawn(f"loader-{self._window.name}", self._run)
 
-    @quick_switching
     def _run(self) -> None:
         while slot := self._take():
             self._load(slot)
@@ -59,9 +56,7 @@ class Loader:
                     window.announce(slot, "ready")
                     return
                 if is_last:
-                    slot.error, slot.status = error, DatasetStatus.DETECTED
-                    logger.error("%s could not be read: %s", window.title(slot.epoch), error)
-                    window.announce(slot, "failed", error=error)
+                    window.fail(slot, error)
                     return
                 window.announce(slot, "retry", error=error)
             if slot.dropped.wait(job.backoff(attempt)):

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profnb.epochs import lines as line_arrays
-from profnb.interpreter import paused_gc
 
 Block = Any  # records as a parser holds them: a list, or an Arrow array
 
@@ -93,5 +92,5 @@ class LineDataParser(Parser):
         if isinstance(block, list):
             return block
         fields = iter(line_arrays.decoded(block))
-        with paused_gc():
-            return list(map(tuple.__new__, repeat(DataItem), zip(fields, fields, strict=False)))
+        pairs = zip(fields, fields, strict=False)
+        return map(tuple.__new__, repeat(DataItem), pairs)  # DataItem(*pair), without running Python for each

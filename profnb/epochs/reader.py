@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import threading
 from collections import defaultdict
@@ -13,16 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from profnb.epochs import compression
 from profnb.epochs import lines as line_arrays
 from profnb.epochs.archive import Item
 from profnb.epochs.errors import Refused
-from profnb.epochs.exchange import Exchange
+from profnb.epochs.exchange import Exchange, converter_identity
 from profnb.epochs.folder import Folder
 from profnb.epochs.job import Job
+from profnb.epochs.listing import DataFile
 from profnb.epochs.parsers import Block
 from profnb.epochs.records import Records, permuted
 from profnb.epochs.shuffle import GlobalShuffler, LocalShuffler, fingerprint, readers, seeded
-from profnb.epochs.source import DataFile, Source
+from profnb.epochs.source import Source
 from profnb.epochs.threads import Cancelled, in_parallel
 from profnb.errors import ProfnbError
 
@@ -47,17 +48,39 @@ def read_lines(source: Source, file: DataFile, limit: int) -> Generator[pa.Array
     if source.unreadable:
         raise Refused(source.unreadable)
     with file.root.access(file.inside) as (fs, path), fs.open(path, "rb") as raw:
-        zipped = file.name.lower().endswith(".gz")
-        stream: Any = gzip.GzipFile(fileobj=raw) if zipped else raw
+        stream = _decompressed(source, file, raw)
         if source.converter:
             content = bytearray()
             while block := stream.read(line_arrays.BLOCK_BYTES):
                 content += block
                 _check_size(len(content), limit)
+            _check_whole(file, raw)
             stream = io.BytesIO(_converted(source.converter(bytes(content))))
-        yield from line_arrays.read(stream)
-        if not zipped and raw.tell() < file.size:  # gzip has a check of its own
-            raise ProfnbError(f"it had {file.size} bytes when its slice was done, and now has {raw.tell()}")
+        else:
+            compression.refuse_binary_name(file.name)
+        for number, lines in enumerate(line_arrays.read(stream)):
+            if number == 0:
+                compression.refuse_binary_content(bytes(line_arrays.joined(lines)[: compression.SIGNATURE_BYTES]))
+            yield lines
+        _check_whole(file, raw)
+
+
+def _decompressed(source: Source, file: DataFile, raw: Any) -> Any:
+    """A converter stands in for `pipeline_cmd`, to which the feed trainer passes all but .gz files as they are."""
+    suffix = compression.suffix_of(file.name)
+    if suffix not in compression.DECOMPRESSORS or (source.converter and suffix != ".gz"):
+        return raw
+    if file.size == 0:
+        if not raw.read(1):
+            raise ProfnbError(f"it has 0 bytes, which not even an empty {suffix} file has")
+        raw.seek(0)  # it was mended after it was listed
+    return compression.DECOMPRESSORS[suffix](raw)
+
+
+def _check_whole(file: DataFile, raw: Any) -> None:
+    """A compressed file needs this too: cut between two members, it is still a valid file."""
+    if raw.tell() < file.size:
+        raise ProfnbError(f"it had {file.size:,} bytes when its slice was done, and its data ends at {raw.tell():,}")
 
 
 def _converted(result: object) -> bytes:
@@ -157,13 +180,20 @@ class EpochReader:
         rng = seeded(self._job.seed, self._name, self._epoch, "file", at)
         return ((lines, shuffler.owners(lines, self._job.world_size, rng)) for lines in self._lines(at))
 
+    def _exchange(self, shuffler: GlobalShuffler) -> Exchange | None:
+        """None also where files have no times: a package could then not be told from one of their earlier version."""
+        job = self._job
+        if not isinstance(shuffler.exchange, Folder) or any(file.mtime_ns is None for file in self._files):
+            return None
+        stream = fingerprint(self._name, job.world_size, job.seed, shuffler.key)
+        versions = [(file.root.name, file.inside, file.size, file.mtime_ns, file.ctime_ns) for file in self._files]
+        content = fingerprint(versions, self._readers, converter_identity(self._source.converter))
+        return Exchange(shuffler.exchange, stream, self._epoch, content, job.rank)
+
     def _read_global(self, shuffler: GlobalShuffler) -> list[_Parsed]:
-        job, received, exchange = self._job, defaultdict(list), None
+        job, received, exchange = self._job, defaultdict(list), self._exchange(shuffler)
         unread = set(self._readers)
-        if isinstance(shuffler.exchange, Folder):
-            listing = [(file.root.name, file.inside, file.size) for file in self._files]
-            stream = fingerprint(self._name, job.world_size, job.seed, shuffler.key)
-            exchange = Exchange(shuffler.exchange, stream, self._epoch, fingerprint(listing, self._readers), job.rank)
+        if exchange:
             packages = {job.rank: self._send(shuffler, exchange)} if job.rank in unread else {}
             packages |= exchange.receive(unread - {job.rank}, shuffler.patience, self._cancel)
             unread -= set(packages)

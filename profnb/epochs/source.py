@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from profnb.epochs.abacus import AbacusTextDataParser, ArchiveDataParser
 from profnb.epochs.errors import SettingError
-from profnb.epochs.folder import Entry, Folder
+from profnb.epochs.folder import Folder
 from profnb.epochs.layout import Layout
+from profnb.epochs.listing import SUBFOLDER_RULES, FileRules, Listing
 from profnb.epochs.parsers import FunctionParser, LineDataParser, Parser
 from profnb.epochs.schedule import YEAR, zone_seconds
 from profnb.epochs.settings import choice, shown, text, warn, whole
@@ -27,33 +28,6 @@ PARSERS: dict[str, type[Parser]] = {
 }
 
 
-class Listing(NamedTuple):
-    """A slice's directory as it is now."""
-
-    done: Entry | None
-    files: list[Entry]
-    others: int  # files without the prefix
-
-    def data_files(self, root: Folder, directory: str) -> list[DataFile]:
-        return [DataFile(root, directory, file.name, file.size, at) for at, file in enumerate(self.files)]
-
-
-class DataFile(NamedTuple):
-    root: Folder
-    directory: str
-    name: str
-    size: int
-    position: int  # in its directory's sorted listing
-
-    @property
-    def inside(self) -> str:
-        return f"{self.directory.rstrip('/')}/{self.name}"
-
-    @property
-    def path(self) -> str:
-        return self.root.join(self.inside)
-
-
 class Source:
     """A producer that writes one directory, a slice, under each root every `slice_seconds`.
 
@@ -62,10 +36,12 @@ class Source:
         path_format: strftime format of a slice's directory.
         done_file: the file whose presence marks a slice as complete.
         prefix: data files start with it.
+        subfolders: "read" or "ignore" the files in a slice's subfolders. "auto" reads them if the slice has no data
+            files of its own, and fails if it has both kinds.
         prefetch: how many epochs are kept in memory, the current one included.
         parser: a `Parser`, the name of a built-in one, or a function of a line that raises ValueError to skip it.
         shuffler: `LocalShuffler()`, `GlobalShuffler()`, or None for listing order.
-        converter: a function from a file's decompressed bytes to its lines, as bytes or text.
+        converter: a function from a file's bytes to its lines, as bytes or text. A .gz file is decompressed first.
         sharding: "directory" gives rank r files r, r+W, ... of each directory; "size" evens out an epoch's bytes.
         threads: files read at once.
         path_time_zone_seconds: the zone of directory names, if it is not the dataset's.
@@ -80,6 +56,7 @@ class Source:
         path_format: str = "%Y%m%d/%H%M",
         done_file: str = "_DONE",
         prefix: str = "",
+        subfolders: str = "auto",
         prefetch: int = 2,
         parser: ParserLike = "LineDataParser",
         shuffler: LocalShuffler | GlobalShuffler | None = None,
@@ -94,6 +71,7 @@ class Source:
         self.path_format = path_format
         self.done_file = _file_name("done_file", text("done_file", done_file))
         self.prefix = _file_name("prefix", text("prefix", prefix, empty=True))
+        self.subfolders = choice("subfolders", subfolders, SUBFOLDER_RULES)
         self.prefetch = whole("prefetch", prefetch, 1, 10_000)
         self.parser = _parser(parser)
         self.shuffler = shuffler
@@ -123,18 +101,7 @@ class Source:
 
     def list_slice(self, root: Folder, directory: str) -> Listing | None:
         """None if the directory does not exist."""
-        entries = root.entries(directory)
-        if entries is None:
-            return None
-        done, files, others = None, [], 0
-        for entry in entries:
-            if entry.name == self.done_file:
-                done = entry
-            elif entry.is_file and entry.name.startswith(self.prefix):
-                files.append(entry)
-            elif entry.is_file:
-                others += 1
-        return Listing(done, files, others)
+        return FileRules(self.done_file, self.prefix, self.subfolders).list_slice(root, directory)
 
 
 def _folders(roots: Any, options: Mapping[str, Any] | None) -> list[Folder]:

@@ -13,10 +13,10 @@ import pandas as pd
 from profnb.epochs.container import DatasetContainer
 from profnb.epochs.folder import Folder
 from profnb.epochs.history import History, lane_frame
+from profnb.epochs.listing import DataFile, Listing
 from profnb.epochs.progress import Finished
 from profnb.epochs.schedule import DAY, Schedule, slice_starts
 from profnb.epochs.shuffle import readers
-from profnb.epochs.source import DataFile, Listing
 from profnb.epochs.threads import in_parallel
 from profnb.epochs.window import DatasetStatus
 from profnb.errors import ProfnbError
@@ -39,7 +39,7 @@ class Slice(NamedTuple):
 
     @property
     def is_done(self) -> bool:
-        return bool(self.listing and self.listing.done)
+        return bool(self.listing and self.listing.is_complete)
 
 
 def choose_span(
@@ -158,7 +158,7 @@ class Survey:
 
     def data_files(self, name: str, epoch: int) -> list[DataFile]:
         listed = (each for each in self._slices[name] if each.epoch == epoch)
-        return [file for each in listed if each.listing for file in each.listing.data_files(each.root, each.directory)]
+        return [file for each in listed if each.listing for file in each.listing.data_files()]
 
     def balance(self, world_size: int) -> pd.DataFrame:
         frames = []

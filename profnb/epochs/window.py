@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from profnb.epochs.events import logger
 from profnb.epochs.job import Job
+from profnb.epochs.listing import DataFile, Listing
 from profnb.epochs.reader import Loaded, file_readers
-from profnb.epochs.source import DataFile, Source
+from profnb.epochs.source import Source
 
 
 class DatasetStatus(IntEnum):
@@ -24,6 +26,7 @@ class Slot:
     """A detected epoch."""
 
     epoch: int
+    listings: list[Listing]
     files: list[DataFile]  # of all workers
     own_sizes: list[int]  # of the files that this worker reads
     status: DatasetStatus = DatasetStatus.DETECTED
@@ -42,6 +45,7 @@ class Window:
     def __init__(self, name: str, source: Source, job: Job) -> None:
         self.name, self.source, self.job = name, source, job
         self.wanted = range(0)  # empty before the first request, and after closing
+        self.closed = threading.Event()
         self._ring: dict[int, Slot] = {}
 
     def title(self, epoch: int) -> str:
@@ -70,19 +74,32 @@ class Window:
             if slot.epoch not in self.wanted and not slot.loaded:
                 self.drop(slot)
 
-    def admit(self, epoch: int, files: list[DataFile], done_ns: list[int | None]) -> None:
+    def admit(self, epoch: int, listings: list[Listing]) -> None:
         if previous := self._ring.get(self._place(epoch)):
             self.drop(previous)
+        files = [file for listing in listings for file in listing.data_files()]
         ranks = file_readers(self.source, files, self.job.world_size)
         own_sizes = [file.size for file, rank in zip(files, ranks, strict=True) if rank == self.job.rank]
-        slot = self._ring[self._place(epoch)] = Slot(epoch, files, own_sizes)
-        self.announce(slot, "detected", **({"done_ns": done_ns} if self.job.rank == 0 else {}))
+        slot = Slot(epoch, listings, files, own_sizes)
+        self._ring[self._place(epoch)] = slot
+        if self.job.rank == 0:
+            self.announce(slot, "detected", done_ns=[listing.done.mtime_ns for listing in listings if listing.done])
+        else:
+            self.announce(slot, "detected")
+
+    def fail(self, slot: Slot, error: str) -> None:
+        slot.loaded = None
+        slot.error = error
+        slot.status = DatasetStatus.DETECTED
+        logger.error("%s could not be read: %s", self.title(slot.epoch), error)
+        self.announce(slot, "failed", error=error)
 
     def drop(self, slot: Slot) -> None:
         self._free(slot)
         self.announce(slot, "dropped")
 
     def close(self) -> None:
+        self.closed.set()
         for slot in self.slots():
             self._free(slot)
         if self.wanted:

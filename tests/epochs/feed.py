@@ -40,6 +40,7 @@ def write_slice(root, start, files=None, done=True, done_at=None):
     folder = root / directory(start)
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in ({"part-0": "".join(f"{i} x\n" for i in ids(start))} if files is None else files).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     if done:
         (folder / "_DONE").touch()

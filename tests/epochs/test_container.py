@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from profnb import ProfnbError
+from profnb import ProfnbError, ProfnbWarning
 from profnb.epochs import Dataset, DatasetClosed, DatasetStatus, EpochError, EpochTimeout, Source, read_log
 from tests.epochs.feed import B, Z, dataset, ids, ids_of, until, write_slice
 
@@ -86,15 +86,13 @@ def test_an_epoch_without_slices_is_valid_and_a_dataset_is_as_ready_as_its_slowe
         assert data.epoch_data_status(B) == EMPTY
 
 
-def test_threads_switch_quickly_only_while_an_epoch_is_read(root, gate):
-    until(lambda: not [thread for thread in threading.enumerate() if "epochs-loader" in thread.name])
-    usual = sys.getswitchinterval()
-    with dataset(root, {"converter": gate}) as data:
-        data.pre_detect_data(B)
-        gate.entered.wait(20)
-        assert sys.getswitchinterval() < usual / 10
-        gate.opened.set()
-        until(lambda: sys.getswitchinterval() == usual)
+def test_no_interpreter_setting_is_changed(root, monkeypatch):
+    calls = []
+    for module, name in ((sys, "setswitchinterval"), (gc, "disable"), (gc, "freeze"), (gc, "set_threshold")):
+        monkeypatch.setattr(module, name, lambda *_, name=name: calls.append(name))
+    with dataset(root) as data:
+        assert [ids_of(epoch["s"]) for epoch in data.epochs(B, count=2, timeout=20)] == [ids(B), ids(T[1])]
+    assert calls == []
 
 
 def test_a_jump_leaves_a_stuck_read_behind(root, gate):
@@ -186,7 +184,8 @@ def test_a_read_that_keeps_failing_surfaces_and_can_be_mended(root):
             with pytest.raises(EpochError, match=r"2019-08-13 00:00.*part-1\.gz: EOFError"):
                 data["s"].fetch(B)
         bad.write_bytes(whole)
-        assert len(data["s"].wait(B, 20)) == 1003
+        with pytest.warns(ProfnbWarning, match="read again"):
+            assert len(data["s"].wait(B, 20)) == 1003
         assert data.status()["state"][0] == "trained"
 
 
