@@ -5,23 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from profnb.errors import ProfnbError
 from profnb.formats import layout
-from profnb.formats.ascend_db.files import MAGIC
-from profnb.formats.ascend_db.header import read_sources
-from profnb.formats.ascend_text import files
-from profnb.formats.ascend_text import header as text
+from profnb.formats.known import FORMATS, format_of
+from profnb.formats.protocol import Format
 from profnb.formats.source import Problem, Source, stamp
 
-DB_SUFFIXES = (".db", ".sqlite")
-EVER_READ = re.compile(r"\.(db|sqlite|csv|tsv|txt|json)", re.IGNORECASE)  # also with -wal, .gz or a number after it
+SUFFIXES = sorted({suffix for known in FORMATS for suffix in known.suffixes})
+EVER_READ = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)  # also with -wal, .gz or a number after it
 MAX_UNNAMED = 5000  # files that are tried by their content
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|rar|7z|tar\.\w+)$", re.IGNORECASE)
-DERIVED_DBS = {"analysis.db", "cluster_analysis.db", "mindstudio_insight_data.db"}
 SKIPPED_FOLDERS = re.compile(r"sqlite|cluster_analysis_output|FRAMEWORK|__MACOSX|\..+")
 HOW_TO_PARSE = (
     "On a machine with CANN, run `torch_npu.profiler.profiler.analyse(FOLDER, export_type='db')` "
@@ -83,85 +81,88 @@ def _named_file(path: Path) -> Found:
     if ARCHIVE.search(path.name):
         raise ProfnbError(f"{path} is an archive. Unpack it, and open the folder.")
     found = Found()
-    with files.opened(path, limit=None) as file:
-        is_database = file.read(len(MAGIC)) == MAGIC or path.suffix.lower() in DB_SUFFIXES
-    found.sources = read_sources(path) if is_database else text.sources_of(path, found.problems)
-    if is_database and not found.sources:
-        raise ProfnbError(
-            f"{path} is not a rank database: it has no tasks or API calls. "
-            "Open its folder, or the ascend_*_profiler*.db or msprof_*.db in it."
-        )
+    found.sources = _sources_of(path, found.problems)
     return found
+
+
+def _sources_of(file: Path, problems: list[Problem]) -> list[Source]:
+    for known in FORMATS:
+        sources = known.sources_of(file, problems)
+        if sources is not None:
+            return sources
+    return []
 
 
 def search(listing: Listing) -> Found:
     found = Found(problems=list(listing.problems))
     rank_folders: set[Path] = set()
-    texts: dict[Path, list[Path]] = defaultdict(list)
+    candidates: dict[Path, list[Path]] = defaultdict(list)
     for location, subfolders, names in listing.folders:
         folder = Path(location)
         if layout.RANK_FOLDER.fullmatch(folder.name) or layout.OUTPUT_FOLDERS[0] in subfolders:
             rank_folders.add(folder)
-        for name in names:
-            if name.lower().endswith(DB_SUFFIXES) and name not in DERIVED_DBS:
-                _add_database(folder / name, found)
-            elif text.SUFFIX.search(name) and (folder / name).is_file():
-                texts[folder.parent if folder.name in layout.OLD_OUTPUT_FOLDERS else folder].append(folder / name)
-    # Looking into text costs more, and nothing beats a framework's database that has kernels.
-    settled = {s.folder for s in found.sources if "kernel" in s.tables and _is_frameworks(s)}
-    for folder, paths in texts.items():
-        if folder not in settled and layout.place(paths[0]) not in settled:
-            found.sources += text.sources_in(paths, found.problems)
+        export = folder.parent if folder.name in layout.OLD_OUTPUT_FOLDERS else folder
+        candidates[export] += [folder / name for name in names if EVER_READ.search(name)]
+    for known in FORMATS:
+        _add_by_name(known, candidates, found)
     if not found.sources and not found.problems and not rank_folders:
-        found.sources = _by_content([path for paths in texts.values() for path in paths], found.problems)
+        files = [file for files in candidates.values() for file in files if _has_suffix(file, SUFFIXES)]
+        found.sources = _by_content(files, found.problems)
     found.sources = _most_complete(found.sources)
-    paths = [source.path for source in found.sources] + [problem.path for problem in found.problems]
-    explained = {path.parts[:depth] for path in paths for depth in range(len(path.parts))}
-    for folder in sorted(folder for folder in rank_folders if folder.parts not in explained):
-        if folder.parent not in rank_folders:
-            found.problems.append(Problem(folder, _why_empty(folder)))
+    found.problems += _empty_folders(rank_folders, found)
     return _not_empty(found, listing.root)
 
 
-def _by_content(paths: list[Path], problems: list[Problem]) -> list[Source]:
-    """Renamed lists of kernels and traces. Other files of these types are no fault."""
+def _has_suffix(file: Path, suffixes: Sequence[str]) -> bool:
+    return file.name.lower().removesuffix(".gz").endswith(tuple(suffixes))
+
+
+def _add_by_name(known: Format, candidates: dict[Path, list[Path]], found: Found) -> None:
+    """Offer a format the files that the formats before it left."""
+    taken = {source.path for source in found.sources} | {problem.path for problem in found.problems}
+    taken.update(file for source in found.sources if source.stands_alone for file in source.files)
+    complete = {source.folder for source in found.sources if source.is_complete}
+    for export, files in candidates.items():
+        offered = [file for file in files if _has_suffix(file, known.suffixes) and file not in taken]
+        if offered and export not in complete and not (complete and layout.place(offered[0]) in complete):
+            found.sources += known.sources_in(offered, found.problems)
+
+
+def _by_content(files: list[Path], problems: list[Problem]) -> list[Source]:
+    """Renamed captures. Other files of these types are no fault."""
     sources = []
-    for path in paths[:MAX_UNNAMED]:
+    for file in filter(Path.is_file, files[:MAX_UNNAMED]):
         noticed: list[Problem] = []
         with suppress(ProfnbError):
-            if its := text.sources_of(path, noticed):
+            if its := _sources_of(file, noticed):
                 sources += its
                 problems += noticed
     return sources
 
 
-def _is_frameworks(source: Source) -> bool:
-    return source.path.parent.name == layout.OUTPUT_FOLDERS[0]
-
-
 def _most_complete(sources: list[Source]) -> list[Source]:
-    """Of the forms in which a capture was exported (database or text, the framework's or msprof's), keep one."""
+    """Of the ways in which a capture was exported (database or text, the framework's or msprof's), keep one."""
 
-    def form(source: Source) -> tuple[str, bool]:
-        return source.format, _is_frameworks(source)
+    def export(source: Source) -> tuple[str, bool]:
+        return source.format, layout.is_frameworks(source.path)
 
-    def worth(source: Source) -> tuple[bool, ...]:
-        holds = (table in source.tables for table in ("kernel", "step", "host_op"))
-        return *holds, source.format == "db", _is_frameworks(source)
+    def worth(source: Source) -> tuple[int, ...]:
+        holds = [table in source.tables for table in ("kernel", "step", "host_op")]
+        return *holds, -FORMATS.index(format_of(source)), layout.is_frameworks(source.path)
 
-    if len(set(map(form, sources))) < 2:
+    if len(set(map(export, sources))) < 2:
         return sources
-    places = {source.path: layout.place(source.path) for source in sources if "kineto" not in source.roles}
-    best = {places[s.path]: form(s) for s in sorted(sources, key=worth) if s.path in places}
-    return [s for s in sources if s.path not in places or best[places[s.path]] == form(s)]
+    places = {source.path: layout.place(source.path) for source in sources if not source.stands_alone}
+    best = {places[s.path]: export(s) for s in sorted(sources, key=worth) if s.path in places}
+    return [s for s in sources if s.path not in places or best[places[s.path]] == export(s)]
 
 
-def _add_database(path: Path, found: Found) -> None:
-    try:
-        found.sources += read_sources(path)
-    except ProfnbError as error:
-        if path.name != "Thumbs.db":
-            found.problems.append(Problem(path, str(error)))
+def _empty_folders(rank_folders: set[Path], found: Found) -> list[Problem]:
+    """The rank folders that gave neither a source nor a problem."""
+    paths = [source.path for source in found.sources] + [problem.path for problem in found.problems]
+    explained = {path.parts[:depth] for path in paths for depth in range(len(path.parts))}
+    empty = [folder for folder in rank_folders if folder.parts not in explained and folder.parent not in rank_folders]
+    return [Problem(folder, _why_empty(folder)) for folder in sorted(empty)]
 
 
 def _why_empty(folder: Path) -> str:

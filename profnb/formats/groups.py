@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,14 +20,16 @@ def described(
     rows: dict[str | None, dict[str, Any]] = {
         name: {"position": position, "least_size": size} for name, position, size in seen
     }
-    for name, info in _object(entries.get("parallel_group_info")).items():
-        members = _members(_object(info).get("global_ranks"))
+    for name, info in layout.json_object(entries.get("parallel_group_info")).items():
+        members = _members(layout.json_object(info).get("global_ranks"))
         row = rows.setdefault(_text(name), {})
-        row["dimension"] = _text(kind) if isinstance(kind := _object(info).get("group_name"), str) and kind else None
+        row["dimension"] = (
+            _text(kind) if isinstance(kind := layout.json_object(info).get("group_name"), str) and kind else None
+        )
         if members and None not in members:
             row |= {"members": members, "least_size": len(members)}
-            row["position"] = layout.whole_number(_object(info).get("group_rank"))
-    if world := layout.whole_number(_object(entries.get("distributed_args")).get("world_size")):
+            row["position"] = layout.whole_number(layout.json_object(info).get("group_rank"))
+    if world := layout.whole_number(layout.json_object(entries.get("distributed_args")).get("world_size")):
         rows[None] = {"least_size": world}
     return [{"group_name": name, **row} for name, row in rows.items()]
 
@@ -53,12 +54,3 @@ def _members(ranks: Any) -> list[int | None]:
 def _text(name: str) -> str:
     """JSON may spell half of a surrogate pair, which UTF-8 cannot hold."""
     return name.encode(errors="replace").decode()
-
-
-def _object(value: Any) -> dict[str, Any]:
-    """A JSON object, which the database holds as text. Anything else counts as absent."""
-    try:
-        value = json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}

@@ -1,21 +1,26 @@
-"""The reader for each kind of source."""
+"""The one list of formats."""
 
 from __future__ import annotations
 
-from profnb.formats.ascend_db.attached import AttachedDb
-from profnb.formats.ascend_db.packed import PackedDbs
-from profnb.formats.ascend_text.reader import TextReader
-from profnb.formats.protocol import Reader, Workspace
+from profnb.formats import ascend_db, ascend_text
+from profnb.formats.protocol import Format, Reader, Workspace
 from profnb.formats.source import Source
+
+#: A file belongs to the first format that takes it. Of two exports that hold the same, the earlier format's is read.
+FORMATS: list[Format] = [
+    ascend_db.FORMAT,
+    ascend_text.FORMAT,
+]
+
+
+def format_of(source: Source) -> Format:
+    return next(known for known in FORMATS if known.name == source.format)
 
 
 def open_reader(sources: dict[int, Source], workspace: Workspace) -> Reader:
     """`sources` is by rank. If there are several, they have one `form`."""
-    if len(sources) > 1:
-        return PackedDbs(sources, workspace)
-    ((rank, source),) = sources.items()
-    return AttachedDb(rank, source, workspace) if source.format == "db" else TextReader(source, workspace)
+    return format_of(next(iter(sources.values()))).reader(sources, workspace)
 
 
 def is_sqlite(source: Source) -> bool:
-    return source.format == "db"
+    return format_of(source).is_sqlite

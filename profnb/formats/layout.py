@@ -43,6 +43,11 @@ def place(file: Path) -> Path:
     return file.parent if folder == file else folder
 
 
+def is_frameworks(file: Path) -> bool:
+    """Whether the framework exported the file, rather than msprof."""
+    return file.parent.name == OUTPUT_FOLDERS[0]
+
+
 def is_framework_folder(folder: Path) -> bool:
     return folder.name.endswith(("_ascend_pt", "_ascend_ms")) or (folder / OUTPUT_FOLDERS[0]).is_dir()
 
@@ -60,6 +65,15 @@ def read_json(path: Path | None) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
+
+
+def json_object(value: Any) -> dict[str, Any]:
+    """A JSON object, which the database holds as text. Anything else counts as absent."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def info_file(folder: Path) -> Path | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from profnb.formats import layout
 from profnb.formats.source import Problem, Source
 
 if TYPE_CHECKING:
@@ -65,14 +66,24 @@ class Reader(Protocol):
 
 
 class Format(Protocol):
+    """Finds the captures of one kind and opens them. Subclass it to get the defaults."""
+
     name: str  # the `format` of its sources
-    is_sqlite: bool  # its reader needs DuckDB's SQLite extension
+    suffixes: tuple[str, ...]  # how its files' names end, in lower case and without `.gz`
+    is_sqlite: bool = False  # its reader needs DuckDB's SQLite extension
 
     def sources_in(self, files: Sequence[Path], problems: list[Problem]) -> list[Source]:
-        """The captures of this format among one folder's files, known by their names."""
+        """The captures of this format among one folder's files, known by their names.
+
+        `files` have one of `suffixes`, and are in no source or problem of a format earlier in the list.
+        """
 
     def sources_of(self, file: Path, problems: list[Problem]) -> list[Source] | None:
         """The captures in one file, known by its content. None if it is not of this format."""
 
     def reader(self, sources: dict[int, Source], workspace: Workspace) -> Reader:
         """`sources` is by rank. If there are several, they have one `form`."""
+
+    def metadata(self, source: Source) -> dict[str, Any]:
+        """What the framework noted about the job, under the keys of `profiler_metadata.json`."""
+        return layout.read_json(source.folder / layout.METADATA_FILE)

@@ -46,12 +46,17 @@ class Source:
     taken: str = ""  # the time in the folder's or file's name, in digits
     platform: str = "ascend"  # a key of `model.platforms.PLATFORMS`
     no_times: str = ""  # why the start times are unknown, if they are
-    roles: tuple[str, ...] = ()  # for text, what each of `files` is
+    roles: tuple[str, ...] = ()  # what each of `files` is, in its format's words
+    is_complete: bool = False  # no other export in its rank folder could hold more, so none is looked into
+    stands_alone: bool = False  # other captures in its folder are not exports of the same one
     form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone
 
     @property
     def has_unix_clock(self) -> bool:
         return (self.end_ns or self.start_ns or 0) > UNIX_CLOCK_NS
+
+    def paths(self, role: str) -> list[Path]:
+        return [path for path, its in zip(self.files, self.roles, strict=False) if its == role]
 
 
 class Problem(NamedTuple):

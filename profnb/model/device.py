@@ -150,4 +150,15 @@ TABLES = [
         ],
         recorded_by="sys_io, sys_interconnection or host_sys",
     ),
+    Table(
+        "left_out",
+        "a kind of device event that is in the capture's files but in no other table",
+        [
+            Column("what", TEXT, "The events, such as `kernels`"),
+            Column("reason", TEXT, "Why they are left out, such as `they have no start time`"),
+            Column("count", INT, "How many there are"),
+            Column("is_fault", BOOL, "Answers lack them; false where they are no work or are counted elsewhere"),
+        ],
+        recorded_by=NPU_ACTIVITY,
+    ),
 ]

@@ -29,6 +29,17 @@ def _header(path: Path) -> bytes:
         return file.read(100)
 
 
+def is_sqlite(path: Path) -> bool:
+    try:
+        return _header(path).startswith(MAGIC)
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: Path, error: OSError) -> ProfnbError:
+    return ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.")
+
+
 def is_wal_mode(path: Path) -> bool:
     return _header(path)[18:19] == b"\2"
 

@@ -10,7 +10,6 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from profnb.errors import ProfnbError
 from profnb.formats import layout
 from profnb.formats.ascend_db import files
 from profnb.formats.ascend_db.tables import RECORDED
@@ -39,7 +38,7 @@ def read_sources(path: Path) -> list[Source]:
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter where SQLite's message quotes the damage
         raise files.damaged(path, error) from error
     except OSError as error:
-        raise ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+        raise files.unreadable(path, error) from error
 
 
 def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
@@ -73,6 +72,7 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
         facts = {
             "form": hashlib.sha256(form.encode()).hexdigest()[:16] if len(devices) == 1 else "",
             "tables": tables,
+            "is_complete": "kernel" in tables and layout.is_frameworks(file.path),
             "device": device,
             "shared": len(devices) > 1,
             "host": str(host) if host else None,
