@@ -1,8 +1,9 @@
 """The tables that every capture is read into."""
 
-from profnb.model import communication, device, diagnosis, host, timeline
+from profnb.model import communication, device, diagnosis, host, summaries, timeline
 from profnb.model.schema import Column, Table
 
-TABLES = {table.name: table for area in (device, host, timeline, communication, diagnosis) for table in area.TABLES}
+AREAS = (device, host, timeline, communication, summaries, diagnosis)
+TABLES = {table.name: table for area in AREAS for table in area.TABLES}
 
 __all__ = ["TABLES", "Column", "Table"]
