@@ -82,8 +82,14 @@ def info_file(folder: Path) -> Path | None:
 
 
 def device_info(file: Path, device: int | None) -> dict[str, Any]:
-    """msprof's `info.json.<device>`."""
-    return read_json(_export_root(file) / f"device_{device}" / f"info.json.{device}")
+    """msprof's `info.json.<device>`. A framework keeps msprof's folder inside its own."""
+    root = _export_root(file)
+    number = "*" if device is None else device
+    pattern = f"device_{number}/info.json.{number}"
+    if is_frameworks(file):
+        pattern = f"PROF_*/{pattern}"
+    names = [name for name in glob.glob(pattern, root_dir=root) if name[-1].isdigit()]
+    return read_json(root / names[0]) if len(names) == 1 else {}
 
 
 def whole_number(value: object) -> int | None:
@@ -131,7 +137,12 @@ def _section(content: dict[str, Any], *keys: str) -> dict[str, Any]:
 def profiler_options(folder: Path) -> dict[str, Any]:
     """The options that the profiler ran with, by their names without a leading underscore."""
     info = read_json(info_file(folder))
-    sections = (info, _section(info, "config", "common_config"), _section(info, "config", "experimental_config"))
+    sections = (
+        info,
+        _section(info, "profiler_parameters"),  # MindSpore's
+        _section(info, "config", "common_config"),
+        _section(info, "config", "experimental_config"),
+    )
     return {name.lstrip("_"): value for section in sections for name, value in section.items()}
 
 

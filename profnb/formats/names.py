@@ -3,6 +3,7 @@
 from profnb.model.sqltext import literal
 
 NOT_APPLICABLE = 2**32 - 1  # what the profiler writes in place of an id
+FUSED_GROUP_SUFFIX = " Aicpu"
 CORES = {
     "KERNEL_AIVEC": "AI_VECTOR_CORE",
     "KERNEL_AICORE": "AI_CORE",
@@ -30,6 +31,17 @@ def core_from(task_type: str, context_id: str, name: str) -> str:
         WHEN {task_type} = 'KERNEL_AICORE' AND {context_id} IS NOT NULL
         THEN if(regexp_matches({name}, 'Mat[Mm]ul|Attention|Conv'), 'MIX_AIC', 'MIX_AIV')
         {known} ELSE {task_type} END"""
+
+
+def core_named(core: str) -> str:
+    """msmonitor records a kernel's task type where the other profilers record its core."""
+    known = " ".join(f"WHEN {literal(task)} THEN {literal(name)}" for task, name in CORES.items())
+    return f"CASE {core} {known} ELSE {core} END"
+
+
+def group_named(group: str) -> str:
+    """Ops that are fused with a kernel add a word to their communicator's name."""
+    return f"regexp_replace({group}, '{FUSED_GROUP_SUFFIX}$', '')"
 
 
 def comm_type_from(name: str) -> str:

@@ -17,6 +17,7 @@ LAUNCH = [
     Column("replayed", BOOL, "One of several executions of one launch (graph replay); these have no `launch_ns`"),
 ]
 WAIT = [Column("wait_ns", INT, "Time since the preceding kernel or communication op ended")]
+MODEL = Column("model_id", INT, "The graph that it belongs to, if any")
 CALLS = Column("calls", INT, "How many there were")
 KERNEL_KIND = [
     Column("name", TEXT, "Kernel name"),
@@ -38,6 +39,7 @@ TABLES = [
             DURATION,
             CONNECTION,
             GLOBAL_TASK,
+            MODEL,
         ],
         parts={
             "launch": LAUNCH,
@@ -52,6 +54,7 @@ TABLES = [
                 Column("output_formats", TEXT, "Memory formats of the outputs"),
                 Column("attributes", TEXT, "Operator attributes"),
                 Column("op_state", TEXT, "`static` or `dynamic` shape"),
+                Column("hf32", BOOL, "Computes fp32 in the shortened HF32 format, at twice the rate"),
                 Column("simt_grid", TEXT, "Grid dimensions of a SIMT kernel"),
                 Column("simt_block", TEXT, "Block dimensions of a SIMT kernel"),
             ],
@@ -73,7 +76,7 @@ TABLES = [
             GLOBAL_TASK,
             Column("stream_task_id", INT, "The runtime's task id on the stream"),
             Column("context_id", INT, "Sub-task number"),
-            Column("model_id", INT, "Graph that the task belongs to"),
+            MODEL,
         ],
         recorded_by=NPU_ACTIVITY,
     ),
@@ -92,6 +95,7 @@ TABLES = [
             Column("relay", BOOL, "Whether another device relayed the data"),
             Column("retry", BOOL, "Whether the op was retried"),
             Column("group_size", INT, "Ranks in the communicator, where recorded"),
+            Column("peer", INT, "The other end of a send or receive, numbered within the group, where recorded"),
             START,
             DURATION,
             CONNECTION,
@@ -149,6 +153,16 @@ TABLES = [
             Column("value", REAL, "The sample"),
         ],
         recorded_by="sys_io, sys_interconnection or host_sys",
+    ),
+    Table(
+        "chip",
+        "the rank's device",
+        [
+            Column("ai_cores", INT, "Cores that multiply matrices"),
+            Column("vector_cores", INT, "Separate vector cores"),
+            Column("frequency_mhz", REAL, "Rated frequency of the AI cores"),
+        ],
+        recorded_by="the PROF_* folder that the profiler writes beside its export",
     ),
     Table(
         "left_out",
