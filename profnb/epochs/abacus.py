@@ -98,38 +98,52 @@ class ArchiveDataParser(AbacusTextDataParser):
 
     def hold(self, lines: pa.Array) -> tuple[Block, list[int]]:
         samples, skipped = super().hold(lines)
-        return [(*sample[:3], self.pack(sample.features), *sample[5:]) for sample in samples], skipped
+        # A held sample has its packed features in place of `signs`, and no `slots`.
+        return [sample._replace(signs=self.pack(sample.features), slots=None) for sample in samples], skipped
 
     def release(self, block: Block) -> Iterable[Sample]:
-        return (Sample._make((*held[:3], *self.unpack(held[3]), *held[4:])) for held in block)
+        for held in block:
+            signs, slots = self.unpack(held.signs)
+            yield held._replace(signs=signs, slots=slots)
 
     def pack(self, features: Iterable[tuple[int, int]]) -> bytes:
         """(sign, slot) pairs as runs of one slot. A run of over 255 features is cut into several."""
         return b"".join(self._runs(features))
 
     def _runs(self, features: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-        for (slot, known), run in groupby(features, lambda pair: (pair[1], pair[0] in self._indexes)):
-            values = [self._indexes[sign] if known else sign for sign, _ in run]
+        def slot_and_form(feature: tuple[int, int]) -> tuple[int, bool]:
+            sign, slot = feature
+            return slot, sign in self._indexes
+
+        for (slot, indexed), run in groupby(features, slot_and_form):
+            values = [self._indexes[sign] if indexed else sign for sign, _ in run]
             for first in range(0, len(values), _LONGEST_RUN):
                 part = values[first : first + _LONGEST_RUN]
-                single, several = ([], _INDEX_RUN) if known else ([_SIGN], _SIGN_RUN)
-                head = single if len(part) == 1 else [several, len(part)]
-                yield struct.pack("<H", slot) + bytes(head) + struct.pack(_values(known, len(part)), *part)
+                if len(part) > 1:
+                    head = [_INDEX_RUN if indexed else _SIGN_RUN, len(part)]
+                else:  # a lone index needs no mark: its first byte is below all of them
+                    head = [] if indexed else [_SIGN]
+                yield struct.pack("<H", slot) + bytes(head) + struct.pack(_values_format(indexed, len(part)), *part)
 
     def unpack(self, packed: bytes) -> tuple[array, array]:
         """The signs and the slots of packed features."""
-        signs, slots, at = array("Q"), array("H"), 0
-        while at < len(packed):
-            slot, kind = struct.unpack_from("<HB", packed, at)
-            counted, known = kind in (_INDEX_RUN, _SIGN_RUN), kind <= _INDEX_RUN
-            count = packed[at + 3] if counted else 1
-            at += 4 if counted else 2 if known else 3
-            values = struct.unpack_from(_values(known, count), packed, at)
-            at += count * (4 if known else 8)
-            signs.extend([self._signs[index] for index in values] if known else values)
+        signs, slots = array("Q"), array("H")
+        offset = 0
+        while offset < len(packed):
+            slot, mark = struct.unpack_from("<HB", packed, offset)
+            offset += 2
+            indexed, count = mark <= _INDEX_RUN, 1
+            if mark in (_INDEX_RUN, _SIGN_RUN):
+                count = packed[offset + 1]
+                offset += 2
+            elif mark == _SIGN:
+                offset += 1
+            values = struct.unpack_from(_values_format(indexed, count), packed, offset)
+            offset += count * (4 if indexed else 8)
+            signs.extend([self._signs[index] for index in values] if indexed else values)
             slots.extend([slot] * count)
         return signs, slots
 
 
-def _values(known: bool, count: int) -> str:
-    return f">{count}I" if known else f"<{count}Q"
+def _values_format(indexed: bool, count: int) -> str:
+    return f">{count}I" if indexed else f"<{count}Q"

@@ -1,7 +1,8 @@
-"""Charts of a dataset's frames."""
+"""Charts of a dataset's folders, and `dataset.plot`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,25 +10,15 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from profnb.epochs import Dataset, Schedule
-from profnb.epochs.history import TRAINER_STATES
+from profnb.epochs import trainer_chart
+from profnb.epochs.chart_parts import EPOCH_COLOURS, FAINT, HOVER_TEXT_ONLY, MAGENTA, YELLOW, wall_times
 from profnb.epochs.schedule import DAY, EpochLike
-from profnb.model.units import SIZE_UNITS, TIME_UNITS, counted, duration, size, unit_for
+from profnb.epochs.status import DatasetFrames, When
+from profnb.epochs.trainer_chart import long_duration
+from profnb.model.units import SIZE_UNITS, counted, size, unit_for
 from profnb.ui import theme
-from profnb.ui.theme import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, TEAL, plain
+from profnb.ui.theme import GREEN, ORANGE, RED, plain
 
-FAINT, YELLOW, MAGENTA = "rgba(128,136,150,0.25)", theme.PALETTE[6], theme.PALETTE[7]
-EPOCH_COLOURS = {
-    "trained": BLUE,
-    "ready": TEAL,
-    "downloading": PURPLE,
-    "detected": YELLOW,
-    "complete": GREEN,
-    "incomplete": ORANGE,
-    "missing": GREY,
-    "pending": FAINT,
-    "failed": RED,
-}
 SLICE_MARKS = {
     "done": (GREEN, "square"),
     "pending": (FAINT, "square"),
@@ -36,31 +27,11 @@ SLICE_MARKS = {
     "missing": (RED, "x"),
     "unreadable": (MAGENTA, "triangle-up"),
 }
-LANES = {
-    "training": (BLUE, "Training"),
-    "waiting": (RED, "Waiting for data"),
-    "blocked": (ORANGE, "Waiting for a read"),
-    "loading": (PURPLE, "Loading"),
-    "ready": (TEAL, "Ready, unused"),
-    "failed": (MAGENTA, "Failed"),
-}
-LONG_UNITS = (("h", 3600 * 10**9), ("min", 60 * 10**9), *TIME_UNITS)
-MARKS, SPANS, WORKERS, WINDOW_ROWS = 400, 1500, 4, 16
+MAX_MARKS = 400  # in a row
 NO_FOLDERS = "No slice directories were found. Check the roots and the path format, or give start and stop."
-NO_EVENTS = "No events yet. Load an epoch, or follow a trainer's log with dataset.watch(path)."
-_HOVER = {"hovertemplate": "%{hovertext}<extra></extra>"}
 
 
-def wall_times(times: pd.Series, unit: str = "m") -> np.ndarray:
-    """Zoned datetimes as text, far quicker than strftime."""
-    return np.char.replace(np.datetime_as_string(times.dt.tz_localize(None).to_numpy(), unit), "T", " ")  # type: ignore[call-overload]
-
-
-def epoch_names(epochs: pd.Series, schedule: Schedule) -> list[str]:
-    return wall_times(schedule.times(epochs)).tolist() if len(epochs) else []
-
-
-def _key(name: str, colour: str) -> dict[str, Any]:
+def _legend_entry(name: str, colour: str) -> dict[str, Any]:
     marker = {"color": colour, "symbol": "square", "size": 11}
     return {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "name": name, "marker": marker}
 
@@ -70,50 +41,76 @@ def calendar(status: pd.DataFrame, epoch_seconds: int) -> go.Figure:
     title = "Epochs by status"
     if status.empty:
         return theme.empty(title, NO_FOLDERS)
-    local = status["epoch"].to_numpy() + int(status["start"].iloc[0].utcoffset().total_seconds())
-    step = min(epoch_seconds, DAY)
-    rows, columns = local // DAY - local[0] // DAY, local % DAY // step
-    first, names = columns.min(), wall_times(status["start"]).tolist()
-    shape, cells = (rows.max() + 1, columns.max() - first + 1), (rows, columns - first)
-    codes, ids, hover = np.full(shape, None), np.full(shape, None), np.full(shape, "", object)
-    codes[cells] = status["state"].map({state: code for code, state in enumerate(EPOCH_COLOURS)}).tolist()
-    ids[cells] = status["epoch"].tolist()
-    facts = zip(names, *(status[name].tolist() for name in ("state", "done", "slices", "late")), strict=True)
-    hover[cells] = [
-        f"{name}: {state}<br>{done} of {total} slices done" + (f", {late} late" if late else "")
-        for name, state, done, total, late in facts
-    ]
-    count, present = len(EPOCH_COLOURS), set(status["state"])
-    cells_trace = {
+    local_seconds = status["epoch"].to_numpy() + int(status["start"].iloc[0].utcoffset().total_seconds())
+    cell_seconds = min(epoch_seconds, DAY)
+    first_day = local_seconds[0] // DAY
+    rows = local_seconds // DAY - first_day
+    columns = local_seconds % DAY // cell_seconds
+    day_count = rows.max() + 1
+
+    traces = [_calendar_cells(status, rows, columns)]
+    present = set(status["state"])
+    traces += [_legend_entry(state.capitalize(), colour) for state, colour in EPOCH_COLOURS.items() if state in present]
+    is_late = status["late"].to_numpy() > 0
+    if is_late.any():
+        marker = {"color": "#2b2f36", "size": 7, "symbol": "diamond", "line": {"color": "#fff", "width": 1}}
+        marks = {"x": columns[is_late], "y": rows[is_late], "marker": marker, "hoverinfo": "skip"}
+        traces.append(_legend_entry("Has a late slice", "") | marks)
+
+    first, last = columns.min(), columns.max()
+    ticks = np.arange(first, last + 1, math.ceil((last - first + 1) / 12))
+    tick_seconds = ticks * cell_seconds + local_seconds[0] % DAY % cell_seconds
+    xaxis = {
+        "title": f"Data time, {status['start'].iloc[0].tzname()}",
+        "range": [first - 0.5, last + 0.5],
+        "tickvals": ticks,
+        "ticktext": [f"{second // 3600:02}:{second // 60 % 60:02}" for second in tick_seconds],
+        "showgrid": False,
+        "zeroline": False,
+    }
+    days = (first_day + np.arange(day_count)).astype("datetime64[D]")
+    yaxis = theme.category_axis(np.datetime_as_string(days).tolist())
+    for key in ("tickvals", "ticktext"):
+        yaxis[key] = yaxis[key][:: math.ceil(day_count / 40)]
+    height = 110 + int(min(max(day_count * 15, 70), 620))
+    return theme.figure(traces, title, height, xaxis=xaxis, yaxis=yaxis, showlegend=True, uirevision="calendar")
+
+
+def _calendar_cells(status: pd.DataFrame, rows: np.ndarray, columns: np.ndarray) -> dict[str, Any]:
+    """A heatmap with a band of its colour scale for each state."""
+    first = columns.min()
+    day_count, column_count = rows.max() + 1, columns.max() - first + 1
+
+    def grid(values: list, blank: str | None = None) -> np.ndarray:
+        cells = np.full((day_count, column_count), blank, object)
+        cells[rows, columns - first] = values
+        return cells
+
+    codes = {state: code for code, state in enumerate(EPOCH_COLOURS)}
+    scale = []
+    for code, colour in enumerate(EPOCH_COLOURS.values()):
+        scale += [[code / len(codes), colour], [(code + 1) / len(codes), colour]]
+    hover = []
+    facts = status[["state", "done", "slices", "late"]].values.tolist()
+    for start, (state, done, total, late) in zip(wall_times(status["start"]).tolist(), facts, strict=True):
+        text = f"{start}: {state}<br>{done} of {total} slices done"
+        hover.append(f"{text}, {late} late" if late else text)
+    return {
         "type": "heatmap",
-        "z": codes,
-        "x": np.arange(first, first + shape[1]),
-        "y": np.arange(shape[0]),
-        "customdata": ids,
-        "hovertext": hover,
-        "colorscale": [[(n + end) / count, c] for n, c in enumerate(EPOCH_COLOURS.values()) for end in (0, 1)],
+        "z": grid(status["state"].map(codes).tolist()),
+        "x": np.arange(first, first + column_count),
+        "y": np.arange(day_count),
+        "customdata": grid(status["epoch"].tolist()),
+        "hovertext": grid(hover, blank=""),
+        "colorscale": scale,
         "zmin": -0.5,
-        "zmax": count - 0.5,
-        "xgap": 1.5 if shape[1] <= 150 else 0,
+        "zmax": len(codes) - 0.5,
+        "xgap": 1.5 if column_count <= 150 else 0,
         "ygap": 2,
         "showscale": False,
         "hoverongaps": False,
-        **_HOVER,
+        **HOVER_TEXT_ONLY,
     }
-    traces = [cells_trace, *(_key(state.capitalize(), c) for state, c in EPOCH_COLOURS.items() if state in present)]
-    if (late := status["late"].to_numpy() > 0).any():
-        marker = {"color": "#2b2f36", "size": 7, "symbol": "diamond", "line": {"color": "#fff", "width": 1}}
-        marks = {"x": columns[late], "y": rows[late], "marker": marker, "hoverinfo": "skip"}
-        traces.append(_key("Has a late slice", "") | marks)
-    ticks = np.arange(first, first + shape[1], -(-shape[1] // 12))
-    clock = [f"{t // 3600:02}:{t // 60 % 60:02}" for t in ticks * step + local[0] % DAY % step]
-    xaxis = {"tickvals": ticks, "ticktext": clock, "showgrid": False, "zeroline": False}
-    xaxis |= {"title": f"Data time, {status['start'].iloc[0].tzname()}", "range": [first - 0.5, columns.max() + 0.5]}
-    yaxis = theme.category_axis(np.datetime_as_string((local[0] // DAY + np.arange(shape[0])).astype("M8[D]")).tolist())
-    every = -(-shape[0] // 40)
-    yaxis |= {name: yaxis[name][::every] for name in ("tickvals", "ticktext")}
-    height = 110 + int(min(max(shape[0] * 15, 70), 620))
-    return theme.figure(traces, title, height, xaxis=xaxis, yaxis=yaxis, showlegend=True, uirevision="calendar")
 
 
 def slices(frame: pd.DataFrame) -> go.Figure:
@@ -122,7 +119,7 @@ def slices(frame: pd.DataFrame) -> go.Figure:
     if frame.empty:
         return theme.empty(title, NO_FOLDERS)
     roots = frame.groupby(["source", "root"], sort=False)
-    frame = frame.assign(row=roots.ngroup(), bucket=roots.cumcount() * MARKS // roots["state"].transform("size"))
+    frame = frame.assign(row=roots.ngroup(), bucket=roots.cumcount() * MAX_MARKS // roots["state"].transform("size"))
     shown, traces = frame.drop_duplicates(["row", "state", "bucket"]), []
     for state, (colour, symbol) in SLICE_MARKS.items():
         if len(rows := shown[shown["state"] == state]):
@@ -134,8 +131,8 @@ def slices(frame: pd.DataFrame) -> go.Figure:
             ]
             marker = {"color": colour, "symbol": symbol, "size": 10 if symbol == "square" else 13}
             place = {"x": wall_times(rows["start"], "s").tolist(), "y": rows["row"].to_numpy(), "marker": marker}
-            about = {"customdata": rows["epoch"].tolist(), "hovertext": hover, **_HOVER}
-            traces.append(_key(state.capitalize(), colour) | place | about)
+            about = {"customdata": rows["epoch"].tolist(), "hovertext": hover, **HOVER_TEXT_ONLY}
+            traces.append(_legend_entry(state.capitalize(), colour) | place | about)
     labels = [plain(f"{source}: {root}", 40) for source, root in frame[["source", "root"]].drop_duplicates().values]
     xaxis = {"title": f"Data time, {frame['start'].iloc[0].tzname()}"}
     if len(shown) < len(frame):
@@ -156,7 +153,7 @@ def sizes(status: pd.DataFrame) -> go.Figure:
         "hovertemplate": f"%{{x}}: %{{y:.2f}} {unit}<extra></extra>",
     }
     xaxis = {"title": f"Data time, {status['start'].iloc[0].tzname()}"}
-    kind = line if len(status) > MARKS else {"type": "bar"}
+    kind = line if len(status) > MAX_MARKS else {"type": "bar"}
     return theme.figure([trace | kind], title, 260, xaxis=xaxis, yaxis={"title": unit}, uirevision="sizes")
 
 
@@ -164,7 +161,7 @@ def _bytes_by_source(frame: pd.DataFrame, x: str, hover: Iterable[str], title: s
     unit, scale = unit_for(frame["bytes"].max(), SIZE_UNITS)
     traces = [
         {"type": "bar", "name": plain(source), "x": rows[x], "y": rows["bytes"] / scale, "hovertext": rows["hover"]}
-        | _HOVER
+        | HOVER_TEXT_ONLY
         for source, rows in frame.assign(hover=list(hover)).groupby("source", sort=False)
     ]
     ticks = {"dtick": 1} if frame[x].max() < 16 else {}
@@ -180,156 +177,52 @@ def balance(frame: pd.DataFrame) -> go.Figure:
 def files(frame: pd.DataFrame) -> go.Figure:
     if frame.empty:
         return theme.empty("File sizes", "This epoch has no data files.")
-    hover = (
-        f"{plain(f'{r.root}/{r.directory}/{r.file}')}<br>{size(r.bytes)}, rank {r.rank}" for r in frame.itertuples()
-    )
+    hover = []
+    for row in frame.itertuples():
+        path = plain(f"{row.root}/{row.directory}/{row.file}")
+        hover.append(f"{path}<br>{size(row.bytes)}, rank {row.rank}")
     numbered = frame.assign(position=range(len(frame)))
     return _bytes_by_source(numbered, "position", hover, "File sizes", {"title": "File, in listing order"})
-
-
-def window(frame: pd.DataFrame, schedule: Schedule) -> go.Figure:
-    """A row for each source and worker, those with the fewest ready epochs first, and a box for each slot."""
-    title = "Prefetch window"
-    if frame.empty:
-        return theme.empty(title, NO_EVENTS)
-    state = frame["status"].str.lower().mask(frame["fetched"] & (frame["ahead"] == 0), "training")
-    frame = frame.assign(state=state.mask(frame["error"].notna(), "failed"), ready=frame["status"] == "READY")
-    workers = frame.groupby(["source", "rank"])["ready"].sum().sort_values(kind="stable").index
-    if len(workers) > WINDOW_ROWS:
-        title += f": the {WINDOW_ROWS} emptiest of {len(workers):,}"
-    places = pd.DataFrame(workers[:WINDOW_ROWS].tolist(), columns=["source", "rank"]).reset_index(names="row")
-    frame, traces = frame.merge(places), []
-    for name, rows in frame.groupby("state"):
-        names = epoch_names(rows["epoch"], schedule)
-        colour = {**EPOCH_COLOURS, "training": BLUE, "empty": theme.INK}[name]
-        trace = _bars(name.capitalize(), colour, rows["row"], rows["ahead"] - 0.48, [0.96] * len(rows))
-        hover = [f"{each}: {name}" for each in names]
-        traces.append(
-            trace
-            | {
-                "text": names,
-                "insidetextfont": {"color": "#fff"},
-                "hovertext": hover,
-                "customdata": rows["epoch"].tolist(),
-            }
-        )
-    labels = [plain(f"{source}, rank {rank}", 40) for source, rank in workers[:WINDOW_ROWS]]
-    xaxis = {"title": "Epochs ahead of the trainer", "dtick": 1, "showgrid": False, "zeroline": False}
-    return rows_figure(traces, title, labels, xaxis, 34)
-
-
-def _bars(name: str, colour: str, rows: Any, starts: Any, lengths: Any) -> dict[str, Any]:
-    where = {"y": np.asarray(rows), "base": np.asarray(starts, object), "x": np.asarray(lengths), "width": 0.72}
-    text = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont": {"size": 11}}
-    return {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}, **where, **text, **_HOVER}
-
-
-def span_bars(name: str, colour: str, spans: pd.DataFrame, origin_ns: int, scale: int) -> dict[str, Any]:
-    """Bars for rows with `row`, `start_ns`, `dur_ns`, `label`, `hover` and `click`."""
-    trace = _bars(name, colour, spans["row"], (spans["start_ns"] - origin_ns) / scale, spans["dur_ns"] / scale)
-    trace["marker"]["line"] = {"width": 0.5 if len(spans) < 200 else 0, "color": "rgba(255,255,255,0.7)"}
-    text = {"text": spans["label"].tolist(), "insidetextfont": {"color": "#fff"}} if len(spans) <= 100 else {}
-    return trace | text | {"hovertext": spans["hover"].to_numpy(object), "customdata": spans["click"].to_numpy(object)}
-
-
-def rows_figure(traces: list[Any], title: str, labels: list[str], xaxis: dict[str, Any], pitch: int = 26) -> go.Figure:
-    layout = {"barmode": "overlay", "showlegend": True, "uniformtext": {"mode": "hide", "minsize": 10}}
-    height = 115 + pitch * len(labels)
-    return theme.figure(
-        traces, title, height, xaxis=xaxis, yaxis=theme.category_axis(labels), uirevision=title, **layout
-    )
-
-
-def long_duration(ns: float) -> str:
-    unit, scale = unit_for(ns, (("days", DAY * 10**9), *LONG_UNITS))
-    return duration(ns) if scale <= 10**9 else f"{ns / scale:,.1f} {unit}"
-
-
-def lane_bars(
-    frame: pd.DataFrame, schedule: Schedule, origin_ns: int, scale: int, first_row: int = 0
-) -> tuple[list[dict[str, Any]], list[str], str]:
-    """Traces, row labels and what was left out. Each worker gets a row for its trainer, and rows for its window."""
-    stalled = frame["dur_ns"].where(frame["state"].isin(("waiting", "blocked")), 0)
-    workers = stalled.groupby([frame["source"], frame["rank"]]).sum().sort_values(ascending=False, kind="stable").index
-    cuts = [f"the {WORKERS} of {len(workers):,} workers that waited longest"] if len(workers) > WORKERS else []
-    parts: list[pd.DataFrame] = []
-    labels: list[str] = []
-    for source, rank in sorted(workers[:WORKERS]):
-        own = frame[(frame["source"] == source) & (frame["rank"] == rank)]
-        if len(own) > (most := SPANS // min(len(workers), WORKERS)):
-            own, cuts = own.tail(most), [*cuts, "the latest epochs"]
-        is_trainer = own["state"].isin(TRAINER_STATES)
-        slots = _slots(own[~is_trainer])
-        parts.append(own.assign(row=first_row + len(labels) + (own["epoch"].map(slots) + 1).where(~is_trainer, 0)))
-        labels += [plain(f"{source}, rank {rank}", 36), *["prefetch"] * (max(slots.values(), default=-1) + 1)]
-    spans = pd.concat(parts)
-    names = epoch_names(spans["epoch"], schedule)
-    facts = zip(names, spans["state"], spans["dur_ns"], spans["open"], strict=True)
-    hover = [
-        f"Epoch {name}<br>{LANES[state][1]}: {long_duration(ns)}{' so far' if is_open else ''}"
-        for name, state, ns, is_open in facts
-    ]
-    spans = spans.assign(label=[name[11:] for name in names], hover=hover, click=spans["epoch"])
-    traces = [
-        span_bars(name, colour, spans[spans["state"] == state], origin_ns, scale)
-        for state, (colour, name) in LANES.items()
-        if (spans["state"] == state).any()
-    ]
-    return traces, labels, ", ".join(dict.fromkeys(cuts))
-
-
-def _slots(spans: pd.DataFrame) -> dict[int, int]:
-    """A row for each epoch, such that those in the window together do not overlap."""
-    lives = (
-        spans.assign(end=spans["start_ns"] + spans["dur_ns"]).groupby("epoch").agg({"start_ns": "min", "end": "max"})
-    )
-    free_from: list[int] = []
-    rows = {}
-    for epoch, start, end in lives.sort_values("start_ns").itertuples():
-        rows[epoch] = row = next((n for n, free in enumerate(free_from) if free <= start), len(free_from))
-        free_from[row : row + 1] = [end]
-    return rows
-
-
-def lanes(frame: pd.DataFrame, schedule: Schedule) -> go.Figure:
-    title = "Waiting, loading and ready time"
-    if frame.empty:
-        return theme.empty(title, NO_EVENTS)
-    origin = int(frame["start_ns"].min()) // 10**9
-    # An epoch that stays ready after the loop has ended must not squeeze the rest.
-    ends, idle = frame["start_ns"] + frame["dur_ns"], frame["open"] & frame["state"].isin(("ready", "failed"))
-    reach = (ends if idle.all() else ends[~idle]).max() - origin * 10**9
-    unit, scale = unit_for(reach / 2, LONG_UNITS)
-    traces, labels, cut = lane_bars(frame, schedule, origin * 10**9, scale)
-    xaxis = {"title": f"{unit} since {schedule.start(origin):%Y-%m-%d %H:%M:%S %Z}", "range": [0, reach / scale * 1.02]}
-    return rows_figure(traces, f"{title}: {cut}" if cut else title, labels, xaxis)
 
 
 class DatasetPlots:
     """`dataset.plot`. Each method takes the arguments of the frame that it draws."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: DatasetFrames) -> None:
         self._dataset = dataset
 
-    def calendar(self, *args: Any, **options: Any) -> go.Figure:
+    def calendar(
+        self, start: When = None, stop: When = None, source: str | None = None, late_after: float | None = None
+    ) -> go.Figure:
         """`status` as a calendar."""
-        return calendar(self._dataset.status(*args, **options), self._dataset.schedule.epoch_seconds)
+        return calendar(self._dataset.status(start, stop, source, late_after), self._dataset.schedule.epoch_seconds)
 
-    def sizes(self, *args: Any, **options: Any) -> go.Figure:
+    def sizes(
+        self, start: When = None, stop: When = None, source: str | None = None, late_after: float | None = None
+    ) -> go.Figure:
         """The bytes of each epoch in `status`."""
-        return sizes(self._dataset.status(*args, **options))
+        return sizes(self._dataset.status(start, stop, source, late_after))
 
-    def slices(self, *args: Any, **options: Any) -> go.Figure:
-        return slices(self._dataset.slices(*args, **options))
+    def slices(
+        self, start: When = None, stop: When = None, source: str | None = None, late_after: float | None = None
+    ) -> go.Figure:
+        """The state of each slice, in a row for each root."""
+        return slices(self._dataset.slices(start, stop, source, late_after))
 
-    def balance(self, *args: Any, **options: Any) -> go.Figure:
-        return balance(self._dataset.balance(*args, **options))
+    def balance(
+        self, start: When = None, stop: When = None, source: str | None = None, world_size: int | None = None
+    ) -> go.Figure:
+        """The bytes that each worker reads."""
+        return balance(self._dataset.balance(start, stop, source, world_size))
 
-    def files(self, epoch: EpochLike, *args: Any, **options: Any) -> go.Figure:
-        return files(self._dataset.files(epoch, *args, **options))
+    def files(self, epoch: EpochLike, source: str | None = None, world_size: int | None = None) -> go.Figure:
+        """The size of each file in an epoch."""
+        return files(self._dataset.files(epoch, source, world_size))
 
     def window(self, source: str | None = None) -> go.Figure:
-        return window(self._dataset.window(source), self._dataset.schedule)
+        """The epochs that each worker has loaded ahead."""
+        return trainer_chart.window(self._dataset.window(source), self._dataset.schedule)
 
     def lanes(self, source: str | None = None) -> go.Figure:
-        return lanes(self._dataset.lanes(source), self._dataset.schedule)
+        """When each trainer waited, loaded and trained."""
+        return trainer_chart.lanes(self._dataset.lanes(source), self._dataset.schedule)

@@ -34,7 +34,8 @@ class DatasetContainer:
 
     def __init__(self, name: str, source: Source, job: Job) -> None:
         self.name, self.source = name, source
-        self._changed, self._epoch_id = job.changed, job.schedule.epoch_id
+        self._changed = job.changed
+        self._epoch_id = job.schedule.epoch_id
         self._window = Window(name, source, job)
         self._loader = Loader(self._window)
         self._detector = Detector(self._window, self._loader)
@@ -132,7 +133,7 @@ class DatasetContainer:
             self._pid = os.getpid()
             moved = not window.wanted or epoch != window.wanted.start
             if moved or (follow and not self._detector.following):
-                self._detector.log_wish(epoch, "requested")
+                self._detector.log_demand(epoch, "requested")
             window.move(epoch, stop)
             if slot := window.slot(epoch):
                 if slot.error and (moved or slot.fetched):  # a new round of attempts
@@ -173,7 +174,7 @@ class DatasetContainer:
         title = self._window.title(epoch)
         if slot := self._window.slot(epoch):
             return f"{title} is still being read ({len(slot.own_sizes)} files, {sum(slot.own_sizes):,} bytes)"
-        return f"{title} {self._detector.obstacle(epoch)}"
+        return f"{title} {self._detector.why_undetected(epoch)}"
 
     def _finish(self) -> None:
         with self._changed:

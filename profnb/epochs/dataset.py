@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import difflib
-import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from profnb.epochs import safe_yaml
 from profnb.epochs.config import dataset_arguments
@@ -21,9 +20,35 @@ from profnb.epochs.records import Records
 from profnb.epochs.schedule import LAST_SECOND, EpochLike, Schedule
 from profnb.epochs.settings import seconds, text, whole
 from profnb.epochs.source import Converter, ParserLike, PathLike, Source
-from profnb.epochs.status import MAX_WORKERS, Frames, When
+from profnb.epochs.status import MAX_WORKERS, DatasetFrames, When
 from profnb.epochs.window import DatasetStatus
 from profnb.errors import ProfnbError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from profnb.epochs.chart import DatasetPlots
+    from profnb.epochs.view import DatasetView
+
+
+class DatasetOptions(TypedDict, total=False):
+    """The arguments of `Dataset`. Given beside a config, they override it."""
+
+    sources: Mapping[str, Source]
+    epoch_seconds: int
+    time_zone_seconds: int
+    hourly: bool
+    model_root: PathLike | None
+    progress_file: str
+    checkpoint_seconds: int
+    rank: int
+    world_size: int
+    seed: int
+    log: str | os.PathLike | None
+    retries: int
+    retry_seconds: float
+    poll_seconds: float
+    max_epoch_bytes: int | None
 
 
 class Epoch(Mapping[str, Records]):
@@ -47,7 +72,8 @@ class Epoch(Mapping[str, Records]):
         return len(self._records)
 
     def __repr__(self) -> str:
-        return f"<Epoch {self.label}: {', '.join(f'{len(each):,} {name}' for name, each in self.items())}>"
+        counts = ", ".join(f"{len(records):,} {name}" for name, records in self.items())
+        return f"<Epoch {self.label}: {counts}>"
 
     @property
     def checkpoint_due(self) -> bool:
@@ -58,7 +84,7 @@ class Epoch(Mapping[str, Records]):
         self._dataset.done(self.id, checkpoint, model_key)
 
 
-class Dataset(Frames):
+class Dataset(DatasetFrames):
     """Sources that are read epoch by epoch. Creating one starts no thread and writes nothing.
 
     Args:
@@ -101,23 +127,27 @@ class Dataset(Frames):
         self.world_size = whole("world_size", world_size, 1, MAX_WORKERS)
         self.rank = whole("rank", rank, 0, self.world_size - 1)
         self._checkpoint_seconds = whole("checkpoint_seconds", checkpoint_seconds, 1, 2**40)
+        if max_epoch_bytes is None:
+            max_epoch_bytes = half_of_memory()
         job = Job(
-            schedule,
-            self.rank,
-            self.world_size,
-            whole("seed", seed, 0, 2**64),
-            whole("retries", retries, 0, 10_000),
-            seconds("retry_seconds", retry_seconds),
-            max(seconds("poll_seconds", poll_seconds), 0.001),
-            half_of_memory() if max_epoch_bytes is None else whole("max_epoch_bytes", max_epoch_bytes, 1, 2**62),
-            EventLog(log, self.rank, self.world_size),
+            schedule=schedule,
+            rank=self.rank,
+            world_size=self.world_size,
+            seed=whole("seed", seed, 0, 2**64),
+            retries=whole("retries", retries, 0, 10_000),
+            retry_seconds=seconds("retry_seconds", retry_seconds),
+            poll_seconds=max(seconds("poll_seconds", poll_seconds), 0.001),
+            max_epoch_bytes=whole("max_epoch_bytes", max_epoch_bytes, 1, 2**62),
+            log=EventLog(log, self.rank, self.world_size),
         )
-        root = model_root if isinstance(model_root, Folder | None) else Folder(model_root)
-        super().__init__(
-            {name: DatasetContainer(text("a source's name", name), source, job) for name, source in sources.items()},
-            job,
-            ProgressLog(root, text("progress_file", progress_file), schedule) if root else None,
-        )
+        progress = None
+        if model_root is not None:
+            folder = model_root if isinstance(model_root, Folder) else Folder(model_root)
+            progress = ProgressLog(folder, text("progress_file", progress_file), schedule)
+        containers = {
+            name: DatasetContainer(text("a source's name", name), source, job) for name, source in sources.items()
+        }
+        super().__init__(containers, job, progress)
 
     @classmethod
     def from_yaml(
@@ -128,7 +158,7 @@ class Dataset(Frames):
         converters: Mapping[str, Converter] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         base_dir: str | os.PathLike | None = None,
-        **options: Any,
+        **options: Unpack[DatasetOptions],
     ) -> Dataset:
         """Reads a PaddlePaddle feed config. Nothing in it is executed.
 
@@ -160,7 +190,7 @@ class Dataset(Frames):
         parsers: Mapping[str, ParserLike] | None = None,
         converters: Mapping[str, Converter] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        **options: Any,
+        **options: Unpack[DatasetOptions],
     ) -> Dataset:
         """`from_yaml` for a config that is already loaded. Relative paths start at the working directory."""
         return cls._configured("config", lambda: config, [os.getcwd()], parsers, converters, storage_options, options)
@@ -174,7 +204,7 @@ class Dataset(Frames):
         parsers: Mapping[str, ParserLike] | None,
         converters: Mapping[str, Converter] | None,
         storage_options: Mapping[str, Any] | None,
-        options: dict[str, Any],
+        options: DatasetOptions,
     ) -> Dataset:
         known = [*inspect.signature(cls).parameters, "parsers", "converters"]
         if option := next((name for name in options if name not in known), None):
@@ -187,13 +217,7 @@ class Dataset(Frames):
             arguments = dataset_arguments(load(), bases, parsers or {}, converters or {}, storage_options)
         except ProfnbError as error:
             raise ProfnbError(f"{origin}: {error}") from None
-        return cls(**arguments | options)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._containers)
-
-    def __len__(self) -> int:
-        return len(self._containers)
+        return cls(**{**arguments, **options})
 
     def __repr__(self) -> str:
         every = f"epochs of {self.schedule.epoch_seconds} s"
@@ -251,12 +275,16 @@ class Dataset(Frames):
         for container in self._containers.values():
             container.check_open()
         first = self.resume_epoch(start) if resume or start is None else self.schedule.epoch_id(start)
-        first, step = first or self.schedule.next(0), self.schedule.epoch_seconds
-        ends = [] if stop is None else [self.schedule.instant(stop)]
-        ends += [] if count is None else [first + whole("count", count, 0, 10**9) * step]
-        return self._iterate(
-            first, min(ends, default=None), timeout if timeout is None else seconds("timeout", timeout)
-        )
+        if first == 0:  # the feed trainer's id for a fresh start
+            first = self.schedule.next(0)
+        ends = []
+        if stop is not None:
+            ends.append(self.schedule.instant(stop))
+        if count is not None:
+            ends.append(first + whole("count", count, 0, 10**9) * self.schedule.epoch_seconds)
+        if timeout is not None:
+            timeout = seconds("timeout", timeout)
+        return self._iterate(first, min(ends, default=None), timeout)
 
     def _iterate(self, first: int, stop: int | None, timeout: float | None) -> Iterator[Epoch]:
         try:
@@ -307,11 +335,37 @@ class Dataset(Frames):
         self._history = None
         return self
 
-    def view(self, **options: Any) -> Any:
-        """The widget: calendar, slices, sizes, window, lanes and an epoch's files. See `DatasetView`."""
-        return importlib.import_module("profnb.epochs.view").DatasetView(self, **options)
+    # The view and the charts are imported on first use, so that a trainer loads no widget or plotting library.
+
+    def view(
+        self,
+        *,
+        tab: str = "calendar",
+        source: str | None = None,
+        start: When = None,
+        stop: When = None,
+        late_after: float | None = None,
+        epoch: When = None,
+        workers: int | None = None,
+        live: bool = True,
+    ) -> DatasetView:
+        """A widget that shows which data has arrived and what the trainer does. It reads no records by itself.
+
+        Args:
+            tab: calendar, slices, sizes, window or lanes.
+            source, start, stop, late_after: as for `status`.
+            epoch: an epoch whose files and first records are shown.
+            workers: how many workers the balance assumes; by default as in the events.
+            live: follow the folders and the events while the widget is on screen.
+        """
+        from profnb.epochs.view import DatasetView
+
+        scope = {"source": source, "start": start, "stop": stop, "late_after": late_after}
+        return DatasetView(self, tab=tab, epoch=epoch, workers=workers, live=live, **scope)
 
     @property
-    def plot(self) -> Any:
+    def plot(self) -> DatasetPlots:
         """The frames as plotly figures: `calendar`, `slices`, `sizes`, `balance`, `window`, `lanes` and `files`."""
-        return importlib.import_module("profnb.epochs.chart").DatasetPlots(self)
+        from profnb.epochs.chart import DatasetPlots
+
+        return DatasetPlots(self)

@@ -29,13 +29,16 @@ class Detector:
     """
 
     def __init__(self, window: Window, loader: Loader) -> None:
-        self._window, self._loader, self._source, self._job = window, loader, window.source, window.job
+        self._window = window
+        self._loader = loader
+        self._source = window.source
+        self._job = window.job
         self.layout = self._source.layout(self._job.schedule.time_zone_seconds)
         self.thread: threading.Thread | None = None
         self.following = False
         self.error = ""
         self._lacking = (-1, "")  # the epoch that detection stopped at, and why
-        self._last_word = 0.0  # when the log last heard that the trainer wants data
+        self._last_logged = 0.0  # when the log last heard that the trainer wants data
 
     def slices(self, epoch: int) -> list[tuple[Folder, str]]:
         """Root and directory of each slice that the epoch owns: by root, then by time."""
@@ -43,13 +46,12 @@ class Detector:
         names = [name for _, name in self.layout.named(starts)]
         return [(root, name) for root in self._source.roots for name in names]
 
-    def obstacle(self, epoch: int) -> str:
-        """Why an epoch is not detected yet."""
+    def why_undetected(self, epoch: int) -> str:
         stopped_at, reason = self._lacking
         return reason if stopped_at == epoch else "is still being listed"
 
-    def log_wish(self, epoch: int, event: str) -> None:
-        self._last_word = time.monotonic()
+    def log_demand(self, epoch: int, event: str) -> None:
+        self._last_logged = time.monotonic()
         self._window.log(epoch, event)
 
     def resume(self, *, follow: bool) -> None:
@@ -75,8 +77,8 @@ class Detector:
                 raise EpochError(f"{window.title(epoch)} could not be listed: {error}") from None
             with self._job.changed:
                 if found is None:
-                    if epoch == window.wanted.start and time.monotonic() - self._last_word > HEARTBEAT_SECONDS:
-                        self.log_wish(epoch, "waiting")
+                    if epoch == window.wanted.start and time.monotonic() - self._last_logged > HEARTBEAT_SECONDS:
+                        self.log_demand(epoch, "waiting")
                     return
                 if epoch in window.wanted and not window.slot(epoch):
                     window.admit(epoch, found)

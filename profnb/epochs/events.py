@@ -63,7 +63,8 @@ class EventLog:
             with open(path, "a+b", buffering=0) as file:
                 if (self._torn or not self._opened) and file.tell():
                     file.seek(-1, os.SEEK_END)
-                    line = line if file.read(1) == b"\n" else f"\n{line}"
+                    if file.read(1) != b"\n":
+                        line = f"\n{line}"
                 file.write(f"{line}\n".encode())
             self._opened, self._torn = True, False
         except OSError as error:
@@ -149,7 +150,8 @@ class LogReader:
         if damaged and not (events or fresh):
             raise ProfnbError(f"{path} is not an epochs log. Give the path that the trainer passed as `log`.")
         self._files[path] = (stat.st_ino, offset, events + fresh)
-        self._revision += bool(fresh) or not offset
+        if fresh or not offset:
+            self._revision += 1
         if damaged:
             warn(f"{path}: {damaged} damaged line(s) left out.")
 
@@ -163,8 +165,9 @@ def _parse(path: str, line: bytes) -> Event | None:
         return None
     if event.get("version") != VERSION:
         raise ProfnbError(f"{path} is a version {event.get('version')} log; this profnb reads {VERSION}. Upgrade it.")
-    complete = all(type(event.get(key)) is kind for key, kind in _REQUIRED.items())
-    return event if complete and all(type(event.get(k, kind())) is kind for k, kind in _OPTIONAL.items()) else None
+    has_required = all(type(event.get(key)) is kind for key, kind in _REQUIRED.items())
+    optional_fit = all(type(event[key]) is kind for key, kind in _OPTIONAL.items() if key in event)
+    return event if has_required and optional_fit else None
 
 
 def event_frame(events: Iterable[Event]) -> pd.DataFrame:

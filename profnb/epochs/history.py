@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,13 +15,15 @@ TRAINER_STATES = ("waiting", "blocked", "training")
 LANE_COLUMNS = ["source", "rank", "epoch", "state", "start_ns", "dur_ns", "open"]
 _STATUS = {"detected": "DETECTED", "downloading": "DOWNLOADING", "ready": "READY", "failed": "DETECTED"}
 _SLOT_STATE = {"downloading": "loading", "ready": "ready", "failed": "failed"}
+#: What a trainer does that wants an epoch of this status.
+_TRAINER_STATE = {"EMPTY": "waiting", "DETECTED": "blocked", "DOWNLOADING": "blocked", "READY": None}
 #: A span that never ended stops this long after its worker's last event: the process is taken for dead.
 _SILENT_WAIT_NS, _SILENT_NS = 10 * HEARTBEAT_SECONDS * 10**9, 86_400 * 10**9
 _TRAINER = -1  # key of the trainer's lane, among the epochs' own
 
 
 @dataclass
-class Standing:
+class EpochState:
     """One worker's latest word on one epoch of a source."""
 
     status: str = "EMPTY"
@@ -30,6 +33,12 @@ class Standing:
     records: int | None = None
     skipped: int | None = None
     error: str | None = None
+
+
+class _OpenSpan(NamedTuple):
+    epoch: int
+    state: str
+    start_ns: int
 
 
 @dataclass
@@ -42,20 +51,27 @@ class Worker:
     world_size: int = 1
     requested: int | None = None  # start of the window
     at_close: dict[int, str] | None = None  # the statuses that it closed with
-    epochs: dict[int, Standing] = field(default_factory=dict)
+    epochs: dict[int, EpochState] = field(default_factory=dict)
     spans: list[tuple] = field(default_factory=list)
-    _open: dict[int, tuple[int, str, int]] = field(default_factory=dict)  # epoch, state and start, by lane
+    _open: dict[int, _OpenSpan] = field(default_factory=dict)  # by lane
     _last_ns: int = 0
 
-    def _enter(self, lane: int, epoch: int = 0, state: str | None = None) -> None:
-        if before := self._open.pop(lane, None):
-            self.spans.append((self.source, self.rank, *before, self._last_ns - before[2], False))
+    def _leave(self, lane: int) -> None:
+        """Ends the lane's span at the latest event."""
+        if span := self._open.pop(lane, None):
+            self.spans.append(self._lane_row(span, self._last_ns, is_open=False))
+
+    def _enter(self, lane: int, epoch: int, state: str | None) -> None:
+        self._leave(lane)
         if state:
-            self._open[lane] = epoch, state, self._last_ns
+            self._open[lane] = _OpenSpan(epoch, state, self._last_ns)
+
+    def _lane_row(self, span: _OpenSpan, end_ns: int, is_open: bool) -> tuple:
+        return self.source, self.rank, span.epoch, span.state, span.start_ns, end_ns - span.start_ns, is_open
 
     def _end(self) -> None:
         for lane in list(self._open):
-            self._enter(lane)
+            self._leave(lane)
         self.at_close = {epoch: each.status for epoch, each in self.epochs.items() if each.status != "EMPTY"}
         for epoch in self.at_close:
             self.epochs[epoch].status = "EMPTY"
@@ -65,34 +81,36 @@ class Worker:
             self._end()
         self.run, self.world_size, self._last_ns = event["run"], event["world_size"], event["time_ns"]
         kind, epoch = event["event"], event["epoch"]
-        standing = self.epochs.setdefault(epoch, Standing())
+        standing = self.epochs.setdefault(epoch, EpochState())
         for name in ("files", "bytes", "records", "skipped", "error"):
             setattr(standing, name, event.get(name, getattr(standing, name)))
         if kind in _STATUS and "files" in event:  # a listing that fails leaves the epoch EMPTY
             standing.status = _STATUS[kind]
-            standing.error = None if kind in ("detected", "ready") else standing.error
+            if kind in ("detected", "ready"):
+                standing.error = None
             self._enter(epoch, epoch, _SLOT_STATE.get(kind))
         elif kind == "dropped":
             standing.status = "EMPTY"
-            self._enter(epoch)
+            self._leave(epoch)
         elif kind == "fetched":
             standing.fetched = True
-            self._enter(epoch)
+            self._leave(epoch)
             self._enter(_TRAINER, epoch, "training")
         elif kind == "finished":
-            self._enter(_TRAINER)
+            self._leave(_TRAINER)
         elif kind == "closed":
             self._end()
         elif kind == "requested":
             self.requested, self.at_close = epoch, None
-        wanting = self._open.get(_TRAINER, (None,))[:2] in ((epoch, "waiting"), (epoch, "blocked"))
-        if kind == "requested" or (wanting and kind in ("detected", "ready")):
-            self._enter(_TRAINER, epoch, {"EMPTY": "waiting", "READY": None}.get(standing.status, "blocked"))
+        trainer = self._open.get(_TRAINER)
+        is_awaited = trainer is not None and trainer.epoch == epoch and trainer.state in ("waiting", "blocked")
+        if kind == "requested" or (is_awaited and kind in ("detected", "ready")):
+            self._enter(_TRAINER, epoch, _TRAINER_STATE[standing.status])
 
     def open_spans(self, now_ns: int) -> list[tuple]:
-        waits = any(state == "waiting" for _, state, _ in self._open.values())
-        end = min(now_ns, self._last_ns + (_SILENT_WAIT_NS if waits else _SILENT_NS))
-        return [(self.source, self.rank, *span, end - span[2], end == now_ns) for span in self._open.values()]
+        is_waiting = any(span.state == "waiting" for span in self._open.values())
+        end_ns = min(now_ns, self._last_ns + (_SILENT_WAIT_NS if is_waiting else _SILENT_NS))
+        return [self._lane_row(span, end_ns, is_open=end_ns == now_ns) for span in self._open.values()]
 
 
 class History:
@@ -129,12 +147,17 @@ class History:
         rows = []
         for source, slots in prefetch.items():
             for worker in self.of_source(source):
-                for ahead in range(slots if worker.requested is not None else 0):
-                    epoch = (worker.requested or 0) + ahead * epoch_seconds
-                    place = {"source": source, "rank": worker.rank, "ahead": ahead, "epoch": epoch}
-                    row = place | vars(worker.epochs.get(epoch, Standing())) | {"closed": worker.at_close is not None}
-                    rows.append(row | {"status": (worker.at_close or {}).get(epoch, row["status"])})
-        frame = pd.DataFrame(rows, columns=["source", "rank", "ahead", "epoch", *vars(Standing()), "closed"])
+                if worker.requested is None:
+                    continue
+                for ahead in range(slots):
+                    epoch = worker.requested + ahead * epoch_seconds
+                    row = {"source": source, "rank": worker.rank, "ahead": ahead, "epoch": epoch}
+                    row |= vars(worker.epochs.get(epoch, EpochState()))
+                    row["closed"] = worker.at_close is not None
+                    if worker.at_close and epoch in worker.at_close:
+                        row["status"] = worker.at_close[epoch]
+                    rows.append(row)
+        frame = pd.DataFrame(rows, columns=["source", "rank", "ahead", "epoch", *vars(EpochState()), "closed"])
         numbers = dict.fromkeys(("rank", "ahead", "epoch"), "int64")
         return frame.astype(numbers | dict.fromkeys(("files", "bytes", "records", "skipped"), "Int64"))
 

@@ -52,8 +52,8 @@ class Layout:
                 seen.add(name)
                 yield start, name
 
-    def repeats(self) -> bool:
-        """Whether the format is too coarse to tell slices apart."""
+    def is_too_coarse(self) -> bool:
+        """Whether the format gives several slices the same name."""
         first = _PROBE // self.slice_seconds * self.slice_seconds
         gaps = {max(gap // self.slice_seconds, 1) * self.slice_seconds for gap in (1, 60, 3600, DAY // 2, DAY)}
         starts = {first + i * self.slice_seconds + gap for i in range(3) for gap in (0, *gaps)}
@@ -73,25 +73,35 @@ class Layout:
 
     def _times(self, matches: Iterable[re.Match[str]]) -> Iterator[int]:
         for match in matches:
-            got = {field: int(digits) for field, digits in match.groupdict().items()}
-            year, month = got.get("Y", 2000 + got["y"] if "y" in got else 0), got.get("m", 1)
-            day = got.get("d", 1) if "m" in got else got.get("j", 1)
-            if "s" in got:
-                yield got["s"]
-            elif 1971 <= year <= 2200 and 1 <= month <= 12 and day <= (31 if "m" in got else 366):
-                clock = got.get("H", 0), got.get("M", 0), got.get("S", 0)
+            fields = {field: int(digits) for field, digits in match.groupdict().items()}
+            if "s" in fields:
+                yield fields["s"]
+                continue
+            year = fields.get("Y", 2000 + fields["y"] if "y" in fields else 0)
+            if "m" in fields:
+                month, day, last_day = fields["m"], fields.get("d", 1), 31
+            else:  # by day of the year
+                month, day, last_day = 1, fields.get("j", 1), 366
+            if 1971 <= year <= 2200 and 1 <= month <= 12 and day <= last_day:
+                clock = fields.get("H", 0), fields.get("M", 0), fields.get("S", 0)
                 yield calendar.timegm((year, month, day, *clock)) - self.zone_seconds
 
 
 def _pattern(path_format: str) -> re.Pattern[str]:
     """A regular expression with a group for each numeric field. Unlike strptime's, a field may repeat."""
-    parts, pattern, seen = _FIELD.split(path_format), "", set()
+    parts = _FIELD.split(path_format)
+    pattern, seen = "", set()
     for literal, unpadded, field in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
         pattern += re.escape(literal)
         if field in seen or (field not in _DIGITS and field != "s"):
             pattern += "[^/]+?"
         else:
-            width = "9,10" if field == "s" else f"1,{_DIGITS[field]}" if unpadded else _DIGITS[field]
+            if field == "s":
+                width = "9,10"
+            elif unpadded:
+                width = f"1,{_DIGITS[field]}"
+            else:
+                width = str(_DIGITS[field])
             pattern += rf"(?P<{field}>\d{{{width}}})"
             seen.add(field)
     return re.compile(pattern + re.escape(parts[-1]))

@@ -34,7 +34,8 @@ def read(stream: Any) -> Iterator[pa.Array]:
         rest = block[starts[-1] : size].tobytes()
         if len(rest) > LONGEST_LINE:
             raise Refused(f"a line is longer than {LONGEST_LINE >> 20} MiB; if it is not text, pass a converter")
-        if RETURN in block[np.maximum(starts[1:] - 2, 0)].tobytes():
+        before_newlines = block[np.maximum(starts[1:] - 2, 0)]
+        if RETURN in before_newlines.tobytes():
             lines = split(bytes(joined(lines)).replace(b"\r\n", b"\n"))
         if len(lines):
             yield lines

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from profnb.epochs.compression import DECOMPRESSORS
+from profnb.epochs.compression import DECOMPRESSORS, suffix_of
 from profnb.epochs.folder import Entry, Folder
 from profnb.errors import ProfnbError
 
@@ -89,7 +88,7 @@ class FileRules(NamedTuple):
         files, copying, without_prefix = [], [], 0
         for entry in found:
             subfolder, slash, name = entry.name.rpartition("/")
-            if temporary := _TEMPORARY_NAME.fullmatch(name):
+            if "." in name and (temporary := _TEMPORARY_NAME.fullmatch(name)):
                 target = next(filter(None, temporary.groups()))
                 if self._is_data_name(target) and subfolder + slash + target not in names:
                     copying.append(entry)
@@ -132,8 +131,8 @@ class FileRules(NamedTuple):
                 "may be data or a copy. Set the source's `subfolders` to 'read' or 'ignore'."
             )
         for file in listing.files:
-            stem, suffix = os.path.splitext(file.name)
-            if stem in names and suffix.lower() in DECOMPRESSORS:
+            stem = file.name.rpartition(".")[0]
+            if stem in names and suffix_of(file.name) in DECOMPRESSORS:
                 raise ProfnbError(
                     f"{listing.path_of(stem)} is also there as {file.name}, so its records would come twice. "
                     "Remove or rename one of them."

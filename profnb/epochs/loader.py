@@ -40,7 +40,8 @@ class Loader:
     def _load(self, slot: Slot) -> None:
         window, job = self._window, self._job
         for attempt in range(job.retries + 1):
-            loaded, error, is_last = None, "", attempt == job.retries
+            loaded, error = None, ""
+            is_last = attempt == job.retries
             try:
                 loaded = EpochReader(job, window.name, window.source, slot.epoch, slot.files, slot.dropped).read()
             except Cancelled:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -109,8 +109,8 @@ def first_records(source: Source, files: Iterable[DataFile], count: int, limit: 
     for file in files:
         with closing(read_lines(source, file, limit)) as blocks:
             for lines in blocks:
-                for at in range(0, len(lines), 256):
-                    held, _ = _hold(source, file, lines[at : at + 256])
+                for first in range(0, len(lines), 256):
+                    held, _ = _hold(source, file, lines[first : first + 256])
                     found += [(file, record) for record in source.parser.release(held)]
                     if len(found) >= count:
                         return found[:count]
@@ -123,9 +123,16 @@ class EpochReader:
     def __init__(
         self, job: Job, name: str, source: Source, epoch: int, files: list[DataFile], cancel: threading.Event
     ) -> None:
-        self._job, self._source, self._epoch, self._files, self._cancel = job, source, epoch, files, cancel
-        self._name, self._readers = name, file_readers(source, files, job.world_size)
-        self._held_bytes, self._lock, self._over = 0, threading.Lock(), False
+        self._job = job
+        self._name = name
+        self._source = source
+        self._epoch = epoch
+        self._files = files  # of all workers; a file's `number` is its place here
+        self._reader_ranks = file_readers(source, files, job.world_size)
+        self._cancel = cancel
+        self._lock = threading.Lock()
+        self._held_bytes = 0
+        self._has_ended = False
 
     def read(self) -> Loaded:
         job, shuffler = self._job, self._source.shuffler
@@ -135,10 +142,10 @@ class EpochReader:
             else:
                 own = self._files_of(job.rank)
                 if not self._source.converter:  # which might shrink the files
-                    _check_size(sum(self._files[at].size for at in own), job.max_epoch_bytes)
-                parts = self._each(lambda at: self._parse(at, self._lines(at)), own)
+                    _check_size(sum(self._files[number].size for number in own), job.max_epoch_bytes)
+                parts = self._in_parallel(lambda number: self._parse(number, self._lines(number)), own)
         finally:
-            self._over = True  # stops the threads of a failed attempt
+            self._has_ended = True  # stops the threads of a failed attempt
         blocks = [block for part in parts for block in part.blocks]
         skipped = sum(part.skipped for part in parts)
         rejected = next((part.rejected for part in parts if part.rejected), "")
@@ -148,14 +155,14 @@ class EpochReader:
         return Loaded(Records(self._source.parser, blocks, skipped), rejected)
 
     def _files_of(self, rank: int) -> list[int]:
-        return [at for at, reader in enumerate(self._readers) if reader == rank]
+        return [number for number, reader in enumerate(self._reader_ranks) if reader == rank]
 
-    def _each(self, work: Any, items: list[int]) -> list[Any]:
+    def _in_parallel(self, work: Callable[[int], Any], items: list[int]) -> list[Any]:
         return in_parallel(work, items, self._source.threads, self._cancel)
 
-    def _lines(self, at: int) -> Iterator[pa.Array]:
-        for lines in read_lines(self._source, self._files[at], self._job.max_epoch_bytes):
-            if self._over or self._cancel.is_set():
+    def _lines(self, number: int) -> Iterator[pa.Array]:
+        for lines in read_lines(self._source, self._files[number], self._job.max_epoch_bytes):
+            if self._has_ended or self._cancel.is_set():
                 raise Cancelled
             yield lines
 
@@ -164,21 +171,22 @@ class EpochReader:
             self._held_bytes += size
             _check_size(self._held_bytes, self._job.max_epoch_bytes)
 
-    def _parse(self, at: int, blocks: Iterable[pa.Array]) -> _Parsed:
-        path, held, skipped, rejected = self._files[at].path, [], 0, ""
+    def _parse(self, number: int, blocks: Iterable[pa.Array]) -> _Parsed:
+        file = self._files[number]
+        held, skipped, rejected = [], 0, ""
         for lines in blocks:
             self._count(lines.nbytes)
-            block, positions = _hold(self._source, self._files[at], lines)
+            block, positions = _hold(self._source, file, lines)
             held.append(block)
             skipped += len(positions)
             if positions and not rejected:
                 line = next(filter(None, line_arrays.decoded(lines.take(positions))), "")
-                rejected = line and f"{line[:60]!r} in {path}"
+                rejected = f"{line[:60]!r} in {file.path}" if line else ""
         return _Parsed(held, skipped, rejected)
 
-    def _routed(self, shuffler: GlobalShuffler, at: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
-        rng = seeded(self._job.seed, self._name, self._epoch, "file", at)
-        return ((lines, shuffler.owners(lines, self._job.world_size, rng)) for lines in self._lines(at))
+    def _routed(self, shuffler: GlobalShuffler, number: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
+        rng = seeded(self._job.seed, self._name, self._epoch, "file", number)
+        return ((lines, shuffler.owners(lines, self._job.world_size, rng)) for lines in self._lines(number))
 
     def _exchange(self, shuffler: GlobalShuffler) -> Exchange | None:
         """None also where files have no times: a package could then not be told from one of their earlier version."""
@@ -187,27 +195,32 @@ class EpochReader:
             return None
         stream = fingerprint(self._name, job.world_size, job.seed, shuffler.key)
         versions = [(file.root.name, file.inside, file.size, file.mtime_ns, file.ctime_ns) for file in self._files]
-        content = fingerprint(versions, self._readers, converter_identity(self._source.converter))
+        content = fingerprint(versions, self._reader_ranks, converter_identity(self._source.converter))
         return Exchange(shuffler.exchange, stream, self._epoch, content, job.rank)
 
     def _read_global(self, shuffler: GlobalShuffler) -> list[_Parsed]:
-        job, received, exchange = self._job, defaultdict(list), self._exchange(shuffler)
-        unread = set(self._readers)
+        job = self._job
+        exchange = self._exchange(shuffler)
+        received: dict[int, list[bytes]] = defaultdict(list)  # this worker's lines, by file
+        silent_ranks = set(self._reader_ranks)  # whose files this worker must read itself
         if exchange:
-            packages = {job.rank: self._send(shuffler, exchange)} if job.rank in unread else {}
-            packages |= exchange.receive(unread - {job.rank}, shuffler.patience, self._cancel)
-            unread -= set(packages)
+            packages = {}
+            if job.rank in silent_ranks:
+                packages[job.rank] = self._send(shuffler, exchange)
+            packages |= exchange.receive(silent_ranks - {job.rank}, shuffler.patience, self._cancel)
+            silent_ranks -= set(packages)
             while packages:
-                for position, content in packages.popitem()[1]:
-                    received[int(position)].append(content)
+                _, items = packages.popitem()
+                for file_number, content in items:
+                    received[int(file_number)].append(content)
 
-        def share(at: int) -> _Parsed:
-            if self._readers[at] in unread:
-                blocks = (lines.filter(owners == job.rank) for lines, owners in self._routed(shuffler, at))
-                return self._parse(at, blocks)
-            return self._parse(at, map(line_arrays.split, received.pop(at, ())))
+        def share(number: int) -> _Parsed:
+            if self._reader_ranks[number] in silent_ranks:
+                blocks = (lines.filter(owners == job.rank) for lines, owners in self._routed(shuffler, number))
+                return self._parse(number, blocks)
+            return self._parse(number, map(line_arrays.split, received.pop(number, ())))
 
-        parts = self._each(share, list(range(len(self._files))))
+        parts = self._in_parallel(share, list(range(len(self._files))))
         if exchange:
             exchange.clear()
         return parts
@@ -215,21 +228,22 @@ class EpochReader:
     def _send(self, shuffler: GlobalShuffler, exchange: Exchange) -> list[Item]:
         """Reads this worker's files, sends the others their lines and returns its own, each with its file's place."""
 
-        def sort(at: int) -> list[tuple[int, Item]]:
+        def address_lines(number: int) -> list[tuple[int, Item]]:
             addressed = []
-            for lines, owners in self._routed(shuffler, at):
+            for lines, owners in self._routed(shuffler, number):
                 self._count(lines.nbytes)
                 grouped = lines.take(np.argsort(owners, kind="stable"))
                 ranks, counts = np.unique(owners, return_counts=True)
                 for rank, end, count in zip(ranks.tolist(), counts.cumsum().tolist(), counts.tolist(), strict=True):
-                    addressed.append((rank, (b"%d" % at, bytes(line_arrays.joined(grouped[end - count : end])))))
+                    content = bytes(line_arrays.joined(grouped[end - count : end]))
+                    addressed.append((rank, (b"%d" % number, content)))
             return addressed
 
         packages: dict[int, list[Item]] = {rank: [] for rank in range(self._job.world_size)}
-        for addressed in self._each(sort, self._files_of(self._job.rank)):
+        for addressed in self._in_parallel(address_lines, self._files_of(self._job.rank)):
             for rank, item in addressed:
                 packages[rank].append(item)
         own = packages.pop(self._job.rank)
-        self._each(lambda rank: exchange.send(rank, packages.pop(rank)), list(packages))
+        self._in_parallel(lambda rank: exchange.send(rank, packages.pop(rank)), list(packages))
         self._held_bytes = 0
         return own

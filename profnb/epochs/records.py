@@ -55,7 +55,9 @@ class Records(Sequence):
 
 
 def _pieces(block: Block) -> Iterator[Block]:
-    step = len(block) if isinstance(block, list) else max(len(block) * _PIECE_BYTES // block.nbytes, 1)
+    if isinstance(block, list):
+        return iter([block])
+    step = max(len(block) * _PIECE_BYTES // block.nbytes, 1)
     return (block[at : at + step] for at in range(0, len(block), step))
 
 
@@ -64,7 +66,10 @@ def permuted(blocks: list[Block], rng: np.random.Generator) -> list[Block]:
     blocks[:] = [block for block in blocks if len(block)]
     if not blocks:
         return []
-    merged = list(chain.from_iterable(blocks)) if isinstance(blocks[0], list) else pa.concat_arrays(blocks)
+    is_lists = isinstance(blocks[0], list)
+    merged: Block = list(chain.from_iterable(blocks)) if is_lists else pa.concat_arrays(blocks)
     blocks.clear()
     order = rng.permutation(len(merged))
-    return [[merged[at] for at in order.tolist()] if isinstance(merged, list) else merged.take(order)]
+    if is_lists:
+        return [[merged[position] for position in order.tolist()]]
+    return [merged.take(order)]

@@ -23,9 +23,11 @@ _TAGS = {None, "!", *(_PLAIN + tag for tag in (*_SCALAR_TAGS, "null", "map", "se
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> dict:
-        own = {(key.value, getattr(value, "value", None) if value.id == "scalar" else id(value))
-               for key, value in node.value if key.id == "scalar" and key.value != "<<"}  # fmt: skip
-        repeated = [key for key, count in Counter(key for key, _ in own).items() if count > 1]
+        entries = set()
+        for key, value in node.value:
+            if key.id == "scalar" and key.value != "<<":
+                entries.add((key.value, value.value if value.id == "scalar" else id(value)))
+        repeated = [key for key, count in Counter(key for key, _ in entries).items() if count > 1]
         return {**super().construct_mapping(node, deep), **dict.fromkeys(repeated, REPEATED)}
 
 

@@ -44,6 +44,21 @@ def data_num_for_train(begin: EpochLike, epoch_seconds: int, slice_seconds: int)
     )
 
 
+def _as_date(words: str) -> pd.Timestamp | None:
+    """Reads labels, directory names and dates, but none such as 01/02/2019 whose order is in doubt."""
+    if hourly_label := re.fullmatch(r"(\d{8}) delta-(\d\d)", words):
+        words = "T".join(hourly_label.groups())
+    words = re.sub(r" delta-\d+$", "", words)
+    words = re.sub(r"^(\d{8})[/_ -]?(\d\d|\d{4}|\d{6})$", r"\1T\2", words)  # 20190813/0015
+    words = re.sub(r"^(\d{4})年(\d\d?)月(\d\d?)日", r"\1-\2-\3 ", words).strip()
+    year_is_first = re.match(r"(19|2\d)\d\d(\D|\d{4}(T|$))", words)
+    month_is_named = re.search(r"[A-Za-z]{3}.*\b\d{4}\b", words)
+    if year_is_first or month_is_named:
+        with suppress(ValueError, OverflowError):
+            return pd.Timestamp(words)
+    return None
+
+
 @dataclass
 class Schedule:
     """The grid of epochs: their length, and the zone that their labels and dates are in."""
@@ -73,16 +88,7 @@ class Schedule:
         return int(float(when))
 
     def _parse(self, written: str) -> int | datetime:
-        words = written.strip()
-        if hourly_label := re.fullmatch(r"(\d{8}) delta-(\d\d)", words):
-            words = "T".join(hourly_label.groups())
-        words = re.sub(r" delta-\d+$", "", words)
-        words = re.sub(r"^(\d{8})[/_ -]?(\d\d|\d{4}|\d{6})$", r"\1T\2", words)
-        words = re.sub(r"^(\d{4})年(\d\d?)月(\d\d?)日", r"\1-\2-\3 ", words).strip()
-        stamp = None
-        if re.match(r"(19|2\d)\d\d(\D|\d{4}(T|$))", words) or re.search(r"[A-Za-z]{3}.*\b\d{4}\b", words):
-            with suppress(ValueError, OverflowError):
-                stamp = pd.Timestamp(words)
+        stamp = _as_date(written.strip())
         if written.strip().isdecimal() and len(written.strip()) <= 10:
             number = int(written)
             if stamp is None:

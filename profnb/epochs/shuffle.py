@@ -75,6 +75,7 @@ def readers(positions: Sequence[int], sizes: Sequence[int], world_size: int, sha
     ranks = [0] * len(sizes)
     loads = [(0, rank) for rank in range(min(world_size, len(sizes)))]
     for file in sorted(range(len(sizes)), key=lambda file: -sizes[file]):
-        load, ranks[file] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[file], ranks[file]))
+        lightest_load, rank = loads[0]
+        ranks[file] = rank
+        heapq.heapreplace(loads, (lightest_load + sizes[file], rank))
     return ranks

@@ -86,7 +86,7 @@ class Source:
             raise SettingError("shuffler", f"must be LocalShuffler(), GlobalShuffler() or None, not {shown(shuffler)}")
         if converter is not None and not callable(converter):
             raise SettingError("converter", "must be a Python function of bytes; profnb runs no commands")
-        if self.layout(0).repeats():
+        if self.layout(0).is_too_coarse():
             warn(
                 f"The path format {path_format!r} (data_path_formater) names the same directory for several "
                 f"{self.slice_seconds} s slices. It is read once, for the first of them."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
@@ -23,7 +23,7 @@ When = EpochLike | None
 MAX_WORKERS = 1 << 20
 
 
-class Frames:
+class DatasetFrames:
     """The part of `Dataset` that reports.
 
     `start` and `stop` are any moments, `stop` excluded; left out, they span what the folders hold, up to the latest
@@ -31,7 +31,9 @@ class Frames:
     """
 
     def __init__(self, containers: dict[str, DatasetContainer], job: Job, progress: ProgressLog | None) -> None:
-        self._containers, self._job, self._progress = containers, job, progress
+        self._containers = containers
+        self._job = job
+        self._progress = progress
         self.schedule = job.schedule
         self._history: tuple[object, History] | None = None
 
@@ -39,6 +41,12 @@ class Frames:
         if source not in self._containers:
             raise UnknownSource(f"There is no source {source!r}. The sources are: {', '.join(self._containers)}.")
         return self._containers[source]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._containers)
+
+    def __len__(self) -> int:
+        return len(self._containers)
 
     def _chosen(self, source: str | None) -> Mapping[str, DatasetContainer]:
         return self._containers if source is None else {source: self[source]}
@@ -118,18 +126,21 @@ class Frames:
     def files(self, epoch: EpochLike, source: str | None = None, world_size: int | None = None) -> pd.DataFrame:
         """An epoch's data files in listing order: source, root, directory, file, bytes, and the rank that reads it."""
         epoch = self.schedule.epoch_id(epoch)
-        survey, rows = self.survey(epoch, epoch + 1, source), []
+        survey = self.survey(epoch, epoch + 1, source)
+        rows = []
         for name, container in self._chosen(source).items():
             files = survey.data_files(name, epoch)
             ranks = file_readers(container.source, files, self.workers(world_size))
-            rows += [(name, f.root.name, f.directory, f.name, f.size, r) for f, r in zip(files, ranks, strict=True)]
+            for file, rank in zip(files, ranks, strict=True):
+                rows.append((name, file.root.name, file.directory, file.name, file.size, rank))
         frame = pd.DataFrame(rows, columns=["source", "root", "directory", "file", "bytes", "rank"])
         return frame.astype({"bytes": "int64", "rank": "int64"})
 
     def head(self, epoch: EpochLike, count: int = 10, source: str | None = None) -> pd.DataFrame:
         """The first records of each source in an epoch, unshuffled: source, file and the record's fields."""
         epoch, count = self.schedule.epoch_id(epoch), whole("count", count, 1, 10**6)
-        survey, rows = self.survey(epoch, epoch + 1, source), []
+        survey = self.survey(epoch, epoch + 1, source)
+        rows = []
         for name, container in self._chosen(source).items():
             files = survey.data_files(name, epoch)
             for file, record in first_records(container.source, files, count, self._job.max_epoch_bytes):
@@ -165,7 +176,8 @@ class Frames:
             open: it has not ended.
         """
         chosen = self._chosen(source)
-        if not self.history().workers and len(finished := self.finished()) > 1:
+        finished = [] if self.history().workers else self.finished()
+        if len(finished) > 1:
             end = max(line.epoch for line in finished) + 1
             return inferred_lanes(self.slices(None, end, source), finished)
         lanes = self.history().lanes(time.time_ns())

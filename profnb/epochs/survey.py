@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.epochs.container import DatasetContainer
-from profnb.epochs.folder import Folder
+from profnb.epochs.folder import Entry, Folder
 from profnb.epochs.history import History, lane_frame
 from profnb.epochs.listing import DataFile, Listing
 from profnb.epochs.progress import Finished
@@ -41,30 +41,50 @@ class Slice(NamedTuple):
     def is_done(self) -> bool:
         return bool(self.listing and self.listing.is_complete)
 
+    @property
+    def files(self) -> list[Entry]:
+        return self.listing.files if self.listing else []
+
+    @property
+    def done_ns(self) -> int | None:
+        return self.listing.done.mtime_ns if self.listing and self.listing.done else None
+
 
 def choose_span(
     containers: list[DatasetContainer], schedule: Schedule, history: History, start: int | None, stop: int | None
 ) -> range:
     """The epochs to survey. An open end is the first or last that has a directory or an event, within a month."""
     step = schedule.epoch_seconds
-    per_day = sum(len(each.source.roots) * DAY / each.source.slice_seconds for each in containers)
+    slices_per_day = sum(len(each.source.roots) * DAY / each.source.slice_seconds for each in containers)
     if start is None or stop is None:
-        now, known = int(time.time()), [epoch for worker in history.workers.values() for epoch in worker.epochs]
-        for container in containers:
-            for root in container.source.roots:
-                known += container.layout.starts_in(root)
-        known = [moment for moment in known if moment < now + DAY] or known
-        longest = max(int(min(DEFAULT_DAYS, DEFAULT_SLICES / per_day) * DAY) // step, 1) * step
+        days = min(DEFAULT_DAYS, DEFAULT_SLICES / slices_per_day)
+        longest = max(int(days * DAY) // step, 1) * step
+        known = _known_moments(containers, history)
         if stop is None and known:
-            last = now if 0 < now - max(known) < DAY else max(known)  # a producer that just stopped shows as missing
-            stop = last // step * step + step if start is None else min(last // step * step + step, start + longest)
+            now, last = int(time.time()), max(known)
+            if 0 < now - last < DAY:  # a producer that just stopped shows as missing
+                last = now
+            stop = last // step * step + step
+            if start is not None:
+                stop = min(stop, start + longest)
         if start is None and stop is not None:
-            start = min((moment for moment in known if stop - longest <= moment), default=stop) // step * step
+            earliest = min((moment for moment in known if moment >= stop - longest), default=stop)
+            start = earliest // step * step
     if start is None or stop is None:
         return range(0, 0, step)
-    if (stop - start) / DAY * per_day > MAX_SLICES or (stop - start) // step > MAX_SLICES:
+    if (stop - start) / DAY * slices_per_day > MAX_SLICES or (stop - start) // step > MAX_SLICES:
         raise ProfnbError(f"That is more than {MAX_SLICES:,} slices. Choose a later start or an earlier stop.")
     return range(start, max(stop, start), step)
+
+
+def _known_moments(containers: list[DatasetContainer], history: History) -> list[int]:
+    """The data times that have a directory or an event. Those far in the future count only if there are no others."""
+    moments = [epoch for worker in history.workers.values() for epoch in worker.epochs]
+    for container in containers:
+        for root in container.source.roots:
+            moments += container.layout.starts_in(root)
+    tomorrow = time.time() + DAY
+    return [moment for moment in moments if moment < tomorrow] or moments
 
 
 class Survey:
@@ -81,25 +101,26 @@ class Survey:
         return (self.span, self._slices) == (other.span, other._slices)
 
     def _list(self, name: str, span: range) -> list[Slice]:
-        source, layout, step = self._containers[name].source, self._containers[name].layout, span.step
-        named = [
-            (epoch, *pair) for epoch in span for pair in layout.named(slice_starts(epoch, step, source.slice_seconds))
-        ]
+        source, layout = self._containers[name].source, self._containers[name].layout
+        directories = []
+        for epoch in span:
+            for start, directory in layout.named(slice_starts(epoch, span.step, source.slice_seconds)):
+                directories.append((epoch, start, directory))
 
-        def look(place: tuple[Folder, int, int, str]) -> Slice:
-            root, _, start, directory = place
-            if found := self._done.get((name, root, start)):
-                return found
+        def list_one(place: tuple[Folder, int, int, str]) -> Slice:
+            root, epoch, start, directory = place
+            if known := self._done.get((name, root, start)):
+                return known
             try:
-                found = Slice(*place, source.list_slice(root, directory), None)
+                listed = Slice(root, epoch, start, directory, source.list_slice(root, directory), error=None)
             except ProfnbError as error:
-                return Slice(*place, None, str(error))
-            if found.is_done:
-                self._done[name, root, start] = found
-            return found
+                return Slice(root, epoch, start, directory, listing=None, error=str(error))
+            if listed.is_done:
+                self._done[name, root, start] = listed
+            return listed
 
-        places = [(root, *each) for root in source.roots for each in named]
-        return in_parallel(look, places, source.roots[0].listing_threads)
+        places = [(root, *directory) for root in source.roots for directory in directories]
+        return in_parallel(list_one, places, source.roots[0].listing_threads)
 
     def slices(self, history: History, late_after: float | None = None) -> pd.DataFrame:
         frames = [self._source_slices(name, history, late_after) for name in self._containers]
@@ -107,14 +128,14 @@ class Survey:
 
     def _source_slices(self, name: str, history: History, late_after: float | None) -> pd.DataFrame:
         slices, period = self._slices[name], self._containers[name].source.slice_seconds
-        files = [each.listing.files if each.listing else [] for each in slices]
         starts = np.array([each.start for each in slices], np.int64)
         done_ns = pd.Series(pd.array(self._done_times(name, history), dtype="Int64"))
         lag_ns = done_ns - (starts + period) * _SECOND
         lag = lag_ns.astype("float64") / _SECOND
         late = np.zeros(len(slices), bool)
         for rows in np.array_split(np.arange(len(slices)), len(self._containers[name].source.roots)):
-            late[rows] = _unusual(lag.iloc[rows], period) if late_after is None else lag.iloc[rows] > late_after
+            root_lag = lag.iloc[rows]
+            late[rows] = _unusually_late(root_lag, period) if late_after is None else root_lag > late_after
         done = np.array([each.is_done for each in slices], bool)
         conditions = {
             "unreadable": np.array([each.error is not None for each in slices], bool),
@@ -130,8 +151,8 @@ class Survey:
             "start": self._schedule.times(pd.Series(starts)),
             "directory": [each.directory for each in slices],
             "state": np.select(list(conditions.values()), list(conditions), "missing"),
-            "files": np.array(list(map(len, files)), np.int64),
-            "bytes": np.array([sum([file.size for file in each]) for each in files], np.int64),
+            "files": np.array([len(each.files) for each in slices], np.int64),
+            "bytes": np.array([sum(file.size for file in each.files) for each in slices], np.int64),
             "done_ns": done_ns,
             "lag_ns": lag_ns,
             "error": pd.array([each.error for each in slices], dtype="string"),
@@ -140,41 +161,48 @@ class Survey:
 
     def _by_epoch(self, name: str) -> dict[int, list[int]]:
         positions: dict[int, list[int]] = {}
-        for at, each in enumerate(self._slices[name]):
-            positions.setdefault(each.epoch, []).append(at)
+        for position, each in enumerate(self._slices[name]):
+            positions.setdefault(each.epoch, []).append(position)
         return positions
 
     def _done_times(self, name: str, history: History) -> list[int | None]:
         """The times that a trainer logged come first. If no done file has its logged time, the folders are a copy."""
-        times = [
-            each.listing.done.mtime_ns if each.listing and each.listing.done else None for each in self._slices[name]
-        ]
+        on_disk = [each.done_ns for each in self._slices[name]]
         logged: dict[int, int] = {}
-        for epoch, positions in self._by_epoch(name).items() if history.done_ns else ():
-            if len(moments := history.done_ns.get((name, epoch), [])) == len(positions):
-                logged |= {at: moment for at, moment in zip(positions, moments, strict=True) if type(moment) is int}
-        original = not logged or any(times[at] == moment for at, moment in logged.items())
-        return [logged.get(at, moment if original else None) for at, moment in enumerate(times)]
+        for epoch, positions in self._by_epoch(name).items():
+            moments = history.done_ns.get((name, epoch), [])
+            if len(moments) == len(positions):
+                pairs = zip(positions, moments, strict=True)
+                logged.update((position, moment) for position, moment in pairs if type(moment) is int)
+        is_copy = bool(logged) and all(on_disk[position] != moment for position, moment in logged.items())
+        return [logged.get(position, None if is_copy else moment) for position, moment in enumerate(on_disk)]
 
     def data_files(self, name: str, epoch: int) -> list[DataFile]:
-        listed = (each for each in self._slices[name] if each.epoch == epoch)
-        return [file for each in listed if each.listing for file in each.listing.data_files()]
+        listings = [each.listing for each in self._slices[name] if each.epoch == epoch and each.listing]
+        return [file for listing in listings for file in listing.data_files()]
 
     def balance(self, world_size: int) -> pd.DataFrame:
-        frames = []
-        for name, container in self._containers.items():
-            ranks, sizes = [], []
-            for positions in self._by_epoch(name).values():
-                listings = [listing.files for at in positions if (listing := self._slices[name][at].listing)]
-                some = [file.size for files in listings for file in files]
-                places = [place for files in listings for place in range(len(files))]
-                ranks += readers(places, some, world_size, container.source.sharding)
-                sizes += some
-            owners = np.array(ranks, np.int64)
-            total = np.bincount(owners, sizes, world_size).astype(np.int64)
-            columns = {"source": name, "rank": np.arange(world_size), "files": np.bincount(owners, None, world_size)}
-            frames.append(pd.DataFrame({**columns, "bytes": total, "share": total / max(total.sum(), 1)}))
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat([self._source_balance(name, world_size) for name in self._containers], ignore_index=True)
+
+    def _source_balance(self, name: str, world_size: int) -> pd.DataFrame:
+        sharding = self._containers[name].source.sharding
+        ranks, sizes = [], []
+        for positions in self._by_epoch(name).values():
+            slices = [self._slices[name][position] for position in positions]
+            epoch_sizes = [file.size for each in slices for file in each.files]
+            places_in_directory = [place for each in slices for place in range(len(each.files))]
+            ranks += readers(places_in_directory, epoch_sizes, world_size, sharding)
+            sizes += epoch_sizes
+        owners = np.array(ranks, np.int64)
+        rank_bytes = np.bincount(owners, weights=sizes, minlength=world_size).astype(np.int64)
+        columns = {
+            "source": name,
+            "rank": np.arange(world_size),
+            "files": np.bincount(owners, minlength=world_size),
+            "bytes": rank_bytes,
+            "share": rank_bytes / max(rank_bytes.sum(), 1),
+        }
+        return pd.DataFrame(columns)
 
     def status(self, slices: pd.DataFrame, history: History, finished: list[Finished]) -> pd.DataFrame:
         """One row per epoch, over the sources of this survey."""
@@ -188,18 +216,21 @@ class Survey:
         loader = loader.astype({"epoch": "int64", "records": "Int64", "skipped": "Int64", "error": "string"})
         loader = loader.set_index("epoch").reindex(index)
         status = loader["status"].where(loader["status"].notna(), "EMPTY").astype(str)
-        error = loader["error"].where(loader["error"].notna(), slices.groupby("epoch")["error"].first().reindex(index))
+        listing_error = slices.groupby("epoch")["error"].first().reindex(index)
+        error = loader["error"].where(loader["error"].notna(), listing_error)
         conditions = {
             "failed": error.notna(),
             "trained": loader["fetched"].eq(True) | index.isin([line.epoch for line in finished]),
-            **{name.lower(): status == name for name in ("READY", "DOWNLOADING", "DETECTED")},
+            "ready": status == "READY",
+            "downloading": status == "DOWNLOADING",
+            "detected": status == "DETECTED",
             "complete": frame["done"] == frame["slices"],
             "pending": frame["done"] + frame["pending"] == frame["slices"],
             "missing": frame["done"] + frame["unfinished"] == 0,
         }
         state = np.select([each.to_numpy(bool) for each in conditions.values()], list(conditions), "incomplete")
         head = {"start": self._schedule.times(index.to_series()), "state": state, "status": status}
-        frame = frame[["slices", *SLICE_STATES[:-1], "files", "bytes"]]
+        frame = frame[["slices", "done", "late", "unfinished", "missing", "pending", "files", "bytes"]]
         tail = loader[["records", "skipped"]].assign(error=error)
         return pd.concat([pd.DataFrame(head, index), frame, tail], axis=1).reset_index()
 
@@ -211,13 +242,15 @@ class Survey:
             sources = {worker.source for worker in workers if epoch in worker.epochs}
             everywhere = len(sources) == len(self._containers)
             status = min(DatasetStatus[each.status] for each in standings).name if everywhere else "EMPTY"
-            read = [each for each in standings if each.records is not None]
-            counts = (sum(each.records or 0 for each in read), sum(each.skipped or 0 for each in read))
+            loaded = [each for each in standings if each.records is not None]
+            records = sum(each.records or 0 for each in loaded) if loaded else None
+            skipped = sum(each.skipped or 0 for each in loaded) if loaded else None
+            fetched = all(each.fetched for each in standings)
             error = next((each.error for each in standings if each.error), None)
-            yield epoch, status, all(each.fetched for each in standings), *(counts if read else (None, None)), error
+            yield epoch, status, fetched, records, skipped, error
 
 
-def _unusual(lag: pd.Series, period: int) -> np.ndarray:
+def _unusually_late(lag: pd.Series, period: int) -> np.ndarray:
     """Done over a slice later than the lag of those before it predicts, or than the slice after it.
 
     Only differences count, so a backfill or a copy, whose data time trails the clock, is not late.
@@ -237,7 +270,8 @@ def inferred_lanes(slices: pd.DataFrame, finished: list[Finished]) -> pd.DataFra
         if line.epoch in last:
             begin, end = before.finished * _SECOND, line.finished * _SECOND
             source, arrived = last[line.epoch]
-            arrived = arrived if begin < arrived < end + _SECOND else begin  # a later time is that of a copy
+            if not begin < arrived < end + _SECOND:  # it was there already; a later time is that of a copy
+                arrived = begin
             spans.append((source, 0, line.epoch, "waiting", begin, arrived - begin, False))
             spans.append((source, 0, line.epoch, "training", arrived, end - arrived, False))
     return lane_frame(spans)

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 import traitlets
 
-from profnb.epochs import Dataset, Schedule
-from profnb.epochs import chart as plot
+from profnb.epochs import chart, trainer_chart
 from profnb.epochs.history import History
+from profnb.epochs.schedule import Schedule
 from profnb.epochs.settings import seconds
+from profnb.epochs.status import DatasetFrames, When
 from profnb.epochs.survey import Survey
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, size
@@ -27,6 +28,7 @@ from profnb.ui.table import Table
 
 TABS = {"calendar": "Calendar", "slices": "Slices", "sizes": "Sizes", "window": "Window", "lanes": "Lanes"}
 POLL_SECONDS = 2
+REBUILD_SECONDS = 30  # slices fall due, and the progress log grows, without an event
 UNEVEN = 1.25  # the busiest worker's bytes over the mean
 URGENCY = {"unreadable": 0, "missing": 1, "unfinished": 2, "late": 3, "pending": 4, "done": 5}
 
@@ -53,8 +55,18 @@ def epoch_column(schedule: Schedule) -> Col:
     return Col("epoch", format=lambda epoch: f"{schedule.start(epoch):%Y-%m-%d %H:%M}")
 
 
+class _Scope(NamedTuple):
+    start: When
+    stop: When
+    source: str | None
+    late_after: float | None
+
+    def has_slices_of(self, other: _Scope) -> bool:
+        return (self.start, self.stop, self.source) == (other.start, other.stop, other.source)
+
+
 class _Snapshot(NamedTuple):
-    scope: tuple[Any, ...]  # start, stop, source and late_after
+    scope: _Scope
     survey: Survey
     history: History
     slices: pd.DataFrame
@@ -63,15 +75,7 @@ class _Snapshot(NamedTuple):
 
 
 class DatasetView(View):
-    """The state of a dataset. It reads no records until an epoch is opened.
-
-    Traits:
-        tab: calendar, slices, sizes, window or lanes.
-        source, start, stop, late_after: as for `Dataset.status`.
-        epoch: the epoch whose files and first records are shown.
-        workers: how many workers the balance assumes; by default as in the events.
-        live: follow the folders and the events while the widget is on screen.
-    """
+    """The state of a dataset. Its traits are the arguments of `Dataset.view`."""
 
     tab = traitlets.Unicode("calendar")
     source = traitlets.Unicode(None, allow_none=True)
@@ -82,11 +86,12 @@ class DatasetView(View):
     workers = Typed(int)
     live = traitlets.Bool(True)
 
-    def __init__(self, dataset: Dataset, **traits: Any) -> None:
+    def __init__(self, dataset: DatasetFrames, **traits: Any) -> None:
         self.dataset = dataset
         self._snapshot: _Snapshot | None = None
         self._follower: threading.Thread | None = None
-        self._generation, self._taken = 0, 0.0
+        self._generation = 0  # counts snapshots
+        self._taken_at = 0.0
         super().__init__(**traits)
 
     def open(self) -> None:
@@ -111,7 +116,7 @@ class DatasetView(View):
         """Look at the folders and the events again, and redraw if they have changed."""
         known = self._snapshot
         try:
-            snapshot = self._take(None if afresh else known)
+            snapshot = self._take_snapshot(None if afresh else known)
         except ProfnbError:  # the redraw meets it again, and shows it
             self._snapshot = None
         else:
@@ -122,32 +127,34 @@ class DatasetView(View):
         self._redraw()
 
     @property
-    def _scope(self) -> tuple[Any, ...]:
-        return (*(None if moment == "" else moment for moment in (self.start, self.stop)), self.source, self.late_after)
+    def _scope(self) -> _Scope:
+        start = None if self.start == "" else self.start
+        stop = None if self.stop == "" else self.stop
+        return _Scope(start, stop, self.source, self.late_after)
 
-    def _take(self, before: _Snapshot | None) -> _Snapshot:
-        dataset, scope, history = self.dataset, self._scope, self.dataset.history()
-        start, stop, source, late_after = scope
-        if before and before.scope != scope and before.scope[:3] == scope[:3]:
+    def _take_snapshot(self, before: _Snapshot | None) -> _Snapshot:
+        """`before` itself if nothing has changed."""
+        dataset, scope = self.dataset, self._scope
+        history = dataset.history()
+        if before and before.scope != scope and scope.has_slices_of(before.scope):
             survey = before.survey
         else:
-            survey = dataset.survey(start, stop, source, before.survey if before else None)
-        is_recent = time.monotonic() - self._taken < 30  # slices fall due, and the progress log grows, unannounced
-        if (
-            before
-            and is_recent
-            and before.scope == scope
-            and history is before.history
-            and survey.same_as(before.survey)
-        ):
-            return before
-        self._taken, absent = time.monotonic(), dataset.absent_log()
-        notes = [f"There is no log at {absent} yet."] if absent else []
+            survey = dataset.survey(scope.start, scope.stop, scope.source, before.survey if before else None)
+        if before and time.monotonic() - self._taken_at < REBUILD_SECONDS:
+            is_same = before.scope == scope and history is before.history and survey.same_as(before.survey)
+            if is_same:
+                return before
+        self._taken_at = time.monotonic()
+        notes = []
+        if absent := dataset.absent_log():
+            notes.append(f"There is no log at {absent} yet.")
         try:
             finished = dataset.finished()
         except ProfnbError as error:
-            finished, notes = [], [*notes, str(error)]
-        slices = survey.slices(history, None if late_after is None else seconds("late_after", late_after))
+            finished = []
+            notes.append(str(error))
+        late_after = None if scope.late_after is None else seconds("late_after", scope.late_after)
+        slices = survey.slices(history, late_after)
         return _Snapshot(scope, survey, history, slices, survey.status(slices, history, finished), notes)
 
     def blocks(self) -> Iterator[Block | None]:
@@ -164,17 +171,24 @@ class DatasetView(View):
         )
         now = self._snapshot
         if now is None or now.scope != self._scope:
-            now = self._snapshot = self._take(now)
+            now = self._snapshot = self._take_snapshot(now)
             self._generation += 1
-        yield from self._kept("summary", None, lambda: self._summary(now))
-        tab = getattr(self, f"_{one_of(self.tab, TABS, 'tab')}")
-        chart, *rest = self._kept(self.tab, self.workers, lambda: tab(now))
-        yield chart
+        yield from self._cached("summary", None, lambda: self._summary(now))
+        tabs = {
+            "calendar": self._calendar,
+            "slices": self._slices,
+            "sizes": self._sizes,
+            "window": self._window,
+            "lanes": self._lanes,
+        }
+        tab_blocks = tabs[one_of(self.tab, TABS, "tab")]
+        figure, *rest = self._cached(self.tab, self.workers, lambda: tab_blocks(now))
+        yield figure
         if self.epoch is not None:
-            yield Card(*self._kept("epoch", (self.epoch, self.workers), lambda: self._drill_down(now)))
+            yield Card(*self._cached("epoch", (self.epoch, self.workers), lambda: self._drill_down(now)))
         yield from rest
 
-    def _kept(self, key: str, inputs: object, make: Callable[[], Iterator[Block | None]]) -> list[Block | None]:
+    def _cached(self, key: str, inputs: object, make: Callable[[], Iterator[Block | None]]) -> list[Block | None]:
         return self.memo(key, (self._generation, inputs), lambda: list(make()))
 
     def _shown_tables(self, blocks: Any = None) -> Iterator[tuple[View, Table]]:
@@ -188,7 +202,7 @@ class DatasetView(View):
     def _open_row(self, row: dict[str, Any]) -> None:
         self.epoch = int(row["epoch"])
 
-    def _listing(self, key: str, rows: pd.DataFrame, *columns: Col | str, empty: str = "Nothing to show.") -> Table:
+    def _epoch_table(self, key: str, rows: pd.DataFrame, *columns: Col | str, empty: str = "Nothing to show.") -> Table:
         return Table(key, rows, [epoch_column(self.dataset.schedule), *columns], self._open_row, None, 10, empty)
 
     def _summary(self, now: _Snapshot) -> Iterator[Block | None]:
@@ -204,88 +218,90 @@ class DatasetView(View):
         tiles.append(Tile("On disk", size(status["bytes"].sum()), counted(status["files"].sum(), "file")))
         for state in ("missing", "unfinished", "late"):
             count = counts.get(state, 0)
-            tiles.append(
-                Tile(
-                    state.capitalize(),
-                    f"{count:,}",
-                    f"of {counted(len(now.slices), 'slice')}",
-                    "worse" if count else "",
-                )
-            )
+            out_of = f"of {counted(len(now.slices), 'slice')}"
+            tiles.append(Tile(state.capitalize(), f"{count:,}", out_of, "worse" if count else ""))
         if status["records"].notna().any():
-            tiles.append(
-                Tile("Records", f"{status['records'].sum():,}", f"{counted(status['skipped'].sum(), 'line')} skipped")
-            )
+            skipped = f"{counted(status['skipped'].sum(), 'line')} skipped"
+            tiles.append(Tile("Records", f"{status['records'].sum():,}", skipped))
         yield Row(*tiles)
 
     def _calendar(self, now: _Snapshot) -> Iterator[Block | None]:
-        yield Chart("calendar", plot.calendar(now.status, self.dataset.schedule.epoch_seconds), self._open_point)
+        yield Chart("calendar", chart.calendar(now.status, self.dataset.schedule.epoch_seconds), self._open_point)
         if len(now.status):
             yield Note("Click an epoch for its files and first records.")
             counts: list[Col | str] = ["slices", "done", "late", "files", Col("bytes", "Size"), "records", "skipped"]
-            errors = [Col("error", wrap=True)] * bool(now.status["error"].notna().any())
-            yield self._listing("epochs", now.status.iloc[::-1], "state", *counts, *errors)
+            errors = [Col("error", wrap=True)] if now.status["error"].notna().any() else []
+            yield self._epoch_table("epochs", now.status.iloc[::-1], "state", *counts, *errors)
 
     def _slices(self, now: _Snapshot) -> Iterator[Block | None]:
-        yield Chart("slices", plot.slices(now.slices), self._open_point)
+        yield Chart("slices", chart.slices(now.slices), self._open_point)
         rows = now.slices.sort_values("state", key=lambda states: states.map(URGENCY), kind="stable")
-        lag = Col("lag_ns", "Done after its end", format=plot.long_duration)
-        yield self._listing("slices", rows, "source", "root", "directory", "state", "files", Col("bytes", "Size"), lag)
+        lag = Col("lag_ns", "Done after its end", format=trainer_chart.long_duration)
+        yield self._epoch_table(
+            "slices", rows, "source", "root", "directory", "state", "files", Col("bytes", "Size"), lag
+        )
 
     def _sizes(self, now: _Snapshot) -> Iterator[Block | None]:
         balance = now.survey.balance(self.dataset.workers(self.workers))
-        yield Row(Chart("sizes", plot.sizes(now.status), self._open_point), Chart("balance", plot.balance(balance)))
+        yield Row(Chart("sizes", chart.sizes(now.status), self._open_point), Chart("balance", chart.balance(balance)))
         for source, rows in balance.groupby("source"):
             if (ratio := rows["share"].max() * len(rows)) > UNEVEN:
                 by_size = self.dataset[source].source.sharding == "size"
                 advice = "Write more, smaller files." if by_size else "Set sharding: size to even it out."
-                busiest, idle = rows.loc[rows["share"].idxmax(), "rank"], (rows["files"] == 0).sum()
-                unused = f", and {idle:,} of {len(rows):,} workers read nothing" * bool(idle)
-                yield Note(f"In {source}, rank {busiest} reads {ratio:.1f} times the mean{unused}. {advice}", "warning")
+                busiest = rows.loc[rows["share"].idxmax(), "rank"]
+                finding = f"In {source}, rank {busiest} reads {ratio:.1f} times the mean"
+                if idle := (rows["files"] == 0).sum():
+                    finding += f", and {idle:,} of {len(rows):,} workers read nothing"
+                yield Note(f"{finding}. {advice}", "warning")
         yield Table(
             "balance", balance, ["source", "rank", "files", Col("bytes", "Size", bar=True), "share"], page_size=10
         )
 
     def _window(self, now: _Snapshot) -> Iterator[Block | None]:
         rows = self.dataset.window(self.source)
-        yield Chart("window", plot.window(rows, self.dataset.schedule), self._open_point)
+        yield Chart("window", trainer_chart.window(rows, self.dataset.schedule), self._open_point)
         if len(rows):
-            yield Note("The trainer has closed; this is its last window.") if rows["closed"].all() else None
+            if rows["closed"].all():
+                yield Note("The trainer has closed; this is its last window.")
             counts: list[Col | str] = ["files", Col("bytes", "Size"), "records", "skipped"]
-            yield self._listing("window", rows, "source", "rank", "status", "fetched", *counts, Col("error", wrap=True))
+            yield self._epoch_table(
+                "window", rows, "source", "rank", "status", "fetched", *counts, Col("error", wrap=True)
+            )
 
     def _lanes(self, now: _Snapshot) -> Iterator[Block | None]:
         rows, schedule = self.dataset.lanes(self.source), self.dataset.schedule
-        if self._scope[:2] != (None, None):
+        if now.scope.start is not None or now.scope.stop is not None:
             rows = rows[rows["epoch"].isin(now.status["epoch"])]
-        yield Chart("lanes", plot.lanes(rows, schedule), self._open_point)
-        if len(rows):
-            yield (
-                None
-                if now.history.workers
-                else Note("Inferred from the progress log and the done files, to the second.")
-            )
-            began = Col(
-                "start_ns",
-                "Began",
-                format=lambda ns: f"{schedule.start(ns // 10**9):%m-%d %H:%M:%S}.{ns // 10**6 % 1000:03}",
-            )
-            state = Col("state", format=lambda state: plot.LANES[state][1])
-            stalled = rows["dur_ns"].where(rows["state"].isin(("waiting", "blocked")), 0)
-            rows = rows.loc[stalled.sort_values(ascending=False, kind="stable").index]
-            yield self._listing(
-                "lanes", rows, "source", "rank", state, began, Col("dur_ns", bar=True, format=plot.long_duration)
-            )
+        yield Chart("lanes", trainer_chart.lanes(rows, schedule), self._open_point)
+        if rows.empty:
+            return
+        if not now.history.workers:
+            yield Note("Inferred from the progress log and the done files, to the second.")
+
+        def clock(ns: int) -> str:
+            return f"{schedule.start(ns // 10**9):%m-%d %H:%M:%S}.{ns // 10**6 % 1000:03}"
+
+        columns: list[Col | str] = [
+            "source",
+            "rank",
+            Col("state", format=lambda state: trainer_chart.LANES[state].label),
+            Col("start_ns", "Began", format=clock),
+            Col("dur_ns", bar=True, format=trainer_chart.long_duration),
+        ]
+        longest_waits_first = trainer_chart.waiting_ns(rows).sort_values(ascending=False, kind="stable").index
+        yield self._epoch_table("lanes", rows.loc[longest_waits_first], *columns)
 
     def _drill_down(self, now: _Snapshot) -> Iterator[Block | None]:
         dataset, epoch = self.dataset, self.dataset.schedule.epoch_id(self.epoch)
         files = dataset.files(epoch, self.source, self.workers)
         about = f"id {epoch}, {counted(len(files), 'file')}, {size(files['bytes'].sum())}"
         yield Heading(f"Epoch {epoch_column(dataset.schedule).text(epoch)}", about)
-        odd = now.slices[(now.slices["epoch"] == epoch) & (now.slices["state"] != "done")]
-        if len(odd):
-            told = [f"{row.root.rstrip('/')}/{row.directory} is {row.state}" for row in odd.head(6).itertuples()]
-            yield Note("; ".join(told) + f"; and {len(odd) - 6:,} more" * (len(odd) > 6) + ".", "warning")
+        troubled = now.slices[(now.slices["epoch"] == epoch) & (now.slices["state"] != "done")]
+        if len(troubled):
+            clauses = [f"{row.root.rstrip('/')}/{row.directory} is {row.state}" for row in troubled[:6].itertuples()]
+            if len(troubled) > 6:
+                clauses.append(f"and {len(troubled) - 6:,} more")
+            yield Note("; ".join(clauses) + ".", "warning")
         columns: list[Col | str] = ["root", "directory", "file", Col("bytes", "Size", bar=True), "rank"]
         listing = Table("files", files, columns, page_size=6, empty="This epoch has no data files.")
         yield Row(listing, self.memo("head", (epoch, self.source, files.values.tolist()), lambda: self._head(epoch)))
@@ -296,13 +312,14 @@ class DatasetView(View):
             head = self.dataset.head(epoch, 6, self.source)
         except ProfnbError as error:
             return Note(str(error), "warning")
-        head = head.drop(columns=["file", *["source"] * (head["source"].nunique() < 2)]).map(_printable)
+        hidden = ["file"] if head["source"].nunique() > 1 else ["file", "source"]
+        head = head.drop(columns=hidden).map(_printable)
         return Table("records", head, page_size=6, empty="No records.", sortable=False)
 
 
 class _Live(Toggle):
     def summary(self, view: View) -> str:
-        return ""  # a saved page is not
+        return ""  # a saved page is never live
 
 
 def _printable(value: Any) -> str:

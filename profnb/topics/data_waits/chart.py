@@ -8,7 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from profnb.epochs import Schedule
-from profnb.epochs.chart import LONG_UNITS, YELLOW, lane_bars, rows_figure, span_bars
+from profnb.epochs.chart_parts import YELLOW
+from profnb.epochs.trainer_chart import LONG_UNITS, lane_bars, rows_figure, span_bars
 from profnb.model.units import duration, unit_for
 from profnb.ui import theme
 

@@ -9,7 +9,7 @@ import pandas as pd
 import traitlets
 
 from profnb.epochs import Dataset
-from profnb.epochs.chart import long_duration
+from profnb.epochs.trainer_chart import long_duration
 from profnb.epochs.view import Typed, epoch_column
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
