@@ -102,11 +102,13 @@ def identified(source: Source, rank: int | None) -> Source:
     if rank is not None and source.host_id:
         return replace(source, recorded_rank=rank)
     beside = device_info(source.path, source.device)
-    hints = [rank]
+    hints: list[object] = [rank]
     if not source.shared:
         info = info_file(source.folder)
         named = [RANK_IN_NAME.fullmatch(path.name) for path in (source.path, info) if path]
-        hints += [*(match[1] for match in named if match), read_json(info).get("rank_id")]  # type: ignore[list-item]
+        hints += [match[1] for match in named if match]
+        noted = read_json(info)
+        hints += [noted.get("rank_id"), _section(noted, "ms_profiler_info").get("rank_id")]
     found = next((n for n in map(whole_number, [*hints, beside.get("rank_id")]) if n is not None), None)
     host_id = source.host_id or beside.get("hostUid")
     return replace(source, recorded_rank=found, host_id=str(host_id) if host_id else None)

@@ -1,4 +1,4 @@
-"""The names of host calls and tasks that can keep a device idle. CUDA's are here for GPU baselines."""
+"""The names of host calls and tasks that can keep a device idle. CUDA's and HIP's are here for GPU baselines."""
 
 #: {model table: {cause: regular expression}}; the first that matches counts.
 STALLS = {
@@ -8,10 +8,10 @@ STALLS = {
     },
     "mstx": {"data loader": r"(?i:^data_?loader$)"},
     "api_call": {
-        "compilation": r"^(aclopCompile|aclgrphBuild|aclrtcCompile|cuModuleLoad|nvrtcCompile)",
-        "synchronisation": r"^(aclrtSynchronize|cuda(Stream|Device|Event)Synchronize)",
-        "allocation": r"^(aclMallocMem|aclrt(Malloc|Free|MapMem|UnmapMem)|cuda(Malloc|Free|HostAlloc)|cuMemMap)",
-        "copy": r"^(aclrtMemcpy|cudaMemcpy)",
+        "compilation": r"^(aclopCompile|aclgrphBuild|aclrtcCompile|(cu|hip)ModuleLoad|nvrtcCompile)",
+        "synchronisation": r"^(aclrtSynchronize|(cuda|hip)(Stream|Device|Event)Synchronize)",
+        "allocation": r"^(aclMallocMem|aclrt(Malloc|Free|MapMem|UnmapMem)|(cuda|hip)(Malloc|Free|HostM?[Aa]lloc)|cuMemMap)",
+        "copy": r"^(aclrt|cuda|hip)Memcpy",
     },
     "task": {"copy": r"(?i:memcpy)"},
 }

@@ -22,7 +22,7 @@ TABLES = [
         [
             HOST_OP_ID,
             Column("name", TEXT, "Such as `aten::mm`"),
-            Column("kind", TEXT, "`op`, `queue`, `python` or `mstx`"),
+            Column("kind", TEXT, "`op`, `queue`, `python`, `mstx` or `annotation`"),
             *THREAD,
             START,
             DURATION,
