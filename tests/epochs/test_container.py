@@ -1,5 +1,6 @@
 import gc
 import gzip
+import inspect
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from profnb import ProfnbError, ProfnbWarning
 from profnb.epochs import Dataset, DatasetClosed, DatasetStatus, EpochError, EpochTimeout, Source, read_log
+from profnb.epochs.dataset import DatasetOptions
 from tests.epochs.feed import B, Z, dataset, ids, ids_of, until, write_slice
 
 EMPTY, DETECTED, DOWNLOADING, READY = DatasetStatus
@@ -93,6 +95,10 @@ def test_no_interpreter_setting_is_changed(root, monkeypatch):
     with dataset(root) as data:
         assert [ids_of(epoch["s"]) for epoch in data.epochs(B, count=2, timeout=20)] == [ids(B), ids(T[1])]
     assert calls == []
+
+
+def test_editors_are_told_every_option_of_a_config():
+    assert list(DatasetOptions.__annotations__) == list(inspect.signature(Dataset).parameters)
 
 
 def test_a_jump_leaves_a_stuck_read_behind(root, gate):
@@ -233,6 +239,7 @@ def test_close_does_not_wait_for_a_read_or_a_retry(root, gate):
 def test_python_exits_during_a_stuck_read_and_loads_no_plotting_library(root):
     script = f"""
 import sys, threading, time
+from profnb.epochs.dataset import DatasetOptions
 from tests.epochs.feed import dataset
 reading = threading.Event()
 data = dataset({str(root)!r}, {{"converter": lambda _: reading.set() or time.sleep(600)}})

@@ -9,6 +9,7 @@ import tarfile
 import time
 import zlib
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -166,6 +167,17 @@ def test_a_file_that_arrives_during_training_fails_the_next_step(tmp_path, step)
             steps[step]()
         assert data.progress().empty
         assert ids_of(data.wait(B, 20)["s"]) == ["b", "late"]
+
+
+def test_a_remote_root_has_the_same_rules(tmp_path):
+    fs, folder = fsspec.filesystem("memory"), f"{tmp_path}/20190813/0000"
+    files = {"_DONE": b"", "x/a.bz2": bz2.compress(b"a x\n"), "x/a.bz2._COPYING_": b"a x\n", "y/b": b"b x\n"}
+    fs.pipe({f"{folder}/{name}": content for name, content in files.items()})
+    with dataset(f"memory://{tmp_path}") as data:
+        assert ids_of(data.wait(B, 20)["s"]) == ["a", "b"]
+        fs.pipe_file(f"{folder}/y/c", b"c x\n")
+        with pytest.raises(EpochError, match="y/c arrived after"):
+            data.wait(B + 300, 20)
 
 
 def test_a_trainer_may_delete_what_it_has_read(tmp_path):
