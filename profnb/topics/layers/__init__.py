@@ -1,0 +1,1 @@
+"""Which pass, layer and block of a transformer each kernel belongs to."""
