@@ -32,7 +32,7 @@ class Role:
     FEED_FORWARD = ACTIVATION | MOE
 
 
-_MATMUL = "matmul [a-z]?gemm [a-z]?gemv xmma cijk nvjet wvsplit bmm mm$ addmm marlin machete"
+_MATMUL = "matmul [a-z]?gemm [a-z]?gemv xmma cijk nvjet wvsplit bmm mm$ addmm marlin machete linearoperation"
 _NORM = "rmsnorm layernorm addrms gemmarms rsqrt lnfwd lnbwd lntma rowwisemoments"
 
 #: A kernel has the role of the first line with a keyword that begins at a word of its name. Case, digits and
@@ -52,7 +52,7 @@ KERNEL_ROLES = [
     (Role.TRANSFER, "send receive recv"),
     (Role.MATMUL, "matmulallreduce allgathermatmul matmulreducescatter"),
     (Role.RESIDUAL, "allreduce allgather reducescatter alltoall crossdevicereduce"),
-    (Role.CONVOLUTION, "conv$ convolution convolve scudnn winograd fprop implicitgemm batchnorm bn$"),
+    (Role.CONVOLUTION, "conv$ convolution convolve scudnn winograd fprop implicitgemm igemm batchnorm bn$"),
     (Role.MATMUL, _MATMUL),
     (Role.ACTIVATION, "swiglu geglu silu gelu swish actandmul"),
     (Role.EMBEDDING, "embedding"),
@@ -107,9 +107,15 @@ class _Words:
 @lru_cache(maxsize=65536)
 def kernel_role(name: str) -> int:
     """The bits of `Role` for a kernel's or communication op's name."""
-    # A C++ kernel's parameter types and deeper template arguments mention things that it does not do.
-    words = _Words(name[:300])
+    # What follows a C++ function's name mentions things that it does not do, unless the function is a mere launcher.
+    signature = name.replace("(anonymous namespace)", "").partition("(")[0][:300]
+    words = _Words(signature.partition("<")[0])
+    if not words.first_role(KERNEL_ROLES):
+        words = _Words(signature)
     role = words.first_role(KERNEL_ROLES) | words.first_role(FURTHER_ROLES)
+    if name.startswith("aclnn") and role & (Role.MATMUL | Role.NORM):
+        # Its casts and transpositions begin with the same call's name, and end with their own type.
+        role &= _Words(name.rpartition("_")[2]).first_role(KERNEL_ROLES) | ~(Role.MATMUL | Role.NORM)
     if role & Role.ATTENTION:
         if name.startswith(("triton_poi", "triton_red", "triton_per")):
             return 0  # torch.compile names elementwise kernels after their neighbours too

@@ -143,10 +143,12 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
             ends.append((distance == 0) | (distance > 2))
         return at[ends[0] & ends[1]]
 
-    certain = sequence.marks(Role.OUTPUT | Role.OPTIMIZER | Role.EMBEDDING).places
-    lookups = sequence.marks(Role.GATHER).places
+    lookups = sequence.marks(Role.GATHER | Role.EMBEDDING).places
+    lookups = lookups[matmuls.next(lookups) <= marks.next(lookups)]  # later ones fetch rotary angles
+    certain = np.union1d(
+        sequence.marks(Role.OUTPUT | Role.OPTIMIZER).places, lookups[sequence.has(lookups, Role.EMBEDDING)]
+    )
     lookups = lookups[(norms.next(lookups) < matmuls.next(lookups)) | (len(norms) == 0)]
-    lookups = lookups[matmuls.next(lookups) <= marks.next(lookups)]
     likely = only_here(np.union1d(lookups, sequence.marks(Role.TRANSFER).places))
 
     strangers = np.flatnonzero(comes_round_in > LONGEST_PATTERN)
