@@ -6,7 +6,7 @@ import re
 import pytest
 
 import profnb
-from profnb.formats.ascend_text import files
+from profnb.formats import text_files as files
 from profnb.store import Store
 from profnb.ui import base
 from tests.formats import odd

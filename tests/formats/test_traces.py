@@ -8,7 +8,8 @@ import pytest
 
 import profnb
 from profnb.errors import ProfnbWarning
-from profnb.formats.ascend_text import chrome, files
+from profnb.formats import text_files as files
+from profnb.formats.chrome import batches as chrome
 from tests.formats import traces
 from tests.formats.traces import HEADER, ascend_events, gpu_trace, kernel_rows, ns, rows, totals, write, write_export
 

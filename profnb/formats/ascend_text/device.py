@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from profnb.formats import groups, layout, names
-from profnb.formats.ascend_text import kernel_list, kineto, lanes, numbers, side_files
+from profnb.formats import text_numbers as numbers
+from profnb.formats.ascend_text import kernel_list, lanes, side_files
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.merge import merged
+from profnb.formats.kineto import device as kineto
 from profnb.model.sqltext import literal
 
 

@@ -7,8 +7,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from profnb.errors import ProfnbError
-from profnb.formats.ascend_text import chrome, files, kernel_list, numbers, side_files
-from profnb.formats.ascend_text.glance import DEVICE_BITS, Glance
+from profnb.formats import text_files as files
+from profnb.formats import text_numbers as numbers
+from profnb.formats.ascend_text import kernel_list, side_files
+from profnb.formats.chrome import batches as chrome
+from profnb.formats.chrome.probe import DEVICE_BITS, TraceProbe
 from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
 from profnb.model.sqltext import integers, literal
@@ -94,7 +97,7 @@ class Export:
         """The trace's events, with `event_id`, `start_ns` and `dur_ns`."""
         import pyarrow.parquet as pq
 
-        cut = [path for path in self.trace_files if Glance(path).is_cut]
+        cut = [path for path in self.trace_files if TraceProbe(path).is_cut]
         path = self.workspace.scratch(
             "events.parquet", lambda draft: chrome.stage(self.trace_files, cut, self.workspace, draft)
         )

@@ -12,11 +12,12 @@ from typing import TypeVar
 
 from profnb.errors import ProfnbError
 from profnb.formats import layout
-from profnb.formats.ascend_text import files, kernel_list, side_files
-from profnb.formats.ascend_text.glance import Glance
-from profnb.formats.ascend_text.numbers import LATEST_NS
+from profnb.formats import text_files as files
+from profnb.formats.ascend_text import kernel_list, side_files
 from profnb.formats.ascend_text.sheet import Sheet
+from profnb.formats.chrome.probe import TraceProbe
 from profnb.formats.source import Problem, Source, stamp
+from profnb.formats.text_numbers import LATEST_NS
 
 T = TypeVar("T")
 #: For each role, its files. The slices of one export are a series.
@@ -99,7 +100,7 @@ def _usable(paths: list[Path], read: Callable[[Path], T], problems: list[Problem
 def _describe(members: Members, problems: list[Problem]) -> list[Source]:
     stamps = {path: stamp([path])[0] for paths in members.values() for path in paths}
     sheets = _usable(members.get("kernels", []), kernel_list.open_sheet, problems)
-    traces = _usable(members.get("trace", []), Glance, problems)
+    traces = _usable(members.get("trace", []), TraceProbe, problems)
     beside = dict.fromkeys(members.get(GROUPS_FILE, []), GROUPS_FILE)
     for role, columns in side_files.LAYOUTS.items():
         beside |= dict.fromkeys(_usable(members.get(role, []), partial(Sheet.open, layout=columns), problems), role)
@@ -123,7 +124,7 @@ def _describe(members: Members, problems: list[Problem]) -> list[Source]:
 class Parts:
     """The readable files of one export."""
 
-    traces: list[Glance]
+    traces: list[TraceProbe]
     sheets: list[Sheet]
     beside: dict[Path, str]
 

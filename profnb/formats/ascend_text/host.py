@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from profnb.formats.ascend_text import lanes
 from profnb.formats.ascend_text.export import Export
-from profnb.formats.ascend_text.numbers import integer, optional_id
+from profnb.formats.text_numbers import integer, optional_id
 from profnb.model.sqltext import integers
 
 CANN = ("CANN", "AscendCL", "GE", "Runtime")

@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
-from profnb.formats.ascend_text import numbers
+from profnb.formats import text_numbers as numbers
 from profnb.formats.ascend_text.sheet import GROUPED, IN_NUMBERS, OTHER_MARK, Layout, Sheet, key_of
 
 TEXTS = {

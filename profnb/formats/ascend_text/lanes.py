@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from profnb.formats import names
 from profnb.formats.ascend_text.export import Export
-from profnb.formats.ascend_text.glance import DEVICE_BITS
 from profnb.formats.ascend_text.kernel_list import CARRIERS
-from profnb.formats.ascend_text.numbers import integer, optional_id, real
+from profnb.formats.chrome.probe import DEVICE_BITS
+from profnb.formats.text_numbers import integer, optional_id, real
 from profnb.model.sqltext import literal
 
 HARDWARE = "Ascend Hardware"

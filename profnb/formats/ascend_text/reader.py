@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from profnb.formats.ascend_text import device, host, kineto, lanes, side_files
+from profnb.formats.ascend_text import device, host, lanes, side_files
 from profnb.formats.ascend_text.export import Export
+from profnb.formats.kineto import device as kineto
 from profnb.formats.protocol import Reader
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profnb.errors import ProfnbError
-from profnb.formats.ascend_text import files
+from profnb.formats import text_files as files
 from profnb.model.sqltext import literal
 
 MAX_LINE_BYTES = 2 * 10**6

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from profnb.formats.ascend_text import files, numbers
+from profnb.formats import text_files as files
+from profnb.formats import text_numbers as numbers
 from profnb.formats.ascend_text.sheet import Layout, Sheet
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from profnb.formats import layout
-from profnb.formats.ascend_text import chrome, files
+from profnb.formats import text_files as files
+from profnb.formats.chrome import batches as chrome
 
 KINETO_HEADER = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
 GPU_EVENT = re.compile(rb'"cat": ?"(?:[kK]ernel|cuda_runtime|gpu_memcpy)"')
@@ -53,7 +54,7 @@ def _places(sign: bytes, text: bytes) -> Iterator[int]:
         yield at
 
 
-class Glance:
+class TraceProbe:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.look = files.look(path)

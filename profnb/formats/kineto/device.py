@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from profnb.formats.ascend_text import host
 from profnb.formats.ascend_text.export import Export
-from profnb.formats.ascend_text.numbers import integer, optional_id
+from profnb.formats.text_numbers import integer, optional_id
 
 IS_COMM = "cat = 'kernel' AND coalesce(regexp_matches(name, '^(void )?[nr]ccl'), false)"
 DEVICE_WORK = "cat IN ('kernel', 'gpu_memcpy', 'gpu_memset', 'memcpy', 'memset')"

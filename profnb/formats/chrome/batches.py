@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from profnb.errors import ProfnbError
-from profnb.formats.ascend_text import files, numbers
+from profnb.formats import text_files as files
+from profnb.formats import text_numbers as numbers
 from profnb.formats.protocol import Workspace
 
 if TYPE_CHECKING:

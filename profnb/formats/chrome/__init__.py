@@ -1,0 +1,1 @@
+"""Chrome traces, which Ascend and GPU profilers both write."""
