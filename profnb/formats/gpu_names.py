@@ -30,6 +30,7 @@ COLLECTIVES = {
     "recv": "Recv",
 }
 UNKNOWN_COLLECTIVE = "Collective"
+COLLECTIVE_KERNEL = re.compile(r"^(void |_Z\d+)?([nr]ccl|msccl)")
 
 
 def kernel_type(name: str) -> str:
@@ -74,7 +75,7 @@ def kernel_types(names: str, workspace: Workspace) -> str:
 
 def is_collective(name: str) -> str:
     """SQL: whether a kernel belongs to NCCL or RCCL."""
-    return rf"coalesce(regexp_matches({name}, '^(void |_Z\d+)?([nr]ccl|msccl)'), false)"
+    return f"coalesce(regexp_matches({name}, '{COLLECTIVE_KERNEL.pattern}'), false)"
 
 
 def collective_type(*texts: str) -> str:
@@ -90,7 +91,7 @@ def collective_type(*texts: str) -> str:
     return f"coalesce({', '.join(choices)}, '{UNKNOWN_COLLECTIVE}')"
 
 
-def collective_name(op_type: str, group: str, order: str) -> str:
+def collective_name(op_type: str, group: str, order: str, rank: str = "0") -> str:
     """SQL: a name that the same op has on each rank, from its type, its group and a counter in this `order`."""
-    counter = f"row_number() OVER (PARTITION BY {group}, {op_type} ORDER BY {order}) - 1"
+    counter = f"row_number() OVER (PARTITION BY {rank}, {group}, {op_type} ORDER BY {order}) - 1"
     return f"concat({op_type}, '__', coalesce({group}, '0'), '_', {counter}, '_1')"

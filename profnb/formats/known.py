@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from profnb.formats import ascend_db, ascend_text
+from profnb.formats import ascend_db, ascend_text, kineto
 from profnb.formats.protocol import Format, Reader, Workspace
 from profnb.formats.source import Source
 
 #: A file belongs to the first format that takes it. Of two exports that hold the same, the earlier format's is read.
 FORMATS: list[Format] = [
     ascend_db.FORMAT,
+    kineto.FORMAT,
     ascend_text.FORMAT,
 ]
 

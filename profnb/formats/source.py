@@ -47,6 +47,7 @@ class Source:
     platform: str = "ascend"  # a key of `model.platforms.PLATFORMS`
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # what each of `files` is, in its format's words
+    lacking: tuple[str, ...] = ()  # files that the profiler wrote with these options, but that are absent
     is_complete: bool = False  # no other export in its rank folder could hold more, so none is looked into
     stands_alone: bool = False  # other captures in its folder are not exports of the same one
     form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone

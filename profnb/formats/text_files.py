@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ MAX_FILE_BYTES = 10**12
 WHOLE_BYTES = 4 * 2**20  # a file up to this size is looked at in full
 WINDOW_BYTES = 2**16
 WINDOWS = 16
+GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Look(NamedTuple):
@@ -29,16 +31,17 @@ class Look(NamedTuple):
 
 def is_gzip(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+        return file.read(2) == GZIP_MAGIC
 
 
 @contextmanager
-def opened(path: Path, limit: int | None = MAX_FILE_BYTES) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
     try:
-        if limit and (size := path.stat().st_size) > limit:
-            raise ProfnbError(f"{path} has {size:,} bytes; the limit is 1 TB a file. Profile fewer steps.")
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-            yield file
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > MAX_FILE_BYTES:
+                raise ProfnbError(f"{path} has {size:,} bytes; the limit is 1 TB a file. Profile fewer steps.")
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ProfnbError(
             f"{path} is a damaged or cut-off gzip file ({error}). Copy it again, or unpack what is left and open that."
@@ -47,19 +50,23 @@ def opened(path: Path, limit: int | None = MAX_FILE_BYTES) -> Iterator[IO[bytes]
         raise ProfnbError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
 
 
-def look(path: Path) -> Look:
+def look(path: Path, *, ends_only: bool = False) -> Look:
+    """A gzipped file has no windows but its beginning."""
     with opened(path) as file:
-        size, packed = path.stat().st_size, isinstance(file, gzip.GzipFile)
-        if packed or size <= WHOLE_BYTES:
-            start = file.read(WHOLE_BYTES + 1 if packed else size)
+        size = os.fstat(file.fileno()).st_size
+        is_packed = isinstance(file, gzip.GzipFile)
+        whole_bytes = 2 * WINDOW_BYTES if ends_only and not is_packed else WHOLE_BYTES
+        if is_packed or size <= whole_bytes:
+            start = file.read(whole_bytes + 1 if is_packed else size)
             if not start or start.isspace():
                 raise ProfnbError(f"{path} is empty. Copy it again, or export the profile again.")
-            return Look([start], len(start) <= WHOLE_BYTES, len(start) <= WHOLE_BYTES)
-        windows = [file.read(4 * WINDOW_BYTES)]
-        for number in range(1, WINDOWS + 1):
+            is_whole = len(start) <= whole_bytes
+            return Look([start], is_whole, has_end=is_whole)
+        windows = [file.read(WINDOW_BYTES if ends_only else 4 * WINDOW_BYTES)]
+        for number in [WINDOWS] if ends_only else range(1, WINDOWS + 1):
             file.seek((size - WINDOW_BYTES) * number // WINDOWS)
             windows.append(file.read(WINDOW_BYTES))
-        return Look(windows, False, True)
+        return Look(windows, is_whole=False, has_end=True)
 
 
 def exact_path(path: Path) -> str:

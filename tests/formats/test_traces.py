@@ -174,10 +174,10 @@ def test_a_gpu_trace_fills_the_model(gpu):
     assert gpu.ranks[["rank", "device", "chip"]].values.tolist() == [[0, 0, "NVIDIA A100"], [1, 1, "NVIDIA A100"]]
     assert of_rank_1("step, start_ns, dur_ns", "step") == [(7, start, 1_000_000)]
     assert of_rank_1("name, op_type, stream, step, start_ns, dur_ns, launch_ns, simt_grid", "kernel") == [
-        (traces.GEMM, "Kernel2", 7, 7, start + 50_000, 40_250, start + 20_000, "8,1,1")
+        (traces.GEMM, "cutlass_80_gemm", 7, 7, start + 50_000, 40_250, start + 20_000, "8,1,1")
     ]
     assert of_rank_1("op_type, data_type, count, group_size, dur_ns", "comm_op") == [
-        ("hcom_allReduce_", "FP32", 1024, 2, 300_000)
+        ("AllReduce", "FP32", 1024, 2, 300_000)
     ]
     assert of_rank_1("direction, bytes", "memcpy") == [("host to device", 64)]
     assert of_rank_1("name, bytes, released_ns - allocated_ns", "allocation") == [("aten::mm", 512, 78_000)]

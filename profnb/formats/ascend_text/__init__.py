@@ -1,13 +1,11 @@
-"""The text export (CSV files and Chrome traces), and PyTorch traces from GPUs."""
+"""The text export of Ascend's profilers: CSV files, Chrome traces and summaries."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from profnb.formats.ascend_text import header
-from profnb.formats.ascend_text.reader import TextReader
+from profnb.formats.ascend_text import captures, header
 from profnb.formats.protocol import Format, Reader, Workspace
 from profnb.formats.source import Problem, Source
 
@@ -17,16 +15,15 @@ class AscendText(Format):
     suffixes = (".csv", ".tsv", ".txt", ".json")
 
     def sources_in(self, files: Sequence[Path], problems: list[Problem]) -> list[Source]:
-        present = [file for file in files if file.is_file()]
-        sources = header.sources_in(present, problems) if present else []
-        return [replace(source, stands_alone="kineto" in source.roles) for source in sources]
+        return [source for members in captures.among(files) for source in header.describe(members, problems)]
 
     def sources_of(self, file: Path, problems: list[Problem]) -> list[Source] | None:
-        return header.sources_of(file, problems)
+        return [source for members in captures.of_file(file) for source in header.describe(members, problems)]
 
     def reader(self, sources: dict[int, Source], workspace: Workspace) -> Reader:
-        (source,) = sources.values()
-        return TextReader(source, workspace)
+        from profnb.formats.ascend_text.reader import TextReader  # opening a profile need not load DuckDB
+
+        return TextReader(sources, workspace)
 
 
 FORMAT = AscendText()

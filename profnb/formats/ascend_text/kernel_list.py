@@ -1,32 +1,17 @@
-"""`kernel_details.csv` and `op_summary_*.csv`: a row for each kernel and communication op."""
+"""`kernel_details.csv` and `op_summary_*.csv`, a row for each kernel and communication op: what a look tells."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 
-from profnb.formats import text_numbers as numbers
 from profnb.formats.ascend_text.sheet import GROUPED, IN_NUMBERS, OTHER_MARK, Layout, Sheet, key_of
+from profnb.formats.owners import main_devices
 
-TEXTS = {
-    "input_types": ("Input Data Types",),
-    "input_formats": ("Input Formats",),
-    "output_types": ("Output Data Types",),
-    "output_formats": ("Output Formats",),
-    "op_state": ("OP State",),
-}
-SHAPES = ("input_shapes", "output_shapes")
-IDS = {
-    "step": ("Step Id", "Step"),
-    "device": ("Device_id",),
-    "model_id": ("Model ID",),
-    "stream_task_id": ("Task ID",),
-    "stream": ("Stream ID",),
-    "context_id": ("Context ID",),
-    "block_num": ("Block Num", "Block Dim"),
-    "mix_block_num": ("Mix Block Num", "Mix Block Dim"),
-}
 LAYOUT = Layout(
     "a list of kernels",
     {
@@ -39,26 +24,39 @@ LAYOUT = Layout(
         "wait": ("Wait Time(us)", "Task Wait Time(us)"),
         "input_shapes": ("Input Shapes",),
         "output_shapes": ("Output Shapes",),
-        **TEXTS,
-        **IDS,
+        "input_types": ("Input Data Types",),
+        "input_formats": ("Input Formats",),
+        "output_types": ("Output Data Types",),
+        "output_formats": ("Output Formats",),
+        "op_state": ("OP State",),
+        "hf32": ("HF32 Eligible",),
+        "step": ("Step Id", "Step"),
+        "device": ("Device_id",),
+        "model_id": ("Model ID",),
+        "stream_task_id": ("Task ID",),
+        "stream": ("Stream ID",),
+        "context_id": ("Context ID",),
+        "block_num": ("Block Num", "Block Dim"),
+        "mix_block_num": ("Mix Block Num", "Mix Block Dim"),
     },
     required=("name", "duration"),
 )
-COMMUNICATION = "HCCL|COMMUNICATION"
-CARRIERS = ".*(Aiv|Aicpu)Kernel"
+DEVICE = re.compile(r"([0-9]{1,4})([.,]0+)?")
 METRIC = re.compile(r"(ai[cv]|aicore|mac|vec|scalar|mte\d|fixpipe|icache|cube|vector|ub|l[012][abc]?|main_mem)_.+")
 START_TIME = re.compile(r"[0-9]{1,19}([.,][0-9]{0,30})?([eE]\+?[0-9]{1,2})?")
 OTHER_METRICS = ("total_cycles", "memory_bound")
+FACTORS = {"cube_utilization": 0.01}
 TOTAL_TIMES = {"aicore_time": "aic_total_time", "aiv_time": "aiv_total_time"}
 
 
-def metrics(sheet: Sheet) -> dict[str, tuple[int, float]]:
+@lru_cache(maxsize=64)
+def metrics(header: tuple[str, ...]) -> dict[str, tuple[int, float]]:
     """The hardware metrics by the SQLite export's names: their column, and the factor to the model's unit."""
     found = {}
-    for place, key in enumerate(map(key_of, sheet.header)):
+    for place, key in enumerate(map(key_of, header)):
         if METRIC.fullmatch(key) or key in OTHER_METRICS:
             name = re.sub("_us$|_gb_s$", "", key)
-            factor = 1000 if key.endswith("_us") else 0.01 if key == "cube_utilization" else 1
+            factor = 1000 if key.endswith("_us") else FACTORS.get(key, 1)
             found[TOTAL_TIMES.get(name, name)] = (place, factor)
     return found
 
@@ -98,39 +96,6 @@ def why_no_times(sheet: Sheet) -> str:
     return ""
 
 
-def rows(sheet: Sheet, has_times: bool) -> str:
-    """The file with the model's column names."""
-    start = numbers.time_ns("start") if "start" in sheet.places else numbers.integer("start")
-    cells = [f"{sheet.number(name)} AS {name}" for name in (*IDS, "duration", "wait")]
-    cells += [f"{sheet.word(name)} AS {name}" for name in (*TEXTS, "core")]
-    cells += [f"{sheet.text(name)} AS {name}" for name in (*SHAPES, "name", "type")]
-    typed = [f"{numbers.optional_id(name)} AS {name}" for name in IDS if name != "block_num"]
-    typed += [f"""nullif(replace({name}, '"', ''), 'N/A') AS {name}""" for name in SHAPES]
-    return f"""
-        SELECT line, coalesce(name, type) AS name, type AS op_type, core, {", ".join(typed)},
-            COLUMNS('(in|out)put_(types|formats)'), lower(op_state) AS op_state,
-            nullif({numbers.integer("block_num")}, 0) AS block_num, start_ns, {numbers.duration_ns("wait")} AS wait_ns,
-            CASE WHEN NOT ragged AND ({not has_times} OR start_ns NOT NULL)
-                THEN {numbers.duration_ns("duration")} END AS dur_ns,
-            coalesce(regexp_full_match(core, '{COMMUNICATION}'), starts_with(name, 'hcom_'), false) AS is_comm
-        FROM (SELECT *, {start if has_times else "NULL::BIGINT"} AS read_ns,
-            CASE WHEN read_ns BETWEEN {earliest(sheet)} AND {numbers.LATEST_NS} THEN read_ns END AS start_ns FROM (
-            SELECT line, ragged, {sheet.number("start" if "start" in sheet.places else "start_ns")} AS start,
-                {", ".join(cells)}
-            FROM {sheet.scan("name", "duration")}))"""
-
-
-def metric_rows(sheet: Sheet) -> str:
-    """A column `pmu_NAME` for each metric, in the model's unit."""
-    found = metrics(sheet)
-    cells = "".join(f", TRY_CAST({sheet.number(place)} AS DOUBLE) AS {name}" for name, (place, _) in found.items())
-    scaled = "".join(
-        f", if(isfinite({name}), {name if factor == 1 else f'round({name} * {factor}, 9)'}, NULL) AS pmu_{name}"
-        for name, (_, factor) in found.items()
-    )
-    return f"SELECT line {scaled} FROM (SELECT line {cells} FROM {sheet.scan('name', 'duration')})"
-
-
 def earliest(sheet: Sheet) -> int:
     """Zero is a time only on a clock that starts with the capture."""
     return int(any(start > 10**14 for start in starts_seen(sheet)))
@@ -144,12 +109,23 @@ def tables(sheet: Sheet) -> set[str]:
     """The model tables that it may fill."""
     if sheet.look.is_whole and not sheet.edge_rows:
         return set()
-    has_comm = not sheet.look.is_whole or re.search(f"{COMMUNICATION}|hcom_".encode(), sheet.look.windows[0])
-    optional = {"comm_op": has_comm, "step": "step" in sheet.places, "pmu": metrics(sheet)}
-    return {"kernel", "task", *(table for table, is_there in optional.items() if is_there)}
+    text = sheet.look.windows[0]
+    signs = (b"hcom_", b"HCCL", b"COMMUNICATION")
+    has_comm = not sheet.look.is_whole or any(sign in text for sign in signs)
+    if not has_comm:
+        has_comm = any(sign.lower() in text.lower() for sign in signs)
+    optional = {"comm_op": has_comm, "step": "step" in sheet.places, "pmu": metrics(sheet.header)}
+    return {"kernel", "task", "left_out", *(table for table, is_there in optional.items() if is_there)}
 
 
-def devices(sheet: Sheet) -> set[int]:
-    """Those of the rows that were looked at; the full read checks that there are no others."""
-    cells = set(sheet.seen("device", everywhere=True))
-    return {int(match[1]) for cell in cells if (match := re.fullmatch(r"([0-9]{1,4})([.,]0+)?", cell))}
+def devices(sheets: Sequence[Sheet], *, of_one_rank: bool) -> list[int]:
+    """Those of the rows that were looked at. The full read counts the rows of any others as left out."""
+
+    def counted(everywhere: bool) -> Counter[int]:
+        cells = (cell for sheet in sheets for cell in sheet.seen("device", everywhere=everywhere))
+        return Counter(int(match[1]) for match in map(DEVICE.fullmatch, cells) if match)
+
+    rows = counted(everywhere=not of_one_rank)
+    if of_one_rank and len(rows) > 1:
+        return main_devices(counted(everywhere=True))
+    return sorted(rows)

@@ -1,127 +1,207 @@
-"""What a look into a Chrome trace tells about it, without parsing it."""
+"""What a Chrome trace holds, from some of its events. They are parsed here without loading DuckDB."""
 
 from __future__ import annotations
 
+import gzip
+import json
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from profnb.formats import layout
-from profnb.formats import text_files as files
-from profnb.formats.chrome import batches as chrome
+from profnb.errors import ProfnbError
+from profnb.formats import text_files
+from profnb.formats.source import Problem
 
-KINETO_HEADER = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
-GPU_EVENT = re.compile(rb'"cat": ?"(?:[kK]ernel|cuda_runtime|gpu_memcpy)"')
-HARDWARE = b'"Ascend Hardware"'
-HARDWARE_EVENT = re.compile(rb"\{[^{}]*\{[^{}]*" + HARDWARE + rb"[^{}]*\}[^{}]*")
-DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
-#: Each model table, and text of which one piece is in any trace that fills it.
-SIGNS = {
-    "task": (HARDWARE,),
-    "kernel": (b'"AI_', b'"MIX_', b'"KERNEL_', b'"DSA_SQE"'),
-    "comm_op": (b'"HCCL"', b' Communication"'),
-    "comm_task": (b'"Plane ',),
-    "api_call": (b'"CANN"', b'"AscendCL'),
-    "host_op": (b'"cpu_op"', b'"python_function"', b'"Python"', b'"MindSpore"'),
-    "host_link": (b'"async_npu"', b'"async_task_queue"', b'"fwdbwd"'),
-    "stack_frame": (b'"Call stack"',),
-    "step": (b'"ProfilerStep#',),
-    "mstx": (b'"event_type"',),
-    "host_event": (b'"Python GC"',),
-    "reading": (b'"C"',),
-}
-FRAMEWORK_TABLES = {"host_op", "host_link", "stack_frame", "step"}  # which msprof does not record
-KINETO_SIGNS = {
-    "task": (b'"kernel"', b'"Kernel"', b'"gpu_mem'),
-    "kernel": (b'"kernel"', b'"Kernel"'),
-    "comm_op": (b"ncclKernel", b"ncclDevKernel", b"rccl"),
-    "memcpy": (b'"gpu_memcpy"', b'"Memcpy"'),
-    "api_call": (b'"cuda_runtime"', b'"cuda_driver"', b'"Runtime"'),
-    "host_op": (b'"cpu_op"', b'"Operator"', b'"user_annotation"', b'"python_function"'),
-    "host_link": (b'xternal id"',),
-    "stack_frame": (b'"Call stack"',),
-    "step": (b'"ProfilerStep#',),
-    "memory": (b'"[memory]"',),
-    "allocation": (b'"[memory]"',),
-}
+Event = dict[str, Any]
+
+OPENING = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*(?:\[|\{.*?"traceEvents"\s*:\s*\[)', re.DOTALL)
+CLOSING = re.compile(rb"(?:\A|\})\s*,?\s*\]\s*(?=[,}]|\Z)")
+BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
+MICROSECONDS = re.compile(r"(\d{1,16})(\.\d*)?")
+OBJECT_START = re.compile(r'\{\s*"')
+#: In the events that tell whose trace it is and which devices it has. They can stand anywhere in a file.
+LANE_LANDMARK = re.compile(rb'"Ascend Hardware"')
+DEVICE_LANDMARK = re.compile(rb'"device": ?\d+\D')
+DECODER = json.JSONDecoder(parse_float=str)  # a float would round a time
+EDGE_BYTES = 2**12
+LONGEST_FOUND_EVENT = 2**17
+MOST_FAILURES = 200
+MOST_SAMPLED = 20_000
 
 
-def _places(sign: bytes, text: bytes) -> Iterator[int]:
-    """Several times as fast as `re.finditer`."""
-    at = -1
-    while (at := text.find(sign, at + 1)) >= 0:
-        yield at
+def is_trace(beginning: bytes) -> bool:
+    return OPENING.match(beginning) is not None
+
+
+def events_start(path: Path, beginning: bytes) -> int:
+    opening = OPENING.match(beginning)
+    if not opening:
+        raise ProfnbError(
+            f"{path} is not a Chrome trace: it begins with neither `[` nor an object that has `traceEvents`. "
+            "Give a trace_view.json, msprof_*.json or *.pt.trace.json, or the folder that the profiler wrote."
+        )
+    return opening.end()
+
+
+def base_ns(texts: Sequence[bytes]) -> int:
+    """The time that a trace's `ts` counts from, among the texts around its events."""
+    bases = (int(match[1]) for match in map(BASE_TIME.search, texts) if match)
+    return next((base for base in bases if base < 2**62), 0)
+
+
+def args_of(event: Event) -> dict[str, Any]:
+    args = event.get("args")
+    return args if isinstance(args, dict) else {}
+
+
+def events_in(window: bytes) -> Iterator[Event]:
+    """The whole events in any stretch of a trace."""
+    text = window.decode(errors="replace")
+    position = failures = 0
+    while failures < MOST_FAILURES and (start := OBJECT_START.search(text, position)):
+        try:
+            found, position = DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            position = start.end()
+            failures += 1
+        else:
+            if "ph" in found:
+                yield found
+
+
+def _event_around(window: bytes, position: int) -> Event | None:
+    start = position
+    for _ in range(MOST_FAILURES):
+        start = window.rfind(b"{", max(position - LONGEST_FOUND_EVENT, 0), start)
+        if start < 0:
+            break
+        with suppress(ValueError, RecursionError):
+            # Latin-1 keeps the positions of bytes.
+            found, length = DECODER.raw_decode(window[start : position + LONGEST_FOUND_EVENT].decode("latin-1"))
+            if "ph" in found and start + length > position:
+                return found
+    return None
+
+
+def _stretches(path: Path) -> Iterator[tuple[bytes, int, int]]:
+    """A file in pieces: a window, and where the piece starts and ends in it. The rest is for events at its ends."""
+    with text_files.opened(path) as file:
+        window, start = file.read(text_files.WHOLE_BYTES), 0
+        while more := file.read(text_files.WHOLE_BYTES):
+            end = max(len(window) - LONGEST_FOUND_EVENT, start)
+            yield window, start, end
+            start = min(end, LONGEST_FOUND_EVENT)
+            window = window[end - start :] + more
+        yield window, start, len(window)
+
+
+def events_with(path: Path, text: bytes) -> Iterator[Event]:
+    """Every event that holds a rare text. Searching for it is a hundred times as fast as parsing all events."""
+    for window, start, end in _stretches(path):
+        position = window.find(text, start)
+        while 0 <= position < end:
+            if event := _event_around(window, position):
+                yield event
+            position = window.find(text, position + 1)
 
 
 class TraceProbe:
+    """Making one reads the file's two ends. Only `sample` reads more."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.look = files.look(path)
-        self.start = chrome.events_start(path, self.look.windows[0])
-        self.head = self.look.windows[0][: self.start + files.WINDOW_BYTES]
-        last = self.look.windows[-1]
-        self.tail = last[max(len(last) - files.WINDOW_BYTES, self.start if self.look.is_whole else 0) :]
-        self._hardware = [(window, at) for window in self.look.windows for at in _places(HARDWARE, window)]
-        # Most signs stand where the device's events begin, or at an end of the file, so those are searched first.
-        device = [window[at : at + 3 * files.WINDOW_BYTES] for window, at in self._hardware[:1]]
-        self._texts = [*device, self.head, self.tail, *self.look.windows]
+        look = text_files.look(path, ends_only=True)
+        if not look.is_whole and not is_trace(look.windows[0]):  # the header may be long
+            look = text_files.look(path)
+        start = events_start(path, look.windows[0])
+        self._before, self._head = look.windows[0][:start], look.windows[0][start:]
+        self._tail = b""
+        if look.has_end:
+            self._tail = self._head[-text_files.WINDOW_BYTES :] if look.is_whole else look.windows[-1]
+        self.is_object = b"traceEvents" in self._before
+        self.is_cut = look.has_end and not self._is_closed()
 
-    def holds(self, sign: bytes) -> bool:
-        return any(sign in text for text in self._texts)
-
-    @cached_property
-    def is_kineto(self) -> bool:
-        has_header = KINETO_HEADER.search(self.head[: self.start])
-        return not self._hardware and bool(has_header or any(map(GPU_EVENT.search, self.look.windows)))
-
-    @cached_property
-    def is_cut(self) -> bool:
-        """Whether the file is seen to end before its events do."""
-        closed = rb"(\A|\})\s*,?\s*\]\s*"
-        if b"traceEvents" in self.head[: self.start]:
-            return self.look.has_end and not re.search(closed + rb"[,}]", self.tail)
-        return self.look.has_end and not re.search(closed + rb"\Z", self.tail[-1000:])
-
-    def tables(self, switched_off: Set[str] = frozenset()) -> set[str]:
-        """Those that it may fill. What a large trace lacks shows only when it is read, unless it was not recorded."""
-        signs = KINETO_SIGNS if self.is_kineto else SIGNS
-        unlikely = switched_off | FRAMEWORK_TABLES if self.path.name.startswith("msprof_") else switched_off
-        found = {
-            table
-            for table, texts in signs.items()
-            if not (self.look.is_whole or table in unlikely) or any(map(self.holds, texts))
-        }
-        return found | ({"launch"} if found & {"api_call", "host_link"} else set())
-
-    def devices(self) -> set[int]:
-        if self.is_kineto:
-            seen = [int(n) for window in self.look.windows for n in re.findall(rb'"device": ?(\d{1,4})\b', window)]
-            return {max(set(seen), key=seen.count)} if seen else set()
-        pids = set()
-        for window, at in self._hardware:
-            event = HARDWARE_EVENT.search(window, max(at - 200, 0), at + len(HARDWARE) + 200)
-            if event and (pid := re.search(rb'"pid": ?(\d{4,12})\b', event[0])):
-                pids.add(int(pid[1]))
-        return {pid & DEVICE_BITS for pid in pids}
-
-    def fact(self, pattern: bytes) -> str | None:
-        match = re.search(pattern, self.head) or re.search(pattern, self.tail)
-        return match[1].decode(errors="replace") if match else None
+    def _is_closed(self) -> bool:
+        if self.is_object:
+            return any(self._tail[closing.end() :] for closing in CLOSING.finditer(self._tail))
+        end = self._tail[-EDGE_BYTES:].rstrip()
+        return end.endswith(b"]") and end[:-1].rstrip(b", \t\r\n")[-1:] in (b"}", b"")
 
     @property
-    def rank(self) -> int | None:
-        return layout.whole_number(self.fact(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d+)'))
+    def problems(self) -> list[Problem]:
+        reason = f"{self.path} is cut off, so only the events before the cut are read. Copy or export it again."
+        return [Problem(self.path, reason)] if self.is_cut else []
 
     @property
-    def chip(self) -> str | None:
-        return self.fact(rb'"deviceProperties"\s*:\s*\[\s*\{[^{}]*?"name"\s*:\s*"([^"]{1,80})"')
+    def has_end(self) -> bool:
+        """Whether the file's end was seen. That of a gzipped file is not, until `sample` is taken."""
+        return bool(self._tail)
 
-    def times_ns(self) -> list[int]:
-        """Some of its times, to the microsecond: those near the ends of each window."""
-        base = chrome.base_ns([self.head, self.tail])
-        parts = [self.head, self.tail, *self.look.windows[1:]]
-        micros = [int(time) for part in parts for time in re.findall(rb'"ts": ?"?(\d{1,16})(?:\.\d*)?[",\s}]', part)]
-        times = [base + time * 1000 for time in micros if time and base + time * 1000 < 2**63]
-        is_anchored = base or self.look.has_end or min(micros, default=0) > 10**15
-        return times if is_anchored else []
+    @cached_property
+    def edge_events(self) -> list[Event]:
+        return [*events_in(self._head[:EDGE_BYTES]), *events_in(self._tail[-EDGE_BYTES:])]
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether `sample` is all of its events."""
+        with text_files.opened(self.path) as file:
+            if isinstance(file, gzip.GzipFile):
+                return len(file.read(text_files.WHOLE_BYTES + 1)) <= text_files.WHOLE_BYTES
+        return self.path.stat().st_size <= text_files.WHOLE_BYTES
+
+    @cached_property
+    def sample(self) -> list[Event]:
+        """All events of a small trace. Of a large one, some from everywhere, and one for each kind of landmark."""
+        spread: list[Event] = []
+        marked: dict[object, Event] = {}
+        every = 1
+        for number, (window, start, end) in enumerate(_stretches(self.path)):
+            if number == 0:
+                start = len(self._before)
+            self._tail = window[max(len(window) - text_files.WINDOW_BYTES, start) :]
+            if self.is_small:
+                return list(events_in(window[start:]))
+            if number % every == 0:
+                spread += events_in(window[start : start + text_files.WINDOW_BYTES])
+            if len(spread) > MOST_SAMPLED:
+                spread, every = spread[::2], every * 2
+            for event in _landmarks(window, start, end):
+                key = [event.get("ph"), event.get("cat"), event.get("pid"), args_of(event).get("device")]
+                marked.setdefault(repr(key), event)
+        return [*spread, *marked.values(), *events_in(self._tail)]
+
+    def header(self) -> dict[str, Any]:
+        """The entries that stand beside `traceEvents`, as far as they were seen."""
+        if not self.is_object:
+            return {}
+        found = _object(self._before + b"]}")
+        closings = [closing.end() for closing in CLOSING.finditer(self._tail)]
+        afters = (_object(b'{"traceEvents": []' + self._tail[end:]) for end in closings[-MOST_FAILURES:])
+        return found | next(filter(None, afters), {})
+
+    def times_ns(self, events: Iterable[Event]) -> list[int]:
+        """The starts of some of its events, to the microsecond; none if their base is in an end that was not seen."""
+        base = base_ns([self._before, self._tail])
+        matches = (MICROSECONDS.fullmatch(str(event.get("ts"))) for event in events if event["ph"] != "M")
+        micros = [int(match[1]) for match in matches if match]
+        if not (base or self.has_end or min(micros, default=0) > 10**15):
+            return []
+        return [base + time * 1000 for time in micros if time and base + time * 1000 < 2**63]
+
+
+def _landmarks(window: bytes, start: int, end: int) -> Iterator[Event]:
+    """The events that name an Ascend device's lane, and the first and last event of each GPU."""
+    places = [match.start() for match in LANE_LANDMARK.finditer(window, start, end)]
+    for device in set(DEVICE_LANDMARK.findall(window, start, end)):
+        places += [window.find(device, start), window.rfind(device, start, end)]
+    return filter(None, (_event_around(window, place) for place in places[:MOST_FAILURES]))
+
+
+def _object(text: bytes) -> dict[str, Any]:
+    try:
+        return json.loads(text.decode("utf-8-sig", errors="replace"))
+    except (ValueError, RecursionError):
+        return {}

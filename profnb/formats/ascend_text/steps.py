@@ -1,0 +1,99 @@
+"""The steps of a text export, from the best of its files that has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from profnb.formats.ascend_text import summaries
+from profnb.formats.ascend_text.export import Export
+from profnb.formats.ascend_text.trace_contents import ITERATION
+from profnb.formats.chrome import framework, probe
+from profnb.formats.chrome.framework import IS_STEP, STEP_PREFIX
+from profnb.formats.chrome.trace import ROLE as TRACE
+from profnb.formats.text_numbers import LATEST_NS, duration_ns, time_ns
+
+
+def step(export: Export) -> str | None:
+    """The host's steps. Those that a trace lacks, as when it is cut off, come from the list of kernels."""
+    if not export.has_trace:
+        return _listed(export) if export.has_list else _summed(export)
+    if not export.has_list or not export.lists.has_times:
+        return _preferring_host(export.trace.slices(f"{IS_STEP} OR cat = '{ITERATION.lower()}'"))
+    traced = _preferring_host(_searched(export))
+    if not export.lists.has_steps:
+        return traced
+    return f"""WITH traced AS ({traced})
+        FROM traced UNION ALL FROM ({_listed(export)}) ANTI JOIN traced USING (rank, step) ORDER BY rank, step"""
+
+
+def _preferring_host(ranges: str) -> str:
+    """A graph's iterations on the device are the steps only if the framework marked none."""
+    return framework.steps(f"(FROM {ranges} QUALIFY {IS_STEP} OR NOT bool_or({IS_STEP}) OVER (PARTITION BY rank))")
+
+
+def _searched(export: Export) -> str:
+    """The ranges of steps, without parsing the other events."""
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for rank, source in export.sources.items():
+            for path in source.paths(TRACE):
+                wanted = f'"{ITERATION}"' if path.name.startswith("msprof") else f'"{STEP_PREFIX}'
+                for event in probe.events_with(path, wanted.encode()):
+                    if event["ph"] == "X":
+                        yield rank, *(ascii(str(event.get(key)))[1:-1] for key in ("name", "ts", "dur"))
+
+    def query() -> str:
+        found = export.registered("step_events", rows(), dict.fromkeys(("name", "ts", "dur"), pa.string()))
+        return f"""SELECT rank, name, {time_ns("ts")} AS start_ns, {duration_ns("dur")} AS dur_ns FROM {found}
+            WHERE start_ns BETWEEN 0 AND {LATEST_NS} AND ({IS_STEP} OR starts_with(name, 'Iteration '))"""
+
+    return export.staged("steps", query)
+
+
+def _listed(export: Export) -> str:
+    """Steps as the device saw them, begun earlier by the time of preparing where that is known."""
+    preparing = "SELECT 0 AS rank, 0 AS step, 0 AS lead_ns WHERE false"
+    if export.lists.has_times and (totals := summaries.usable_steps(export)):
+        preparing = f"SELECT rank, step, min(preparing_ns) AS lead_ns FROM ({totals}) GROUP BY ALL"
+    spans = f"""
+        SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) - first_ns AS span_ns,
+            sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns
+        FROM {export.lists.rows} WHERE step + dur_ns NOT NULL GROUP BY rank, step"""
+    return f"""
+        SELECT rank, step, first_ns - coalesce(lead_ns, 0) AS start_ns,
+            coalesce(span_ns + coalesce(lead_ns, 0), sum_ns)::BIGINT AS dur_ns
+        FROM ({spans}) LEFT JOIN ({preparing}) USING (rank, step) ORDER BY rank, step"""
+
+
+def _summed(export: Export) -> str:
+    """Summaries give a step's length, but not its start.
+
+    It is taken to follow the steps before it from the start of profiling, as far as it still holds all its ops.
+    """
+    lengths = "SELECT 0 AS rank, 0 AS step, 0 AS length_ns WHERE false"
+    if totals := summaries.usable_steps(export):
+        lengths = f"""SELECT rank, step, max(compute_ns + exposed_comm_ns + free_ns + coalesce(preparing_ns, 0))
+            AS length_ns FROM ({totals}) GROUP BY ALL"""
+    spans = f"""SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + elapsed_ns) AS last_ns
+        FROM {summaries.ops(export)} WHERE step + start_ns + elapsed_ns NOT NULL GROUP BY ALL"""
+    began = export.of_rank(source.start_ns for source in export.sources.values())
+    return f"""
+        SELECT rank, step, dur_ns,
+            greatest(last_ns - dur_ns, least(first_ns, {began} + before_ns))
+                AS start_ns
+        FROM (SELECT *, (sum(dur_ns) OVER (PARTITION BY rank ORDER BY step) - dur_ns)::BIGINT AS before_ns
+            FROM (SELECT *, greatest(length_ns, last_ns - first_ns) AS dur_ns
+                FROM ({spans}) LEFT JOIN ({lengths}) USING (rank, step)))
+        ORDER BY rank, step"""
+
+
+def listed_launch(export: Export, key: str) -> str | None:
+    """Without a trace, the step numbers of the list or the summary place their rows."""
+    if export.has_trace or "step" not in export.first.tables:
+        return None
+    if export.has_list:
+        return f"SELECT rank, line AS {key}, step, false AS replayed FROM {export.lists.rows}"
+    return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.ops(export)}"

@@ -1,0 +1,94 @@
+"""Which model tables and devices an Ascend trace holds, from its parsed events or from the profiler's options."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from profnb.formats.chrome.probe import Event, args_of
+
+HARDWARE = "Ascend Hardware"
+COMMUNICATION = ("HCCL", "Communication")
+CANN = ("CANN", "AscendCL", "GE", "Runtime")
+COLLECTIONS = "Python GC"
+#: These repeat the time of kernels under other names.
+DERIVED = ("Overlap Analysis", "Scope Layer")
+FRAMEWORKS = ("Python", "MindSpore", "CPU OP")
+DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
+ITERATION = "Iteration Time"  # the category of a step in graph mode
+
+TABLES_BY_LANE = {
+    HARDWARE: ("kernel", "task", "left_out"),
+    COLLECTIONS: ("host_event",),
+    **dict.fromkeys(COMMUNICATION, ("comm_op",)),
+    **dict.fromkeys(CANN, ("api_call", "launch")),
+    **dict.fromkeys(FRAMEWORKS, ("host_op",)),
+}
+TABLES_BY_CATEGORY = {
+    "gc": ("host_event",),
+    ITERATION.lower(): ("step",),
+    **dict.fromkeys(("cpu_op", "user_annotation", "python_function"), ("host_op",)),
+    **dict.fromkeys(("async_npu", "async_task_queue", "fwdbwd"), ("host_link", "launch")),
+}
+DEVICE_TABLES = {"kernel", "task", "left_out", "comm_op", "comm_task", "api_call", "launch", "reading", "step", "mstx"}
+FRAMEWORK_TABLES = {"host_op", "host_link", "stack_frame", "host_event"}  # which msprof does not record
+#: The tables that a trace fills only if one of these options is on.
+SWITCHES = {
+    "mstx": ("msprof_tx", "mstx"),
+    "step": ("schedule",),
+    "host_event": ("gc_detect_threshold",),
+    "stack_frame": ("with_stack", "with_modules"),
+}
+
+
+def _lane_names(events: Iterable[Event]) -> dict[str, str]:
+    named = (event for event in events if event["ph"] == "M" and event.get("name") == "process_name")
+    return {str(event.get("pid")): str(args_of(event).get("name")) for event in named}
+
+
+def tables_in(events: list[Event]) -> set[str]:
+    """Those that all of a trace's events fill."""
+    lanes = _lane_names(events)
+    tables: set[str] = set()
+    for event in events:
+        args, name = args_of(event), str(event.get("name"))
+        tables.update(TABLES_BY_CATEGORY.get(str(event.get("cat")).lower(), ()))
+        if event["ph"] == "X":
+            tables.update(TABLES_BY_LANE.get(lanes.get(str(event.get("pid")), ""), ()))
+        elif event["ph"] == "C":
+            tables.add("reading")
+        elif event["ph"] == "M" and str(args.get("name")).startswith("Plane "):
+            tables.add("comm_task")
+        if name.startswith("ProfilerStep#"):
+            tables.add("step")
+        if "event_type" in args:
+            tables.add("mstx")
+        if "Call stack" in args:
+            tables.add("stack_frame")
+    return tables
+
+
+def tables_possible(options: Mapping[str, Any], *, is_msprofs: bool) -> set[str]:
+    """Those that a trace may fill, judged without its events: all but what the profiler was not recording."""
+    tables = set(DEVICE_TABLES) if is_msprofs else DEVICE_TABLES | FRAMEWORK_TABLES
+    for table, names in SWITCHES.items():
+        values = [options[name] for name in names if name in options]
+        if values and not any(values):
+            tables.discard(table)
+    activities = options.get("activities")
+    if isinstance(activities, list) and activities and "cpu" not in str(activities).lower():
+        tables -= FRAMEWORK_TABLES
+    return tables
+
+
+def device_work(events: list[Event]) -> Counter[int]:
+    """For each device that has a lane among some events, one more than the number of its events."""
+    pids = [
+        pid for pid, name in _lane_names(events).items() if name == HARDWARE and pid.isdecimal() and 3 < len(pid) < 13
+    ]
+    counts = Counter(str(event.get("pid")) for event in events if event["ph"] == "X")
+    work: Counter[int] = Counter()
+    for pid in pids:
+        work[int(pid) & DEVICE_BITS] += counts[pid] + 1
+    return work
