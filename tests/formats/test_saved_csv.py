@@ -95,10 +95,11 @@ REFUSED = {
     "either mark": (saved([TABLE[0], [*TABLE[1][:6], "53,741", "0", ""]]).encode(), "'53,741' under 'Duration"),
     "another unit": (saved().replace("Duration(us)", "Duration(ms)").encode(), r"no header with 'Duration\(us\)'"),
     "UTF-16": (saved().encode("utf-16"), "CSV UTF-8"),
-    "Latin-1": (saved().encode("latin-1"), "CSV UTF-8"),
+    "Latin-1": (saved().encode("latin-1"), "line 4 under 'Name'.*CSV UTF-8"),
     "no rows": (saved(TABLE[:1]).encode(), "holds no kernels"),
     "nothing": (b"", "is empty"),
-    "a line of 3 MB": (saved().encode() + b"1,2," + b"x" * 3_000_000 + b",A,AI_CORE,1,1,0,\n", "under 2 MB"),
+    "a line of 5 MB": (saved().encode() + b"1,2," + b"x" * 5_000_000 + b",A,AI_CORE,1,1,0,\n", "line 5.*under 128"),
+    "an open quote": (saved().replace("Conv2D1", '"Conv2D1').replace('"""32,3;64"""', "").encode(), "line 2.*quote"),
     "5,000 columns": (b"," * 5000 + saved().encode(), "over 2,000 columns"),
     "cut-off gzip": (gzip.compress(saved().encode())[:-20], "cut-off gzip"),
 }

@@ -107,7 +107,7 @@ class Parts:
         return [trace.sample if self.is_sampled else trace.edge_events for trace in self.traces]
 
     @cached_property
-    def all_events(self) -> list[Event]:
+    def seen_events(self) -> list[Event]:
         return [event for events in self.events for event in events]
 
     @cached_property
@@ -137,12 +137,15 @@ class Parts:
     def traced_tables(self) -> set[str]:
         if not self.traces:
             return set()
-        if self.is_sampled and all(trace.is_small for trace in self.traces):
-            return trace_contents.tables_in(self.all_events)
-        possible = trace_contents.tables_possible(self.options, is_msprofs=self.path.name.startswith("msprof_"))
+        if self.is_sampled and all(trace.all_events is not None for trace in self.traces):
+            return trace_contents.tables_in(self.seen_events)
+        is_msprofs = self.path.name.startswith("msprof_")
+        possible = trace_contents.tables_possible(self.options, is_msprofs=is_msprofs)
+        if is_msprofs and self.is_sampled:  # the sample has any graph's iterations
+            possible.discard("step")
         if self.sheets and not any("comm_op" in kernel_list.tables(sheet) for sheet in self.sheets):
             possible -= {"comm_op", "comm_task"}
-        return possible | trace_contents.tables_in(self.all_events)
+        return possible | trace_contents.tables_in(self.seen_events)
 
     def tables(self) -> frozenset[str]:
         tables = self.traced_tables.union(*map(kernel_list.tables, self.sheets))
@@ -159,7 +162,7 @@ class Parts:
         of_one_rank = layout.is_frameworks(self.path)
         if listed := kernel_list.devices(self.sheets, of_one_rank=of_one_rank):
             return listed
-        work = trace_contents.device_work(self.all_events)
+        work = trace_contents.device_work(self.seen_events)
         if work:
             return main_devices(work) if of_one_rank else sorted(work)
         if path := self._beside(side_files.STEPS):

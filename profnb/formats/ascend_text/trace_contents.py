@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ COLLECTIONS = "Python GC"
 DERIVED = ("Overlap Analysis", "Scope Layer")
 FRAMEWORKS = ("Python", "MindSpore", "CPU OP")
 DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
+PACKED_PID = re.compile("[0-9]{4,12}")
 ITERATION = "Iteration Time"  # the category of a step in graph mode
 
 TABLES_BY_LANE = {
@@ -83,12 +85,10 @@ def tables_possible(options: Mapping[str, Any], *, is_msprofs: bool) -> set[str]
 
 
 def device_work(events: list[Event]) -> Counter[int]:
-    """For each device that has a lane among some events, one more than the number of its events."""
-    pids = [
-        pid for pid, name in _lane_names(events).items() if name == HARDWARE and pid.isdecimal() and 3 < len(pid) < 13
-    ]
-    counts = Counter(str(event.get("pid")) for event in events if event["ph"] == "X")
-    work: Counter[int] = Counter()
-    for pid in pids:
-        work[int(pid) & DEVICE_BITS] += counts[pid] + 1
-    return work
+    """How many of some events are in each device's hardware lane."""
+    pids = {pid for pid, name in _lane_names(events).items() if name == HARDWARE}
+    for event in events:
+        if "Task Type" in args_of(event) or (event["ph"] == "f" and event.get("cat") == "async_npu"):
+            pids.add(str(event.get("pid")))
+    packed = set(filter(PACKED_PID.fullmatch, pids))
+    return Counter(int(pid) & DEVICE_BITS for event in events if (pid := str(event.get("pid"))) in packed)

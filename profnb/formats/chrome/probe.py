@@ -22,8 +22,8 @@ CLOSING = re.compile(rb"(?:\A|\})\s*,?\s*\]\s*(?=[,}]|\Z)")
 BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
 MICROSECONDS = re.compile(r"(\d{1,16})(\.\d*)?")
 OBJECT_START = re.compile(r'\{\s*"')
-#: In the events that tell whose trace it is and which devices it has. They can stand anywhere in a file.
-LANE_LANDMARK = re.compile(rb'"Ascend Hardware"')
+#: In the events that tell whose trace it is, and its devices and steps. They can stand anywhere in a file.
+RARE_LANDMARKS = (re.compile(rb'"Ascend Hardware"'), re.compile(rb'"Iteration Time"'))
 DEVICE_LANDMARK = re.compile(rb'"device": ?\d+\D')
 DECODER = json.JSONDecoder(parse_float=str)  # a float would round a time
 EDGE_BYTES = 2**12
@@ -146,15 +146,32 @@ class TraceProbe:
 
     @cached_property
     def is_small(self) -> bool:
-        """Whether `sample` is all of its events."""
         with text_files.opened(self.path) as file:
             if isinstance(file, gzip.GzipFile):
                 return len(file.read(text_files.WHOLE_BYTES + 1)) <= text_files.WHOLE_BYTES
         return self.path.stat().st_size <= text_files.WHOLE_BYTES
 
     @cached_property
+    def all_events(self) -> list[Event] | None:
+        """None if the trace is large or damaged. What it lacks then shows only when it is read."""
+        if not self.is_small:
+            return None
+        with text_files.opened(self.path) as file:
+            text = file.read().decode("utf-8-sig", errors="replace")
+        try:
+            content = DECODER.decode(text)
+        except (ValueError, RecursionError):
+            return None
+        events = content.get("traceEvents") if self.is_object else content
+        if not isinstance(events, list):
+            return None
+        return [event for event in events if isinstance(event, dict) and "ph" in event]
+
+    @cached_property
     def sample(self) -> list[Event]:
         """All events of a small trace. Of a large one, some from everywhere, and one for each kind of landmark."""
+        if self.all_events is not None:
+            return self.all_events
         spread: list[Event] = []
         marked: dict[object, Event] = {}
         every = 1
@@ -193,11 +210,13 @@ class TraceProbe:
 
 
 def _landmarks(window: bytes, start: int, end: int) -> Iterator[Event]:
-    """The events that name an Ascend device's lane, and the first and last event of each GPU."""
-    places = [match.start() for match in LANE_LANDMARK.finditer(window, start, end)]
+    """The events with a rare landmark, and the first and last event of each GPU."""
+    places = []
+    for landmark in RARE_LANDMARKS:
+        places += [match.start() for match in landmark.finditer(window, start, end)][:MOST_FAILURES]
     for device in set(DEVICE_LANDMARK.findall(window, start, end)):
         places += [window.find(device, start), window.rfind(device, start, end)]
-    return filter(None, (_event_around(window, place) for place in places[:MOST_FAILURES]))
+    return filter(None, (_event_around(window, place) for place in places[: 3 * MOST_FAILURES]))
 
 
 def _object(text: bytes) -> dict[str, Any]:

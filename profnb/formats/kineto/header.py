@@ -64,7 +64,7 @@ def read_sources(path: Path, problems: list[Problem]) -> list[Source] | None:
         return None
 
     problems += probe.problems
-    tables = _tables(events) if probe.is_small else ALL_TABLES
+    tables = ALL_TABLES if probe.all_events is None else _tables(events)
     if not tables:
         problems.append(Problem(path, f"{path} holds no kernels and no host calls. Export the profile again."))
         return []
