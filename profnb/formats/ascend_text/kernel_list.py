@@ -107,9 +107,9 @@ def open_sheet(path: Path) -> Sheet:
 
 def tables(sheet: Sheet) -> set[str]:
     """The model tables that it may fill."""
-    if sheet.look.is_whole and not sheet.edge_rows:
-        return set()
     text = sheet.look.windows[0]
+    if sheet.look.is_whole and not sheet.edge_rows and text.count(b'"') % 2 == 0:  # an open quote hides rows
+        return set()
     signs = (b"hcom_", b"HCCL", b"COMMUNICATION")
     has_comm = not sheet.look.is_whole or any(sign in text for sign in signs)
     if not has_comm:

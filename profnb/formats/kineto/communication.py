@@ -85,17 +85,24 @@ def _declared_groups(trace: GpuTrace) -> str:
 
 
 def comm_op(trace: GpuTrace) -> str:
-    """`count` is that of the input, or of the output where that is one rank's share."""
+    """`count` is that of the input, or of the output where that is one rank's share.
+
+    Ranks differ in how many ops were still queued when the capture began, so those are counted apart, backwards.
+    """
+    name = gpu_names.collective_name("op_type", "group_name", "if(is_earlier, -start_ns, start_ns)", "rank, is_earlier")
+    first_calls = f"(SELECT rank, min(connection_id) AS first_id FROM {trace.calls} GROUP BY rank)"
     typed = f"""(
         SELECT rank, event_id, start_ns, dur_ns, connection_id, elements_in, elements_out, input_elements,
             {gpu_names.collective_type("collective", "launched_by", "name")} AS op_type,
             coalesce(c.group_name, sole.group_name) AS group_name,
             coalesce({optional_id("c.size")}, sole.size) AS group_size,
-            replace(coalesce(dtype, input_type), 'c10::', '') AS element, source, destination
-        FROM {_collectives(trace)} c LEFT JOIN (FROM {_declared_groups(trace)} WHERE is_only) sole USING (rank))"""
+            replace(coalesce(dtype, input_type), 'c10::', '') AS element, source, destination,
+            coalesce(connection_id BETWEEN 1 AND first_id - 1, false) AS is_earlier
+        FROM {_collectives(trace)} c LEFT JOIN {first_calls} USING (rank)
+        LEFT JOIN (FROM {_declared_groups(trace)} WHERE is_only) sole USING (rank))"""
     return f"""
         SELECT *, event_id AS op_id,
-            {gpu_names.collective_name("op_type", "group_name", "start_ns, event_id", "rank")} AS name,
+            regexp_replace({name}, '1$', if(is_earlier, '0', '1')) AS name,
             coalesce({DATA_TYPES}[lower(element)], element) AS data_type,
             coalesce({integer("if(op_type IN ('ReduceScatter', 'Recv'), elements_out, elements_in)")},
                 if(op_type IN ({SIZED_BY_INPUT}), input_elements, NULL)) AS count,
