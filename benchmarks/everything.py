@@ -36,15 +36,15 @@ COMMANDS = {
 
 def arguments(run: profnb.Profile) -> dict[str, dict[str, object]]:
     """Frames with a row for each event are asked for a page, or for one rank's first step or streams."""
-    rank = run.pick_ranks(None)[0]
+    rank = run._store.pick_ranks(None)[0]
     lanes = {"ranks": rank, "kinds": "stream"}
     query = "SELECT start_ns, start_ns + dur_ns AS end_ns FROM step ORDER BY step LIMIT 1"
-    (window,) = run.arrow(query, ranks=rank).to_pylist()
+    (window,) = run._store.arrow(query, ranks=rank).to_pylist()
     return {
         "compare": {"baseline": run},
         "op_calls": {"page": 1, "pmu": False},
         "idle_gaps": {"top": 100},
-        "attribution": {"ranks": rank, "steps": run.step_ids[0]},
+        "attribution": {"ranks": rank, "steps": run._store.step_ids()[0]},
         "late_ops": {"rank": rank},
         "slices": {**lanes, **window},
         "flows": {"ranks": rank, **window},
@@ -102,7 +102,7 @@ def time_calls(path: str) -> None:
     for name, call in calls(run):
         times[name], peaks[name] = timed(call), peak_megabytes()
         print(f"{name}: {times[name]}; {peaks[name]} MB", file=sys.stderr)
-    print(json.dumps({"times": times, "peaks": peaks, "step": run.step_ids[0]}))
+    print(json.dumps({"times": times, "peaks": peaks, "step": run._store.step_ids()[0]}))
 
 
 def column(path: Path, work: Path) -> dict[str, str]:

@@ -21,7 +21,7 @@ TABLES = [
         "what a rank had done when one of its communication ops began",
         [
             Column("op_id", INT, "The `comm_op`"),
-            Column("step", INT, "The step that launched it; 0 on a rank without steps"),
+            Column("step", INT, "The step that launched it"),
             LAUNCH[1],
             Column("compute_before_ns", INT, "Time in which a kernel ran, since the capture began"),
             Column("exposed_before_ns", INT, "Time in which only communication ran, since the capture began"),
@@ -29,7 +29,7 @@ TABLES = [
     ),
     Table(
         "step_time",
-        "where the time of a step went; a rank without steps has one, numbered 0",
+        "where the time of a step went",
         [
             Column("step", INT, "Step number"),
             START,
@@ -41,6 +41,7 @@ TABLES = [
             Column("free_ns", INT, "Neither ran, between the step's first and last device work"),
             Column("preparing_ns", INT, "From the step's start to its first device work"),
             Column("remainder_ns", INT, "From its last device work to its end; negative if the device finished later"),
+            Column("unrecorded_ns", INT, "Gaps in which work ran whose times are lost"),
             Column("bubble_ns", INT, "The part of `exposed_comm_ns` in which only sends and receives ran"),
             Column("backlog_ns", INT, "The part of `preparing_ns` before the device had finished earlier steps"),
         ],

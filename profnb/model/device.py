@@ -18,7 +18,12 @@ LAUNCH = [
 ]
 WAIT = [Column("wait_ns", INT, "Time since the preceding kernel or communication op ended")]
 MODEL = Column("model_id", INT, "The graph that it belongs to, if any")
-CALLS = Column("calls", INT, "How many there were")
+CALLS = [
+    Column("first_ns", INT, "Start of the first, where it was read"),
+    Column("last_ns", INT, "Start of the last, where it was read"),
+    Column("calls", INT, "How many there were"),
+]
+ROLE = Column("role", TEXT, "`compute`, or `fused` if it also communicates and so is a `comm_op` too")
 KERNEL_KIND = [
     Column("name", TEXT, "Kernel name"),
     Column("op_type", TEXT, "Operator type"),
@@ -40,7 +45,9 @@ TABLES = [
             CONNECTION,
             GLOBAL_TASK,
             MODEL,
+            ROLE,
         ],
+        visible="role <> 'communication'",
         parts={
             "launch": LAUNCH,
             "wait": WAIT,
@@ -61,7 +68,34 @@ TABLES = [
         },
         recorded_by=NPU_ACTIVITY,
     ),
-    Table("kernel_cost", "the kernels of one kind and duration; quicker to read", [*KERNEL_KIND, DURATION, CALLS]),
+    Table(
+        "kernel_cost",
+        "the kernels of one kind and duration; quicker to read",
+        [*KERNEL_KIND, DURATION, *CALLS],
+        counts="kernel",
+    ),
+    Table(
+        "comm_kernel",
+        "a kernel that communicates; it is a `comm_op` too, unless the profiler recorded the op that it carries",
+        [
+            TASK_ID,
+            *KERNEL_KIND,
+            STREAM,
+            START,
+            DURATION,
+            CONNECTION,
+            ROLE._replace(meaning="`communication`, or `fused` if it also computes and so is in `kernel` too"),
+        ],
+    ),
+    Table(
+        "frequency",
+        "a sample of the AI cores' frequency; quicker to read than `reading`",
+        [
+            Column("series", TEXT, "The die"),
+            Column("ts_ns", INT, "Time, in Unix nanoseconds"),
+            Column("value", REAL, "In MHz"),
+        ],
+    ),
     Table(
         "task",
         "any task on a stream: kernels, their wrappers, copies, events and transfers",
@@ -100,6 +134,8 @@ TABLES = [
             START,
             DURATION,
             CONNECTION,
+            Column("task_id", INT, "The kernel's task, if the op is a kernel that communicates"),
+            Column("is_fused", BOOL, "That kernel also computes, and is in `kernel` too"),
         ],
         parts={"launch": LAUNCH, "wait": WAIT},
         recorded_by=f"{NPU_ACTIVITY} in a distributed job, or mstx=True",

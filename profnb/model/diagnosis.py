@@ -55,6 +55,7 @@ TABLES = [
             Column("cause", TEXT, "As in `idle`"),
             Column("found_in", TEXT, "The table that it comes from"),
             Column("name", TEXT, "Its name there"),
+            Column("step", INT, "The step that it began in"),
             START,
             DURATION,
         ],

@@ -8,14 +8,16 @@ CPU_ACTIVITY = "activities=[ProfilerActivity.CPU]"
 THREAD = [Column("pid", INT, "Process"), Column("tid", INT, "Thread")]
 HOST_OP_ID = Column("host_op_id", INT, "A `host_op`; unique within the rank")
 STACK_ID = Column("stack_id", INT, "A call stack in `stack_frame`")
+BEGUN_IN = [Column("step", INT, "The step that it began in")]
+MEMORY_SAMPLE = [
+    Column("component", TEXT, "`PTA`, `GE` or their total `PTA+GE`: never add them up"),
+    Column("ts_ns", INT, "Time, in Unix nanoseconds"),
+    Column("allocated_bytes", INT, "Held by tensors"),
+    Column("reserved_bytes", INT, "Taken from the device"),
+    Column("active_bytes", INT, "Held by tensors or still in use by a stream"),
+]
 
 TABLES = [
-    Table(
-        "step",
-        "a profiler step, as the host saw it",
-        [Column("step", INT, "Step number"), START, DURATION],
-        recorded_by="schedule=... and a call of prof.step() in each step",
-    ),
     Table(
         "host_op",
         "a framework op, task-queue entry or Python call",
@@ -37,6 +39,7 @@ TABLES = [
                 Column("fwd_thread_id", INT, "Autograd's id of the forward thread"),
                 STACK_ID,
             ],
+            "step": BEGUN_IN,
         },
         recorded_by=CPU_ACTIVITY,
     ),
@@ -64,12 +67,14 @@ TABLES = [
             DURATION,
             CONNECTION,
         ],
+        parts={"step": BEGUN_IN},
         recorded_by=NPU_ACTIVITY,
     ),
     Table(
         "api_cost",
         "the CANN calls of one name and duration; quicker to read",
-        [Column("name", TEXT, "As in `api_call`"), DURATION, CALLS],
+        [Column("name", TEXT, "As in `api_call`"), DURATION, *CALLS],
+        counts="api_call",
     ),
     Table(
         "launch",
@@ -90,6 +95,7 @@ TABLES = [
             DURATION,
             CONNECTION,
         ],
+        parts={"step": BEGUN_IN},
         recorded_by="mstx=True",
     ),
     Table(
@@ -108,13 +114,7 @@ TABLES = [
     Table(
         "memory",
         "a sample of an allocator's totals",
-        [
-            Column("component", TEXT, "`PTA`, `GE` or their total `PTA+GE`: never add them up"),
-            Column("ts_ns", INT, "Time, in Unix nanoseconds"),
-            Column("allocated_bytes", INT, "Held by tensors"),
-            Column("reserved_bytes", INT, "Taken from the device"),
-            Column("active_bytes", INT, "Held by tensors or still in use by a stream"),
-        ],
+        MEMORY_SAMPLE,
         recorded_by="profile_memory=True",
     ),
     Table(
@@ -127,6 +127,7 @@ TABLES = [
             Column("allocated_ns", INT, "When it was allocated; NULL if before the capture"),
             Column("released_ns", INT, "When it was freed; NULL if after the capture"),
         ],
+        parts={"step": [Column("step", INT, "The step that allocated it")]},
         recorded_by="profile_memory=True",
     ),
 ]

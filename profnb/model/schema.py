@@ -34,6 +34,8 @@ class Table:
     columns: list[Column]
     parts: dict[str, list[Column]] = field(default_factory=dict)
     recorded_by: str = ""
+    counts: str = ""  # the table whose rows it counts by kind, read from the capture where that is quicker
+    visible: str = "true"  # SQL for the stored rows that queries see
 
     @cached_property
     def all_columns(self) -> list[Column]:
@@ -42,6 +44,11 @@ class Table:
     @property
     def key(self) -> Column:
         return self.columns[0]
+
+    @property
+    def is_read(self) -> bool:
+        """Whether its rows come from the capture's own files."""
+        return bool(self.recorded_by or self.counts)
 
     @property
     def is_timed(self) -> bool:

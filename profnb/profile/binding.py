@@ -1,34 +1,50 @@
-"""Binding views as methods without loading any widget library first."""
+"""Functions on a store as methods, with their own signatures and docstrings."""
 
 from __future__ import annotations
 
-import importlib
-from functools import partial
-from typing import Any
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from profnb.errors import ProfnbWarning
 from profnb.store import Store
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def bind(function: Callable[Concatenate[Store, P], R]) -> Callable[Concatenate[Any, P], R]:
+    """A method that calls a function or a view's class with the owner's store, and warns of what is left out."""
+
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        positional: Any = map(_unwrapped, args)
+        named: Any = {name: _unwrapped(value) for name, value in kwargs.items()}
+        result = function(self._store, *positional, **named)
+        for text in getattr(result, "attrs", {}).get("warnings", ()):
+            warnings.warn(text, ProfnbWarning, stacklevel=2)
+        return result
+
+    functools.update_wrapper(method, function, updated=())
+    method.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    if inspect.isclass(function):
+        method.__doc__ = "\n\n".join(
+            inspect.cleandoc(doc) for doc in (function.__doc__, function.__init__.__doc__) if doc
+        )
+    return method
+
+
+def _unwrapped(value: Any) -> Any:
+    """A profile that is given as a baseline stands for its store."""
+    return getattr(value, "_store", value)
 
 
 class Namespace:
     """`run.plot` and `run.view`."""
 
-    def __init__(self, profile: Store) -> None:
-        self._profile = profile
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     def __repr__(self) -> str:
         return f"<{', '.join(name + '()' for name in dir(self) if not name.startswith('_'))}>"
-
-
-class Lazy:
-    """A method that calls `module:name` with the profile first. The module is imported on first use."""
-
-    def __init__(self, target: str) -> None:
-        self.module, self.name = target.split(":")
-
-    def __get__(self, owner: Any, _: object = None) -> Any:
-        if owner is None:
-            return self
-        function = getattr(importlib.import_module(self.module), self.name)
-        bound = partial(function, owner._profile if isinstance(owner, Namespace) else owner)
-        bound.__doc__ = function.__doc__
-        return bound

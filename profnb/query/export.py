@@ -6,12 +6,11 @@ import os
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from profnb.errors import ProfnbError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def write_atomically(path: str | os.PathLike[str], write: Callable[[Path], object]) -> Path:
@@ -36,7 +35,6 @@ def _inert(values: Iterable[Any]) -> list[Any]:
 
 def csv_text(frame: pd.DataFrame) -> str:
     """CSV in which no text can run as a spreadsheet formula: such a cell gets a leading backslash."""
-    import pandas as pd
 
     safe = frame.copy()
     for i, dtype in enumerate(frame.dtypes):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from profnb.query.arguments import whole
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-    import pyarrow as pa
-    from numpy.typing import NDArray
+from profnb.query.arguments import top_count, whole
 
 DEFAULT_PAGE_SIZE = 10
 MAX_PAGE_SIZE = 1000
@@ -41,6 +41,14 @@ class Page(NamedTuple):
         return frame
 
 
+def costliest(frame: pd.DataFrame, top: int | None, *, per_rank: bool = False) -> pd.DataFrame:
+    """The first `top` rows of a frame in order of cost, or those of each rank."""
+    if (top := top_count(top)) is None:
+        return frame
+    kept = frame.groupby("rank").head(top) if per_rank else frame.head(top)
+    return kept.reset_index(drop=True)
+
+
 def paged(frame: pd.DataFrame, page: int | None, page_size: int | None) -> pd.DataFrame:
     """One page; `attrs` has the `page` served, the number of `pages` and the `total` of rows."""
     served = Page.of(len(frame), page, page_size)
@@ -56,10 +64,6 @@ def ordered_page(
     frame: pd.DataFrame, column: str, ascending: bool, page: int | None, page_size: int | None
 ) -> pd.DataFrame:
     """`paged(ordered(...))`, without moving the rows of other pages or, for early pages of text, sorting them."""
-    import numpy as np
-    import pandas as pd
-    import pyarrow as pa
-    import pyarrow.compute as pc
 
     served, values = Page.of(len(frame), page, page_size), frame[[column]].reset_index(drop=True)
     end = served.offset + served.size
@@ -77,8 +81,6 @@ def ordered_page(
 
 def containing(columns: Iterable[pa.Array], text: str) -> NDArray[np.bool_]:
     """For each row, whether one of the columns contains the text, in any letter case."""
-    import numpy as np
-    import pyarrow.compute as pc
 
     lower = pc.utf8_lower(text).as_py()
     hits = (pc.match_substring(pc.utf8_lower(column), lower).fill_null(False) for column in columns)
@@ -87,8 +89,7 @@ def containing(columns: Iterable[pa.Array], text: str) -> NDArray[np.bool_]:
 
 def matching(frame: pd.DataFrame, search: str, columns: Sequence[str]) -> pd.DataFrame:
     """The rows `containing` the text."""
-    import pyarrow as pa
 
-    if not search:
+    if not (search := str(search).strip()):
         return frame
     return frame[containing((pa.array(frame[column].astype("string[pyarrow]")) for column in columns), search)]

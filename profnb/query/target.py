@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from profnb.errors import ProfnbError
-
-if TYPE_CHECKING:
-    from profnb.store import Store
+from profnb.store import Store
 
 NEVER_REPLACED = {".ipynb": "a notebook", ".db": "a database"}
 

@@ -58,7 +58,7 @@ class VerdictView(ProfileView):
         if len(times := step_breakdown(self.profile, **self.selection)):
             lengths, ids = times["step_ns"], times["step"].unique()
             extremes = f"{duration(lengths.min())} to {duration(lengths.max())}"
-            has_steps = bool(self.profile.step_ids)
+            has_steps = self.profile.has_steps()
             self._tiles.append(Tile("Mean step" if has_steps else "Capture", duration(lengths.mean()), extremes))
             self._tiles.append(Tile("Steps", *((f"{len(ids):,}", spell(ids, 4)) if has_steps else ("none", ""))))
             yield Heading(f"Where {'a step' if has_steps else 'the capture'}'s time goes")

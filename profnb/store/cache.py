@@ -54,7 +54,7 @@ def _seal(size: int) -> int:
     return 10**9 + size % 10**8 * 2
 
 
-def is_sound(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     try:
         status = os.stat(path)
     except OSError:
@@ -97,8 +97,8 @@ class Cache:
         return self.root / digest(key, code_version("model", "formats", "store", "query", "topics"))
 
     def publish(self, path: Path, write: Callable[[Path], object]) -> Path:
-        """Make `path`, a file in an entry's folder, unless it is there and sound."""
-        if is_sound(path):
+        """Make `path`, a file in an entry's folder, unless it is there and intact."""
+        if is_intact(path):
             return path
         draft = path.with_name(f"{uuid.uuid4().hex}.draft")
         try:
@@ -106,7 +106,7 @@ class Cache:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             write(draft)
             os.utime(draft, (time.time(), _seal(draft.stat().st_size)))
-            os.replace(draft, path)
+            _put_in_place(draft, path)
         finally:
             with suppress(OSError):
                 draft.unlink()
@@ -145,6 +145,15 @@ class Cache:
 
     def clear(self) -> None:
         Cache(self.root, -1).trim()
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    """The first writer wins: DuckDB opens a file several times, so one that is replaced in use reads as garbage."""
+    try:
+        os.link(draft, path)
+    except OSError:  # it exists, or the file system has no links
+        if not is_intact(path):
+            os.replace(draft, path)
 
 
 def _sweep(folder: Path) -> int:

@@ -5,42 +5,31 @@ from __future__ import annotations
 import functools
 import json
 import re
-import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from profnb.model import TABLES
 from profnb.model.sqltext import literal
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from profnb.store import engine
 
 BASELINE = "base_"
 KNOWN = {prefix + name: table for name, table in TABLES.items() for prefix in ("", BASELINE)}
 ATTACHED_ALIAS = re.compile(r"db_[0-9a-f]{32}")
-_lock = threading.Lock()
-
-
-@functools.cache
-def _parser() -> DuckDBPyConnection:
-    import duckdb
-
-    return duckdb.connect(config={"threads": 1})
 
 
 def words(query: str) -> set[str]:
     return set(re.findall(r"\w+", query.lower()))
 
 
-def needs(query: str) -> dict[str, frozenset[str]]:
+def dependencies(query: str) -> dict[str, frozenset[str]]:
     """The parts needed of each table that the query names. `base_kernel` is the baseline's `kernel`."""
-    return _needs(ATTACHED_ALIAS.sub("db", query))
+    return _dependencies(ATTACHED_ALIAS.sub("db", query))
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs(query: str) -> dict[str, frozenset[str]]:
-    with _lock:
-        ((text,),) = _parser().execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()
+def _dependencies(query: str) -> dict[str, frozenset[str]]:
+    with engine.connect(None) as parser:
+        ((text,),) = parser.execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()
     nodes: list[dict[str, Any]] = []
     tree = json.loads(text, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
     if tree["error"]:  # not a plain SELECT: any word may be a table, read whole

@@ -9,7 +9,7 @@ from typing import Any
 
 from profnb.formats.discover import Found, Listing, discover, search
 from profnb.formats.source import Source, stamp
-from profnb.store.cache import Cache, digest, is_sound, touch
+from profnb.store.cache import Cache, digest, is_intact, touch
 
 FEWEST_SOURCES = 16
 
@@ -20,7 +20,7 @@ def recall(path: Path, cache: Cache) -> Found:
         return discover(path)
     listing = Listing(path)
     file = cache.folder(digest(listing.signature())) / "sources.json"
-    if is_sound(file):
+    if is_intact(file):
         with suppress(OSError):  # it may be evicted meanwhile
             sources = [_decoded(fields) for fields in json.loads(file.read_bytes())]
             if all(stamp(source.files) == source.stamp for source in sources):

@@ -27,13 +27,14 @@ class Pack:
         return digest([rank.key for rank in self.ranks]) if len(self.ranks) > 1 else self.ranks[0].key
 
 
-def packs_of(ranks: Collection[Rank]) -> Iterator[Pack]:
+def packs_of(ranks: Collection[Rank], alone: Collection[int] = ()) -> Iterator[Pack]:
+    """The ranks in `alone` share a pack with no other."""
     most = min(MOST_RANKS, -(-len(ranks) // FEWEST_PACKS))
     filling: dict[str, list[Rank]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for rank in ranks:
         form, size = rank.source.form, rank.source_bytes
-        if not form or size > SMALL_BYTES:
+        if not form or size > SMALL_BYTES or rank.rank in alone:
             yield Pack((rank,))
             continue
         filling[form].append(rank)

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+import pyarrow as pa
 
-    from profnb.store.job import Job
+from profnb.store.job import Job, RankJob
 
 PIECE_ROWS = 500_000
 
 
-def stream(job: Job, query: str, /, **params: Any) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """Each rank that has rows, and those in pieces. The query's first column is `rank`; a rank's rows come together.
-
-    The job runs no other statement until the last piece is taken.
-    """
-    import numpy as np
-    import pyarrow as pa
-
-    def pieces() -> Iterator[pa.Table]:
-        for batch in job.execute(query, params).to_arrow_reader(PIECE_ROWS):
-            cuts = np.flatnonzero(np.diff(batch[0].to_numpy())) + 1
-            yield from (pa.table(batch[a:b]) for a, b in pairwise([0, *cuts, len(batch)]))
-
-    return groupby(pieces(), lambda piece: piece[0][0].as_py())
+def stream(job: RankJob, query: str, /, **params: Any) -> Iterator[pa.Table]:
+    """The rows of `job.shared` in pieces, none of them empty. The job runs nothing else until the last is taken."""
+    if job.is_shared:
+        batches = job.shared(query, **params).to_batches(PIECE_ROWS)
+    else:
+        batches = job.execute(f"SELECT * EXCLUDE (rank) FROM ({query})", params).to_arrow_reader(PIECE_ROWS)
+    return (pa.table(batch) for batch in batches if len(batch))
 
 
 def stage(job: Job, name: str, query: str) -> None:

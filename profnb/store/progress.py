@@ -11,6 +11,7 @@ from typing import Any
 
 QUIET_S = 1.0
 REFRESH_S = 0.2
+LOG_EVERY_S = 5.0  # on a stream that is no terminal
 
 #: Receives each progress text in place of the default display, and "" at the end.
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("profnb_progress", default=None)
@@ -38,7 +39,7 @@ def progress(label: str, total: int, unit: str = "ranks") -> Iterator[Callable[[
 def _default_display() -> Callable[[str], None]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     handle: Any = None
-    last = ""
+    logged_at = -LOG_EVERY_S
 
     def in_notebook(text: str) -> None:
         nonlocal handle
@@ -49,11 +50,11 @@ def _default_display() -> Callable[[str], None]:
         (handle.display if first else handle.update)({"text/plain": text}, raw=True)
 
     def on_stderr(text: str) -> None:
-        nonlocal last
+        nonlocal logged_at
         if sys.stderr.isatty():
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
-        elif text and text != last:
+        elif text and time.monotonic() >= logged_at + LOG_EVERY_S:
+            logged_at = time.monotonic()
             print(text, file=sys.stderr, flush=True)
-        last = text
 
     return in_notebook if hasattr(shell, "kernel") else on_stderr

@@ -64,6 +64,8 @@ class Registry:
     def __init__(self, paths: Sequence[Path], capture: int, cache: Cache) -> None:
         self.paths = list(paths)
         self.problems: list[Problem] = []
+        #: What every result says about the choice of this capture.
+        self.notes: list[str] = []
         scopes: dict[Path, list[Source]] = defaultdict(list)
         found = {path: recall(path, cache) for path in layout.whole_exports(paths)}
         # Only files with equal stamps can be one file under two names, and resolving all paths would take long.

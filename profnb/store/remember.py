@@ -5,25 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-import threading
 import uuid
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from profnb.store.cache import digest, is_sound
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from profnb.store.cache import digest, is_intact
+from profnb.store.memory import MEMORY
 from profnb.store.store import Store
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-F = TypeVar("F", bound=Callable[..., "pd.DataFrame"])
-MEMORY_ROWS = 2_000_000
-
-_recent: OrderedDict[Path, pd.DataFrame] = OrderedDict()
-_lock = threading.Lock()
+F = TypeVar("F", bound=Callable[..., pd.DataFrame])
 
 
 def remembered(analysis: F) -> F:
@@ -34,31 +30,32 @@ def remembered(analysis: F) -> F:
     def wrapper(store: Store, *args: Any, **kwargs: Any) -> pd.DataFrame:
         call = signature.bind(store, *args, **kwargs)
         call.apply_defaults()
-        question = digest(analysis.__module__, analysis.__qualname__, _plain(call.arguments))
-        path = store.folder / f"{question}.arrow"
-        frame = _recent.get(path)
-        if frame is None and is_sound(path):
-            frame = _read(path)
-        if frame is None:
+        path = store.folder / f"{digest(analysis.__module__, analysis.__qualname__, _plain(call.arguments))}.arrow"
+        if (frame := MEMORY.get(path)) is not None:
+            return frame.copy()
+        if not is_intact(path) or (frame := _read(path)) is None:
+            damage = Store.damage_count
             frame = analysis(store, *args, **kwargs)
+            if Store.damage_count != damage:  # it no longer answers the question that `path` stands for
+                return frame
             with suppress(OSError):  # the answer is right without the cache
                 store.settings.cache.publish(path, lambda draft: _write(frame, draft))
-        with _lock:
-            _recent[path] = frame
-            _recent.move_to_end(path)
-            while _recent and sum(len(kept) + 1000 for kept in _recent.values()) > MEMORY_ROWS:
-                _recent.popitem(last=False)
+        MEMORY.put(path, frame, store.settings)
         return frame.copy()
 
     return cast(F, wrapper)
 
 
 def _plain(value: Any) -> Any:
+    """The whole of an argument, in a form whose `repr` leaves nothing out."""
+    value = getattr(value, "_store", value)
     if isinstance(value, Store):
         value.check_unchanged()
         return value.key
-    if isinstance(value, Mapping):
-        return [(key, _plain(item)) for key, item in value.items()]
+    if isinstance(value, Mapping | pd.Series | pd.DataFrame):
+        return type(value).__name__, [(_plain(key), _plain(item)) for key, item in value.items()]
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str):
         if iter(value) is value:  # looking at an iterator would use it up
             return uuid.uuid4()
@@ -67,7 +64,6 @@ def _plain(value: Any) -> Any:
 
 
 def _write(frame: pd.DataFrame, path: Path) -> None:
-    import pyarrow as pa
 
     table = pa.Table.from_pandas(frame)
     table = table.replace_schema_metadata({**table.schema.metadata, b"attrs": json.dumps(frame.attrs)})
@@ -77,7 +73,6 @@ def _write(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _read(path: Path) -> pd.DataFrame | None:
-    import pyarrow as pa
 
     try:
         with pa.OSFile(str(path)) as file:

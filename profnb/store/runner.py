@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from profnb.errors import ProfnbError
 from profnb.store import engine
+from profnb.store.failures import Damage, Unreadable
 from profnb.store.job import Job
 from profnb.store.packs import Pack
 from profnb.store.progress import REFRESH_S, progress
@@ -25,9 +26,16 @@ MAX_THREADS = 8
 BYTES_PER_THREAD = 1_500_000_000
 
 
-def run_jobs(work: Callable[..., T], args: tuple[Any, ...], jobs: Sequence[Job], executor: Any, label: str) -> list[T]:
-    """`work(job, *args)` on a copy of each job, in order. An error or interrupt stops the rest."""
+def run_jobs(
+    work: Callable[..., T], args: tuple[Any, ...], jobs: Sequence[Job], executor: Any, label: str
+) -> list[T | Damage]:
+    """`work(job, *args)` on a copy of each job, in order. An error or interrupt stops the rest.
+
+    One job without a `label` is an interaction: it runs on the calling thread.
+    """
     settings, sizes = jobs[0].settings, [len(job.ranks) for job in jobs]
+    if len(jobs) == 1 and not label:
+        return [_run_job(jobs[0].pack, jobs[0].ranks, settings, work, args)]
     if executor:
         with _workers(executor, settings) as submit:
             sent = [
@@ -40,11 +48,9 @@ def run_jobs(work: Callable[..., T], args: tuple[Any, ...], jobs: Sequence[Job],
     settings = replace(settings, serial=threads == engine.CORES <= len(jobs) and sum(sizes) >= 4 * threads)
     jobs = [Job.of(job.pack, job.ranks, settings) for job in jobs]
     with ThreadPoolExecutor(threads, thread_name_prefix="profnb") as pool:
-        futures: list[Future[T]] = []
+        futures: list[Future[T | Damage]] = []
         try:
-            futures.extend(pool.submit(job.run, work, *args) for job in jobs)
-            import pandas  # noqa: F401  (every answer needs it; loading it now overlaps with the reading)
-
+            futures.extend(pool.submit(_attempt, job, work, args) for job in jobs)
             return _collect(futures, sizes, label)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -113,5 +119,14 @@ def _on_worker(call: _Call) -> Any:
     return call.work(*call.args)
 
 
-def _run_job(pack: Pack, ranks: list[Rank], settings: Settings, work: Callable[..., T], args: tuple[Any, ...]) -> T:
-    return Job.of(pack, ranks, settings).run(work, *args)
+def _run_job(
+    pack: Pack, ranks: Sequence[Rank], settings: Settings, work: Callable[..., T], args: tuple[Any, ...]
+) -> T | Damage:
+    return _attempt(Job.of(pack, ranks, settings), work, args)
+
+
+def _attempt(job: Job, work: Callable[..., T], args: tuple[Any, ...]) -> T | Damage:
+    try:
+        return job.run(work, *args)
+    except Unreadable as error:
+        return Damage([rank.rank for rank in job.pack.ranks], str(error))

@@ -1,66 +1,75 @@
-"""A profile's model: SQL over all ranks, and work rank by rank."""
+"""A profile's model. Analyses use two calls: `query` for SQL over ranks, and `per_rank` for a function on each."""
 
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
-from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
+
+import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
 from profnb.model import TABLES
-from profnb.model.sqltext import identifier, literal
-from profnb.store import engine
+from profnb.model.platforms import PLATFORMS, Platform
+from profnb.model.sqltext import literal
+from profnb.model.steps import WHOLE_CAPTURE
+from profnb.store import engine, statement
+from profnb.store.building import view_sql
 from profnb.store.cache import digest, touch
-from profnb.store.dependencies import BASELINE, needs
-from profnb.store.job import Job, RankJob, view_sql
+from profnb.store.dependencies import BASELINE, dependencies
+from profnb.store.failures import Damage, explain, retried
+from profnb.store.job import Job, stacked
+from profnb.store.losses import Loss
 from profnb.store.packs import packs_of
 from profnb.store.raw import raw_rows
 from profnb.store.registry import Registry
 from profnb.store.runner import run_jobs, run_once
-from profnb.store.selection import Selection, choose, is_all
-from profnb.store.settings import Settings, explain
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
+from profnb.store.selection import Selection, by_value, choose, is_all, is_by_value, is_mask, marked
+from profnb.store.settings import Settings
 
 T = TypeVar("T")
-Needs = dict[str, frozenset[str]]
+Wanted = dict[str, frozenset[str]]  # tables, each with its parts
 TRIM_EVERY_S = 30
 
 
 class Store:
+    """A rank whose files turn out to be damaged is left out from then on, and the others answer."""
+
+    #: Rises whenever any store leaves a rank out, so that work in progress can tell.
+    damage_count = 0
+
     def __init__(self, registry: Registry, settings: Settings, executor: Any = None) -> None:
         self.registry = registry
         self.settings = settings
         self.executor = executor
-        self.key = digest([rank.key for rank in registry], settings.step)
+        #: The ranks that are left out, each with the reason.
+        self.damaged: dict[int, str] = {}
+        self._suspects: set[int] = set()  # they were read together, and one of them is damaged
+        self._lock = threading.Lock()
+        self._trim_due = 0.0
+        self._arrange()
+
+    def _arrange(self) -> None:
+        ranks = [rank for rank in self.registry if rank.rank not in self.damaged]
+        settings = self.settings
+        self.key = digest([rank.key for rank in ranks], settings.step, settings.kernel_patterns)
         self.folder = settings.cache.folder(self.key)
         # These jobs never run: they tell what is cached, and where.
-        self._whole_jobs = [Job.of(pack, pack.ranks, settings) for pack in packs_of(registry.ranks.values())]
-        self._job_of = {rank.rank: job for job in self._whole_jobs for rank in job.ranks}
-        self._trim_due = 0.0
-        touch([self.folder, *(folder for job in self._whole_jobs for folder in job.folders)])
+        packs = packs_of(self.registry.ranks.values(), alone=self._suspects)
+        jobs = [Job.of(pack, pack.ranks, settings) for pack in packs if pack.ranks[0].rank not in self.damaged]
+        self._whole_jobs = jobs
+        self._job_of = {rank.rank: job for job in jobs for rank in job.ranks}
+        self._losses: dict[str, list[Loss]] = {}  # by pack
+        self._steps: dict[tuple[int, ...], list[int]] = {}
+        touch([self.folder, *(folder for job in jobs for folder in job.folders)])
 
-    def _jobs(self, ranks: Selection = None) -> list[Job]:
-        """One for each pack that has some of these ranks."""
-        if is_all(ranks):
-            return self._whole_jobs
-        chosen = defaultdict(list)
-        for rank in self.pick_ranks(ranks):
-            chosen[self._job_of[rank]].append(self.registry.ranks[rank])
-        return [
-            job if len(its) == len(job.ranks) else Job.of(job.pack, its, self.settings) for job, its in chosen.items()
-        ]
-
-    def _own_folders(self) -> set[Path]:
-        return {self.folder}.union(*(member.folders for job in self._whole_jobs for member in job.members))
+    # What is known without reading
 
     @property
     def name(self) -> str:
@@ -74,20 +83,9 @@ class Store:
             text = text.replace(str(path), path.name)
         return text
 
-    def has(self, table: str) -> bool:
-        """Whether any rank recorded this model table. Nothing is read."""
-        return any(job.ready(table) != [] for job in self._jobs())
-
-    def source_bytes(self, ranks: Selection = None) -> int:
-        return sum(self.registry.ranks[rank].source_bytes for rank in self.pick_ranks(ranks))
-
-    def first_within(self, ranks: list[int], most_bytes: int) -> list[int]:
-        """The first ranks whose files together are no larger than this."""
-        totals = accumulate(self.registry.ranks[rank].source_bytes for rank in ranks)
-        return [rank for rank, total in zip(ranks, totals, strict=True) if total <= most_bytes]
-
-    def is_built(self, table: str, ranks: Selection = None) -> bool:
-        return all(job.ready(table) is not None for job in self._jobs(ranks))
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[next(iter(self.registry)).source.platform]
 
     @property
     def origin_ns(self) -> int:
@@ -108,70 +106,85 @@ class Store:
         for rank in self.pick_ranks(ranks):
             self.registry.ranks[rank].check_unchanged()
 
+    def ranks_with(self, table: str) -> list[int]:
+        """The ranks that recorded this model table."""
+        return [rank for rank in self.pick_ranks(None) if table in self.registry.ranks[rank].source.tables]
+
+    def has(self, table: str) -> bool:
+        """Whether any rank recorded this model table or, for `comm_op`, has kernels that communicate."""
+        if not TABLES[table].recorded_by or any(table in job.tables for job in self._whole_jobs):
+            return True
+        return table == "comm_op" and len(self.arrow("SELECT 1 FROM comm_op LIMIT 1")) > 0
+
+    def source_bytes(self, ranks: Selection = None) -> int:
+        return sum(self.registry.ranks[rank].source_bytes for rank in self.pick_ranks(ranks))
+
+    def first_within(self, ranks: list[int], most_bytes: int) -> list[int]:
+        """The first ranks whose files together are no larger than this."""
+        totals = accumulate(self.registry.ranks[rank].source_bytes for rank in ranks)
+        return [rank for rank, total in zip(ranks, totals, strict=True) if total <= most_bytes]
+
+    def losses(self) -> list[Loss]:
+        """The rows that are left out of the tables read so far."""
+        found = []
+        for job in self._whole_jobs:
+            if (own := self._losses.get(job.pack.key)) is None:
+                own = self._losses[job.pack.key] = job.losses()
+            found += own
+        return found
+
+    # Choosing ranks and steps
+
     def pick_ranks(self, ranks: Selection) -> list[int]:
-        return choose(ranks, self.registry.ranks, "rank")
+        if is_all(ranks):
+            return sorted(self._job_of)
+        if isinstance(ranks, str) and is_by_value(ranks):
+            ranks = by_value(ranks, self.settings.builders.whole["ranks"](self), "rank")
+        chosen = choose(ranks, self.registry.ranks, "rank")
+        if not (readable := [rank for rank in chosen if rank not in self.damaged]):
+            raise ProfnbError(self.damaged[chosen[0]])
+        return readable
 
     def host_ranks(self, ranks: Selection) -> list[int]:
         """One of these ranks for each process. The devices of one file share its host rows, which must count once."""
         return sorted({self.registry.ranks[rank].source.path: rank for rank in self.pick_ranks(ranks)[::-1]}.values())
 
-    def pick_steps(self, steps: Selection) -> list[int] | None:
-        """The chosen step numbers; None for no restriction, which includes work outside every step."""
-        return None if is_all(steps) else choose(steps, self.step_ids, "step")
+    def pick_steps(self, steps: Selection, ranks: Selection = None) -> list[int] | None:
+        """The chosen ones among the steps of some ranks. None is no restriction, not even to work within a step."""
+        if is_all(steps):
+            return None
+        if isinstance(steps, str) and is_by_value(steps):
+            rows = self.query("SELECT DISTINCT step, kind, batch, tokens FROM step", ranks=ranks)
+            return by_value(steps, rows, "step", bare_column="kind")
+        if is_mask(steps):  # of `run.steps`
+            steps = marked(steps, self.arrow("SELECT step FROM step ORDER BY rank, step")[0].to_pylist(), "step")
+        return choose(steps, self.step_ids(ranks), "step")
 
-    @cached_property
-    def step_ids(self) -> list[int]:
-        ids = self.arrow("SELECT DISTINCT step FROM step ORDER BY step")["step"].to_pylist()
-        if self.settings.step and not ids:
-            raise ProfnbError(
-                f"step={self.settings.step!r} is not the name of any MSTX range or host op in {self.name}."
-            )
-        return ids
+    def step_ids(self, ranks: Selection = None) -> list[int]:
+        chosen = tuple(self.pick_ranks(ranks))
+        if chosen not in self._steps:
+            ids = self.arrow("SELECT DISTINCT step FROM step ORDER BY step", ranks=chosen)["step"].to_pylist()
+            self._steps[chosen] = ids
+        return self._steps[chosen]
 
-    def map_ranks(self, work: Callable[..., T], *args: Any, ranks: Selection = None, label: str = "Reading") -> list[T]:
-        """`work(job, *args)` with a `RankJob` for each rank, in parallel. For Dask, `work` is a module's function."""
-        jobs = self._jobs(ranks)
-        results = chain.from_iterable(self._map(jobs, _each, (work, *args), label))
-        found = dict(zip((rank.rank for job in jobs for rank in job.ranks), results, strict=True))
-        return [found[rank] for rank in sorted(found)]
+    def has_steps(self, ranks: Selection = None) -> bool:
+        """Whether the capture was divided into steps. If not, all of it counts as one."""
+        return len(self.arrow(f"SELECT 1 FROM step WHERE found_by <> '{WHOLE_CAPTURE}' LIMIT 1", ranks=ranks)) > 0
 
-    def gather(
-        self, work: Callable[..., pa.Table], *args: Any, ranks: Selection = None, label: str = "Reading"
-    ) -> pa.Table:
-        """Like `map_ranks`, but small ranks share a `Job`. Each gives rows with `rank`; all are returned, by rank."""
-        import pyarrow as pa
+    # The two calls
 
-        return pa.concat_tables(self._map(self._jobs(ranks), work, args, label)).sort_by("rank")
+    def per_rank(self, work: Callable[..., T], *args: Any, ranks: Selection = None, label: str = "") -> dict[int, T]:
+        """`work(job, *args)` with a `RankJob` for each rank, in parallel. For Dask, `work` is a module's function.
 
-    def _map(self, jobs: list[Job], work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T]:
-        self.check_unchanged([rank.rank for job in jobs for rank in job.ranks])
-        results = run_jobs(work, args, jobs, self.executor, label)
-        if time.monotonic() > self._trim_due:
-            self.settings.cache.trim(keep=self._own_folders)
-            self._trim_due = time.monotonic() + TRIM_EVERY_S
-        return results
-
-    def on_rank(self, rank: int, work: Callable[..., T], *args: Any) -> T:
-        """`work(job, *args)` on the calling thread: the quick way to ask one rank something small."""
-        self.check_unchanged([rank])
-        return RankJob(self._job_of[rank].pack, [self.registry.ranks[rank]], self.settings).run(work, *args)
-
-    def sql(self, query: str, /, **params: Any) -> pd.DataFrame:
-        """Run DuckDB SQL over the model tables of all ranks. Keyword arguments bind `$name` parameters."""
-        return self.query(query, params)
-
-    def raw_sql(self, query: str, /, **params: Any) -> pd.DataFrame:
-        """Run DuckDB SQL on the vendor tables of each rank's SQLite file, and add a `rank` column."""
-        import pyarrow as pa
-
-        tables = self.map_ranks(raw_rows, query, params, label="Querying")
-        try:
-            return engine.to_frame(pa.concat_tables(tables, promote_options="permissive"))
-        except pa.ArrowException as error:
-            raise ProfnbError(f"The ranks' results do not fit together ({error}). Cast the column.") from error
+        `label` names it in the progress line. Without one, work on a single rank runs on the calling thread.
+        """
+        results: dict[int, T] = {}
+        for found in self._map(ranks, _each, (work, *args), label):
+            results |= found
+        return dict(sorted(results.items()))
 
     def query(self, query: str, params: dict[str, Any] | None = None, **options: Any) -> pd.DataFrame:
-        """`sql` with the options of `arrow`."""
+        """`arrow` as a frame."""
         return engine.to_frame(self.arrow(query, params, **options))
 
     def arrow(
@@ -180,13 +193,18 @@ class Store:
         params: dict[str, Any] | None = None,
         *,
         ranks: Selection = None,
-        base: tuple[Store, Selection] | None = None,
         tables: dict[str, Any] | None = None,
+        base: tuple[Store, Selection] | None = None,
+        by_rank: bool = False,
     ) -> pa.Table:
-        """SQL over some ranks, and over frames or Arrow `tables` by name.
+        """SQL over the model tables of some ranks, and over frames or Arrow `tables` by name.
 
-        With `base`, tables named `base_kernel` and so on are that store's.
+        With `base`, tables named `base_kernel` and so on are that store's. `by_rank` says that the query selects
+        `rank` and keeps ranks apart: it then runs where each rank is read, in less memory, and rows come by rank.
         """
+        if by_rank:
+            parts = self._map(ranks, _select, (query, params or {}, tables or {}), "Reading")
+            return pa.concat_tables(parts, promote_options="permissive").sort_by("rank")
         return self._run(query, params, ranks, base, tables)
 
     def saved(
@@ -197,26 +215,96 @@ class Store:
         ranks: Selection = None,
         base: tuple[Store, Selection] | None = None,
     ) -> str:
-        """Cache a large result, and return a relation over it for later queries."""
+        """Cache a result that is too large for memory, and return a relation over it for later queries."""
         sides = [(store.key, store.pick_ranks(chosen)) for store, chosen in [(self, ranks), base or (self, ranks)]]
         path = self.folder / f"{digest(query, params, sides)}.parquet"
 
         def write(draft: Path) -> None:
-            copy = f"COPY ({query}) TO {literal(draft)} ({engine.PARQUET})"
-            self._run(query, params, ranks, base, statement=copy)
+            self._run(query, params, ranks, base, wrapped=f"COPY ({query}) TO {literal(draft)} ({engine.PARQUET})")
 
         try:
             return engine.scan([self.settings.cache.publish(path, write)])
         except OSError as error:
             raise explain(error, self.settings) from error
 
-    def files(self, wanted: Needs, ranks: Selection = None) -> dict[str, list[Path]]:
-        """The cached files of these tables and parts, built where they are missing. They may hold other ranks too."""
-        found = {job: [job.ready(*item) for item in wanted.items()] for job in self._jobs(ranks)}
-        if missing := [job for job, files in found.items() if None in files]:
-            built = self._map(missing, _build, (wanted,), f"Reading {', '.join(sorted(wanted))}")
-            found.update(zip(missing, built, strict=True))
-        return {name: [file for files in found.values() for file in files[i] or ()] for i, name in enumerate(wanted)}
+    # A user's own SQL
+
+    def user_sql(self, query: str, params: dict[str, Any]) -> pd.DataFrame:
+        _check_text(query)
+        return engine.to_frame(self._run(query, params, None, None, apart=not statement.only_reads(query)))
+
+    def raw_sql(self, query: str, params: dict[str, Any]) -> pd.DataFrame:
+        _check_text(query)
+        if not statement.only_reads(query):
+            raise ProfnbError("raw_sql only reads. Give a SELECT.")
+        tables = self.per_rank(raw_rows, query, params, label="Querying")
+        try:
+            return engine.to_frame(stacked(tables))
+        except pa.ArrowException as error:
+            raise ProfnbError(f"The ranks' results do not fit together ({error}). Cast the column.") from error
+
+    # Running
+
+    def _jobs(self, ranks: Selection) -> list[Job]:
+        """One for each pack that has some of these ranks."""
+        if is_all(ranks):
+            return self._whole_jobs
+        chosen = defaultdict(list)
+        for rank in self.pick_ranks(ranks):
+            chosen[self._job_of[rank]].append(self.registry.ranks[rank])
+        return [
+            job if len(its) == len(job.ranks) else Job.of(job.pack, its, self.settings) for job, its in chosen.items()
+        ]
+
+    def _map(self, ranks: Selection, work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T]:
+        """`work(job, *args)` for the jobs of these ranks; afresh, if one of them turns out to be damaged."""
+        chosen = self.pick_ranks(ranks)
+        self.check_unchanged(chosen)
+        while (results := self._try(self._jobs(chosen), work, args, label)) is None:
+            pass
+        return results
+
+    def _try(self, jobs: list[Job], work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T] | None:
+        """None if a rank was left out, which arranges the jobs anew."""
+        results = run_jobs(work, args, jobs, self.executor, label)
+        for job in jobs:
+            self._losses.pop(job.pack.key, None)
+        if label and time.monotonic() > self._trim_due:
+            self.settings.cache.trim(keep=self._own_folders)
+            self._trim_due = time.monotonic() + TRIM_EVERY_S
+        if damage := [result for result in results if isinstance(result, Damage)]:
+            self._leave_out(damage)
+            return None
+        return cast(list[T], results)
+
+    def _leave_out(self, found: list[Damage]) -> None:
+        """Ranks that failed together are next read one by one, which shows the damaged one."""
+        with self._lock:
+            damaged = self.damaged | {damage.ranks[0]: damage.reason for damage in found if len(damage.ranks) == 1}
+            if len(damaged) == len(self.registry):
+                raise ProfnbError(found[0].reason)
+            self.damaged = damaged
+            self._suspects.update(rank for damage in found for rank in damage.ranks)
+            Store.damage_count += 1
+            self._arrange()
+
+    def _own_folders(self) -> set[Path]:
+        return {self.folder}.union(*(member.folders for job in self._whole_jobs for member in job.members))
+
+    def _views(self, wanted: Wanted, ranks: Selection) -> dict[str, str]:
+        """SQL for these tables over their cached files, which are built where they are missing."""
+        self.check_unchanged(ranks)
+        built: list[list[list[Path] | None]] | None = None
+        while built is None:
+            found = {job: [job.ready(*item) for item in wanted.items()] for job in self._jobs(ranks)}
+            missing = [job for job, files in found.items() if None in files]
+            built = self._try(missing, _build, (wanted,), f"Reading {', '.join(sorted(wanted))}") if missing else []
+        found.update(zip(missing, built, strict=True))
+        only = self.pick_ranks(ranks) if any(job.only for job in found) else None
+        return {
+            name: view_sql(TABLES[name], [file for files in found.values() for file in files[i] or ()], only)
+            for i, name in enumerate(wanted)
+        }
 
     def _run(
         self,
@@ -225,51 +313,58 @@ class Store:
         ranks: Selection,
         base: tuple[Store, Selection] | None,
         tables: dict[str, Any] | None = None,
-        statement: str = "",
+        *,
+        wrapped: str = "",
+        apart: bool = False,
     ) -> pa.Table:
-        """Run the query, or a `statement` that wraps it."""
-        import duckdb
+        """Run the query, or a statement in which it is `wrapped`."""
+        sides = {"": (self, ranks), BASELINE: base} if base else {"": (self, ranks)}
 
-        if not isinstance(query, str) or not query.strip():
-            raise ProfnbError(f"The query must be SQL text, not {query!r}.")
-        sides = [("", self, ranks), *([(BASELINE, *base)] if base else [])]
-        for retries_left in (2, 1, 0):
-            views = {}
-            for prefix, store, chosen in sides:
-                wanted = {name: needs(query)[prefix + name] for name in TABLES if prefix + name in needs(query)}
-                if not wanted:
-                    continue
-                store.check_unchanged(chosen)
-                only = store.pick_ranks(chosen) if any(job.only for job in store._jobs(chosen)) else None
-                for name, files in store.files(wanted, chosen).items():
-                    views[prefix + name] = view_sql(TABLES[name], files, only)
-            try:
-                work = (self.settings, views, tables or {}, statement or query, params)
-                return run_once(_execute, work, self.settings, self.executor)
-            except duckdb.CatalogException as error:
-                reason = str(error).splitlines()[0]
-                hint = f"The tables are {', '.join(TABLES)}; raw_sql reads the vendor's." if "Table" in reason else ""
-                raise ProfnbError(f"The query failed: {reason} {hint}".strip()) from error
-            except duckdb.Error as error:
-                if not (retries_left and self.settings.cache.was_lost(error)):
-                    raise explain(error, self.settings) from error
-        raise AssertionError("unreachable")
+        def attempt() -> pa.Table:
+            views, frames = {}, dict(tables or {})
+            needed = dependencies(query)
+            if statement.asks_about_schema(query):
+                views, needed = statement.empty_views(), {}
+            for prefix, (store, chosen) in sides.items():
+                wanted = {name: needed[prefix + name] for name in TABLES if prefix + name in needed}
+                for name, build in store.settings.builders.whole.items():
+                    if wanted.pop(name, None) is not None:
+                        frames.setdefault(prefix + name, build(store))
+                if wanted:
+                    views |= {prefix + name: view for name, view in store._views(wanted, chosen).items()}
+            work = (self.settings, views, frames, wrapped or query, params, apart)
+            return run_once(statement.execute, work, self.settings, self.executor)
+
+        return retried(attempt, self.settings)
 
 
-def _execute(
-    settings: Settings, views: dict[str, str], tables: dict[str, Any], query: str, params: dict[str, Any] | None
-) -> pa.Table:
-    with closing(settings.connect()) as connection, engine.interruptible(connection):
-        for name, view in views.items():
-            connection.execute(f"CREATE TEMP VIEW {identifier(name)} AS {view}")
-        for name, rows in tables.items():
-            connection.register(name, rows)
-        return connection.execute(query, params).to_arrow_table()
+class HoldsStore(Protocol):
+    """A `Profile`."""
+
+    _store: Store
 
 
-def _each(job: Job, work: Callable[..., T], *args: Any) -> list[T]:
+def store_of(profile: Store | HoldsStore, what: str = "baseline") -> Store:
+    store = getattr(profile, "_store", profile)
+    if not isinstance(store, Store):
+        raise ProfnbError(f"{what}={profile!r} is not a profile. Give the result of profnb.open().")
+    return store
+
+
+def _check_text(query: Any) -> None:
+    if not isinstance(query, str) or not query.strip():
+        raise ProfnbError(f"The query must be SQL text, not {query!r}.")
+
+
+def _each(job: Job, work: Callable[..., T], *args: Any) -> dict[int, T]:
     return job.each(work, *args)
 
 
-def _build(job: Job, wanted: Needs) -> list[list[Path] | None]:
+def _select(job: Job, query: str, params: dict[str, Any], tables: dict[str, Any]) -> pa.Table:
+    for name, rows in tables.items():
+        job.connection.register(name, rows)
+    return job.arrow(query, **params)
+
+
+def _build(job: Job, wanted: Wanted) -> list[list[Path] | None]:
     return [job.files(name, parts) for name, parts in wanted.items()]

@@ -31,7 +31,7 @@ def test_links_equal_the_peers_totals_and_keep_ranks_that_are_not_loaded(data, l
 
 def test_packet_sizes_count_each_transfer_once(data, level1):
     theirs = pd.read_csv(data / "expected/level1/communication_time.ClusterCommunicationBandwidth.csv")
-    theirs = theirs.query("hccl_op_name == 'Total Op Info' and band_type == 'HCCS' and rank_id == 0")
+    theirs = theirs._store.query("hccl_op_name == 'Total Op Info' and band_type == 'HCCS' and rank_id == 0")
     ours = level1.packet_sizes(ranks=0)
     assert ours["bytes"].tolist() == (theirs["package_size"] * 1e6).round().tolist()
     assert ours["count"].tolist() == theirs["count"].tolist()

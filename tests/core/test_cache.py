@@ -67,7 +67,7 @@ def test_eviction_between_building_and_reading(folder, monkeypatch):
     def evicted_at_once(*args):
         found = files(*args)
         if not evictions:
-            evictions.append(run.settings.cache.clear())
+            evictions.append(run._store.settings.cache.clear())
         return found
 
     monkeypatch.setattr(run, "files", evicted_at_once)
@@ -80,10 +80,10 @@ def test_eviction_during_a_job(folder):
     def work(job):
         job.rows(TOTAL)
         if not evictions:
-            evictions.append(run.settings.cache.clear())
+            evictions.append(run._store.settings.cache.clear())
         return job.rows(TOTAL)
 
-    assert run.on_rank(1, work) == [(100,)]
+    assert run._store.per_rank(work, ranks=1)[1] == [(100,)]
 
 
 def test_the_cap_evicts_other_profiles_and_nothing_else(folder, monkeypatch):
@@ -92,7 +92,7 @@ def test_the_cap_evicts_other_profiles_and_nothing_else(folder, monkeypatch):
     total(first)
     (notes := folder.parent / "cache" / "notes").mkdir()
     assert total(second) == 150
-    assert len(second.settings.cache.entries()) == 1 and notes.exists()
+    assert len(second._store.settings.cache.entries()) == 1 and notes.exists()
     assert total(first) == 150
 
 
@@ -158,7 +158,9 @@ def test_long_work_can_be_interrupted(folder, monkeypatch, per_rank):
     threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            run.map_ranks(lambda job: job.rows(ENDLESS)) if per_rank else run.sql(ENDLESS)
+            list(run._store.per_rank(lambda job: job.rows(ENDLESS), label="Testing").values()) if per_rank else run.sql(
+                ENDLESS
+            )
     finally:
         progress.listener.reset(token)
         signal.signal(signal.SIGINT, previous)

@@ -46,7 +46,7 @@ def test_frames_are_those_of_threads(on_dask, monkeypatch):
         progress.listener.reset(token)
         pd.testing.assert_frame_equal(answer, ask(on_threads), obj=name)
     assert any(text.endswith("8 of 8 ranks") for text in shown)
-    assert os.getpid() not in on_dask.map_ranks(lambda job: os.getpid())
+    assert os.getpid() not in list(on_dask._store.per_rank(lambda job: os.getpid(), label="Testing").values())
 
 
 def test_a_worker_killed_midway(on_dask, tmp_path):
@@ -57,7 +57,7 @@ def test_a_worker_killed_midway(on_dask, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return count
 
-    counts = on_dask.map_ranks(count_kernels, tmp_path / "killed")
+    counts = list(on_dask._store.per_rank(count_kernels, tmp_path / "killed", label="Testing").values())
     expected = on_dask.raw_sql("SELECT count(*) AS n FROM COMPUTE_TASK_INFO")["n"].tolist()
     assert (tmp_path / "killed").exists() and counts == expected
 

@@ -44,7 +44,7 @@ def both(monkeypatch, tmp_path):
                 patch.setattr(packs, setting, value)
                 patch.setenv("PROFNB_CACHE", str(tmp_path / setting))
                 runs.append(profnb.open(path, **options))
-        alone, packed = (max(run.map_ranks(_pack_size)) for run in runs)
+        alone, packed = (max(list(run._store.per_rank(_pack_size, label="Testing").values())) for run in runs)
         assert alone == 1 < packed
         return runs
 
@@ -57,7 +57,7 @@ def _pack_size(job):
 
 def assert_same_tables(alone, packed):
     for table in sorted(TABLES.keys() - BUILDERS.per_rank.keys()):
-        expected, found = (run.arrow(f"FROM {table} ORDER BY ALL") for run in (alone, packed))
+        expected, found = (run._store.arrow(f"FROM {table} ORDER BY ALL") for run in (alone, packed))
         assert found.equals(expected), table
 
 
@@ -158,7 +158,7 @@ def test_many_ranks_are_opened_again_without_reading_them_until_one_changes(tmp_
     first = profnb.open(folder)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", None)
-        assert list(profnb.open(folder).registry) == list(first.registry)
+        assert list(profnb.open(folder).registry) == list(first._store.registry)
     execute(next(folder.glob("worker19*/*/*.db")), "UPDATE RANK_DEVICE_MAP SET rankId = 40")
     assert profnb.open(folder).ranks["rank"].tolist() == [*range(19), 40]
     (folder / "worker0_ascend_pt" / "profiler_info_0.json").write_text('{"profiler_level": "Level2"}')
@@ -179,6 +179,6 @@ def test_an_interrupt_reaches_the_rank_at_work_and_skips_the_rest_of_its_pack(tm
         job.rows("SELECT sum(hash(range)) FROM range(10_000_000_000_000)")
 
     with pytest.raises(KeyboardInterrupt):
-        run.map_ranks(endless)
+        list(run._store.per_rank(endless, label="Testing").values())
     assert {rank % 10 for rank in begun} == {0}
     assert run.op_stats()["count"].sum() == 41

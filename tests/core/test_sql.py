@@ -8,7 +8,7 @@ import pytest
 
 import profnb
 from profnb import ProfnbError, ProfnbWarning
-from profnb.store.dependencies import needs
+from profnb.store.dependencies import dependencies
 from profnb.store.settings import Settings
 from tests.support.tiny import T0, Db, write_run
 
@@ -20,7 +20,11 @@ def one_kernel(rank=0, dur=5):
 
 
 def built(run):
-    return {file.stem for rank in run.registry for file in run.settings.cache.folder(rank.key).glob("*.parquet")}
+    return {
+        file.stem
+        for rank in run._store.registry
+        for file in run._store.settings.cache.folder(rank.key).glob("*.parquet")
+    }
 
 
 def test_a_question_pays_only_for_what_it_reads(make_profile):
@@ -165,7 +169,7 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Settings, "connect", lambda settings: Recording(settings))
     monkeypatch.setenv("PROFNB_CACHE", str(tmp_path))
-    run = profnb.open(level1.registry.paths)
+    run = profnb.open(level1._store.registry.paths)
     run.sql("FROM stall, reading LIMIT 1")
     run.raw_sql("SELECT count(*) FROM HBM a, HBM b, COMMUNICATION_OP")
     texts = [statement for statement in statements if "sqlite_query(" in statement]
@@ -187,5 +191,5 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
     ],
 )
 def test_a_query_pays_for_the_parts_that_it_reads(level1, query, parts):
-    assert needs(query)["kernel"] == parts
+    assert dependencies(query)["kernel"] == parts
     assert len(level1.sql(query)) > 0

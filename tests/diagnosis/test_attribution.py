@@ -89,7 +89,7 @@ def test_origins_worked_out_on_paper(make_profile):
         ["(unattributed)", 2, 3],
     ]
     assert run.device_time("mstx_path")["mstx_path"].tolist() == ["train › backward", "train", "(unattributed)"]
-    at = run.on_rank(0, at_times, [2250, 50, 305]).to_pandas()
+    at = run._store.per_rank(at_times, [2250, 50, 305], ranks=0)[0].to_pandas()
     assert cells(at, "op", "source") == [["aten::mm", stack[1][12:]], [None, None], ["aten::linear", stack[1][12:]]]
 
 
@@ -140,7 +140,7 @@ def test_the_innermost_range_is_the_latest_that_is_open_even_if_ranges_cross(tmp
         db.range(str(i), start, start + length)
     run, times = profnb.open(write_run(tmp_path_factory.mktemp("run"), db)), range(1, 70)
     with mock.patch.object(scopes, "WINDOW_ROWS", window_rows):
-        found = run.on_rank(0, at_times, times)["mstx"].to_pylist()
+        found = run._store.per_rank(at_times, times, ranks=0)[0]["mstx"].to_pylist()
     open_at = [[str(i) for i, (start, length) in enumerate(ranges) if 0 <= time - start <= length] for time in times]
     assert found == [names[-1] if names else None for names in open_at]
 

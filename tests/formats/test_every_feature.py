@@ -66,7 +66,7 @@ def features(run):
 def failures(run, other, folder):
     """What goes wrong, by feature. A view shows its errors instead of raising them."""
     shown, found = [], {}
-    known = {"base": other, "rank": run.pick_ranks(None)[0], "query": "Add", "text": "Add", "search": "Add"}
+    known = {"base": other, "rank": run._store.pick_ranks(None)[0], "query": "Add", "text": "Add", "search": "Add"}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(base, "describe", lambda error: shown.append(error) or str(error))

@@ -37,8 +37,8 @@ def read_all(path):
     try:
         run = profnb.open(path)
         for name, table in TABLES.items():
-            if table.recorded_by and run.has(name):
-                run.arrow(f"FROM {name}")
+            if table.recorded_by and run._store.has(name):
+                run._store.arrow(f"FROM {name}")
     except profnb.ProfnbError as error:
         assert "query failed" not in str(error)
         assert "cache" not in str(error)

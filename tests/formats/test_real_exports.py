@@ -153,7 +153,7 @@ def test_older_and_damaged_lists_give_their_statistics(data, file):
     expected = expected[~expected["Type"].str.startswith("hcom")].groupby("Type")["Duration(us)"].sum()
     run = profnb.open(data / "odd" / file)
     assert run.problems().rows.max() == 1 if short else run.problems().empty
-    found = run.op_stats(steps=run.step_ids).groupby("op_type").total_ns.sum() / 1000
+    found = run.op_stats(steps=run._store.step_ids()).groupby("op_type").total_ns.sum() / 1000
     assert found.to_dict() == pytest.approx(expected.to_dict(), abs=0.01)
 
 
@@ -168,5 +168,5 @@ def test_destroyed_start_times_are_refused_with_the_cause(data):
 def test_files_of_one_export_are_one_rank(data):
     export = data / "text" / "level1" / "rank0_ascend_pt" / "ASCEND_PROFILER_OUTPUT"
     run = profnb.open([export / "kernel_details.csv", export / "trace_view.json"])
-    assert len(run.ranks) == 1 and run.has("host_op")
+    assert len(run.ranks) == 1 and run._store.has("host_op")
     assert run.op_stats()["count"].sum() == pd.read_csv(export / "op_statistic.csv")["Count"].sum()

@@ -223,7 +223,7 @@ def test_an_interrupted_copy_leaves_nothing_behind(tmp_path, small_batches, cach
         return job.rows(KERNELS)
 
     with pytest.raises(KeyboardInterrupt):
-        run.on_rank(0, interrupted)
+        run._store.per_rank(interrupted, ranks=0)[0]
     assert not list(cache.glob("*/*.draft*"))
     assert rows(run, KERNELS) == EXPECTED
 

@@ -120,7 +120,7 @@ def gpu_trace(rank=0):
 
 
 def rows(profile, query):
-    return [tuple(row.values()) for row in profile.arrow(query).to_pylist()]
+    return [tuple(row.values()) for row in profile._store.arrow(query).to_pylist()]
 
 
 def totals(profile, **options):

@@ -59,7 +59,7 @@ def run(make_profile):
 
 def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
     with lab.run(
-        f"import profnb; view = profnb.open({str(run.registry.paths[0])!r}).view.timeline(height=400); view"
+        f"import profnb; view = profnb.open({str(run._store.registry.paths[0])!r}).view.timeline(height=400); view"
     ) as page:
         screen, heading = Screen(page), page.locator(".pn-live .pn-card .pn-heading b").first
 
@@ -146,14 +146,14 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
             page.get_by_label(f"{action} {lane}").click()
         expect(page.locator(".pn-tl-pins .pn-tl-label span")).to_have_text("CANN node")
         expect(page.get_by_text("Show 1 hidden lane")).to_be_visible()
-        run.registry.ranks[0].source.path.unlink()
+        run._store.registry.ranks[0].source.path.unlink()
         page.get_by_label("Fit everything").click()
         page.get_by_label("Zoom out").click()
         expect(page.locator(".pn-tl-note")).to_contain_text("is gone since it was opened")
 
 
 def test_an_embedded_timeline_keeps_its_place_while_the_page_redraws(lab, run):
-    cell = f"import profnb; ops = profnb.open({str(run.registry.paths[0])!r}).view.ops()"
+    cell = f"import profnb; ops = profnb.open({str(run._store.registry.paths[0])!r}).view.ops()"
     with lab.run(f"{cell}; ops.show_in_timeline(0, {TINY}, {TINY + 1000}); ops", height=1900) as page:
         screen = Screen(page)
         screen.label("Stream 2").wait_for()

@@ -100,7 +100,7 @@ def test_reduction_keeps_the_longest_slice_of_every_pixel(planted, snapped):
 
 
 def test_the_planted_profiles_have_levels(planted):
-    found = planted[0].on_rank(0, index.open_index, FAMILIES["stream"])
+    found = planted[0]._store.per_rank(index.open_index, FAMILIES["stream"], ranks=0)[0]
     assert len(set(found.every_chunk["shift"])) > 2 and len(found.chunks) > 9
 
 
@@ -166,7 +166,7 @@ def test_counter_samples_written_in_pieces_and_drawn(make_profile, monkeypatch):
     found = run.counters()
     assert (found["ts_ns"].tolist(), found["value"].tolist()) == (truth["ts_ns"].tolist(), truth["value"].tolist())
     for track, (_, lane) in zip(found["track_id"].unique().tolist(), truth.groupby("core"), strict=True):
-        curve = run.on_rank(0, drawing.curve, Grid(T0, T0 + 999, 100), track)
+        curve = run._store.per_rank(drawing.curve, Grid(T0, T0 + 999, 100), track, ranks=0)[0]
         pixels = lane.groupby((lane["ts_ns"] - T0) // 100)["value"]
         assert [side.tolist() for side in (curve.low, curve.high, curve.last)] == [
             pixels.agg(name).tolist() for name in ("min", "max", "last")

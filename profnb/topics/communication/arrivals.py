@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from profnb.errors import ProfnbError
+from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
+from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
 from profnb.topics.communication.bandwidth import timed_ops
 from profnb.topics.communication.clocks import clock_offsets
 from profnb.topics.communication.waiting import matched, over_matched
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
+@analysis
 @remembered
 def collectives(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """One row per collective, or send with its receive, most waiting first.
@@ -34,6 +36,7 @@ def collectives(profile: Store, ranks: Selection = None, steps: Selection = None
     return over_matched(profile, query, ranks)
 
 
+@analysis
 def collective(profile: Store, number: int) -> pd.DataFrame:
     """One of `collectives` on each rank that took part.
 
@@ -52,9 +55,9 @@ def collective(profile: Store, number: int) -> pd.DataFrame:
     )[["rank", "start_ns", "dur_ns", "aligned_ns", "wait_ns", "transfer_ns"]]
 
 
-def usual_transfer_ns(baseline: Store, row: Any) -> float | None:
+def usual_transfer_ns(baseline: Scope, row: Any) -> float | None:
     """A baseline's median transfer time for ops like a row of `collectives`; in its dimension, if it has that."""
-    like = collectives(baseline)
+    like = collectives(*baseline)
     like = like[(like["op_type"] == row["op_type"]) & like["bytes"].isin([row["bytes"]])]
     same = like[like["dimension"] == row["dimension"]]
     return float((same if len(same) else like)["transfer_ns"].median()) if len(like) else None

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from profnb.store import Job, Selection, Store, remembered
+from profnb.query.analysis import analysis
+from profnb.query.intervals import Intervals
+from profnb.query.scope import Scope, among
+from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.engine import to_frame
 from profnb.store.selection import spell
-from profnb.store.shortcuts import frequencies
-from profnb.topics.communication.tables import kernel_times, step_of
-from profnb.topics.steps.breakdown import among, chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
+from profnb.topics.communication.tables import KERNEL_TIMES
 
 EXPERT_DIMENSIONS = "['exp', 'ep', 'moe_ep', 'tp_exp', 'mc2']"
 THROTTLED_DROP = 0.05
 WITNESSES = 2  # ranks that are always read, so that a rank that never reaches its full frequency has a comparison
 
 
+@analysis
 @remembered
 def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """The work of each rank's experts, from its `GroupedMatmul` kernels. Tokens need the shapes of profiler level 1.
@@ -31,7 +31,8 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
         load: its tokens, or else its time, over the mean of its group's chosen ranks.
         spread: the most tokens in its group less the fewest.
     """
-    frame = to_frame(profile.gather(_experts, chosen_steps(profile, steps), ranks=ranks, label="Counting tokens"))
+    scope = Scope.of(profile, ranks, steps)
+    frame = profile.query(_experts(scope), ranks=scope.ranks, by_rank=True)
     groups = ["all" if members is None else spell(members.tolist(), len(members)) for members in frame["group"]]
     frame = frame.assign(group=groups).astype({"tokens": "Int64"})
     measure = frame["total_ns" if frame["tokens"].isna().any() else "tokens"].astype(float)
@@ -41,19 +42,19 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
     return frame
 
 
-def _experts(job: Job, steps: list[int] | None) -> pa.Table:
-    chosen = "true" if steps is None else among(step_of(job), steps)
-    return job.arrow(f"""
+def _experts(scope: Scope) -> str:
+    return f"""
         SELECT rank, "group", count, total_ns, tokens FROM (
             SELECT rank, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns,
                 sum(list_sum([TRY_CAST(split_part(shape, ',', 1) AS BIGINT)
                     FOR shape IN shapes[:greatest(1, len(shapes) - 2)]]))::BIGINT AS tokens
             FROM (SELECT rank, dur_ns, [s FOR s IN split(input_shapes, ';') IF trim(s) <> ''] AS shapes
-                FROM kernel WHERE op_type ILIKE 'GroupedMatmul%' AND {chosen}) GROUP BY rank)
+                {scope.rows("kernel")} AND op_type ILIKE 'GroupedMatmul%') GROUP BY rank)
         LEFT JOIN (SELECT rank, arg_min(members, (list_position({EXPERT_DIMENSIONS}, dimension), group_name)) AS "group"
-            FROM comm_group WHERE len(members) > 1 AND dimension IN {EXPERT_DIMENSIONS} GROUP BY rank) USING (rank)""")
+            FROM comm_group WHERE len(members) > 1 AND dimension IN {EXPERT_DIMENSIONS} GROUP BY rank) USING (rank)"""
 
 
+@analysis
 @remembered
 def throttling(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """The AI cores' frequency while kernels ran, one row per rank that recorded it. An idle core's does not count.
@@ -65,19 +66,19 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
         lost_ns: what kernels would save at the nominal frequency, if they scale with it.
         is_throttled: the mean is 5 % or more below it.
     """
-    import pandas as pd
 
     profile.need_times()
-    chosen, steps = profile.pick_ranks(ranks), chosen_steps(profile, steps)
+    chosen, steps = profile.pick_ranks(ranks), profile.pick_steps(steps, ranks)
     read = sorted({*chosen, *profile.pick_ranks(None)[:WITNESSES]})
-    frame = to_frame(profile.gather(_extremes, ranks=read, label="Reading frequencies")).set_index("rank")
+    extremes = "SELECT rank, min(value) AS lowest, max(value) AS highest FROM frequency WHERE value > 0 GROUP BY rank"
+    frame = profile.query(extremes, ranks=read).set_index("rank")
     chips = pd.Series([str(profile.registry.ranks[rank].source.chip) for rank in frame.index], frame.index)
     frame = frame.assign(nominal_mhz=frame["highest"].groupby(chips).transform("max"))[frame.index.isin(chosen)]
     # A rank that never left the nominal frequency lost nothing, whenever its kernels ran.
     nominal = frame["nominal_mhz"]
     rows = {rank: (mhz, mhz, 0.0, 0.0) for rank, mhz in nominal[frame["lowest"] == nominal].items()}
     if varying := frame.index.difference(list(rows)).tolist():
-        times = to_frame(profile.gather(_kernel_time, steps, ranks=varying, label="Reading kernels"))
+        times = to_frame(stacked(profile.per_rank(_time_at_each, steps, ranks=varying, label="Reading kernels")))
         for rank, used in times[times["ns"] > 0].groupby("rank"):
             mhz, ns = used["mhz"].to_numpy(), used["ns"].to_numpy()
             mean = mhz @ ns / ns.sum()
@@ -89,24 +90,11 @@ def throttling(profile: Store, ranks: Selection = None, steps: Selection = None)
     return frame.assign(is_throttled=1 - frame["mean_mhz"] / frame["nominal_mhz"] >= THROTTLED_DROP)
 
 
-def _extremes(job: Job) -> pa.Table:
-    return job.arrow(f"""SELECT rank, min(value) AS lowest, max(value) AS highest FROM ({frequencies(job)})
-        WHERE value > 0 GROUP BY rank""")
-
-
-def _kernel_time(job: Job, steps: list[int] | None) -> pa.Table:
-    curves = f"SELECT rank, series, ts_ns, value FROM ({frequencies(job)}) WHERE value > 0 ORDER BY series, ts_ns"
-    chosen = "true" if steps is None else among(step_of(job), steps)
-    return job.by_rank(_time_at_each, curves, f"{kernel_times(job)} AND {chosen}")
-
-
-def _time_at_each(curves: pa.Table, kernels: pa.Table) -> pa.Table:
+def _time_at_each(job: RankJob, steps: list[int] | None) -> pa.Table:
     """The time that kernels ran at each frequency, as a mean over the chip's dies."""
-    import numpy as np
-    import pyarrow as pa
 
-    from profnb.query.intervals import Intervals
-
+    curves = job.shared("SELECT rank, series, ts_ns, value FROM frequency WHERE value > 0 ORDER BY series, ts_ns")
+    kernels = job.shared(f"{KERNEL_TIMES} AND {among('step', steps)}")
     series, changes, values = (column.to_numpy() for column in curves.columns)
     is_first = series != np.r_[None, series][:-1]
     is_last = np.r_[is_first, True][1:]

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from profnb.query.arguments import one_of
+import pandas as pd
+
+from profnb.formats.communicating import KIND
+from profnb.query.analysis import analysis
+from profnb.query.arguments import group_names
+from profnb.query.scope import among
 from profnb.store import Selection, Store, remembered
-from profnb.topics.communication.groups import DESCRIBED_OPS
-from profnb.topics.communication.tables import KIND, OP_STEPS
+from profnb.topics.communication.groups import DESCRIBED_OPS, OP_STEPS
 from profnb.topics.communication.waiting import over_matched
-from profnb.topics.steps.breakdown import among, chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 KEYS = {"type": "op_type", "size": "bytes", "dimension": "dimension", "group": "group_name"}
 #: An op's size: the first number in a type's name is its bits, as in FP16, BFP16 or FP8E4M3.
@@ -28,9 +27,10 @@ def timed_ops(profile: Store, steps: Selection) -> str:
     return f"""(
         SELECT o.*, step, collective, role, ranks, {BYTES} AS bytes, wait_ns, o.dur_ns - wait_ns AS transfer_ns
         FROM {DESCRIBED_OPS} o JOIN matched USING (rank, op_id) JOIN {OP_STEPS} USING (rank, op_id)
-        WHERE {among("step", chosen_steps(profile, steps))})"""
+        WHERE {among("step", profile.pick_steps(steps))})"""
 
 
+@analysis
 @remembered
 def comm_bandwidth(
     profile: Store,
@@ -47,8 +47,7 @@ def comm_bandwidth(
         bandwidth_gbps, best_gbps: bytes over transfer time in GB/s, of all and of the fastest.
         bus_gbps: the rate on each rank's link, which compares across types and group sizes.
     """
-    names = [by] if isinstance(by, str) or not isinstance(by, Sequence) else by or [""]
-    keys = ", ".join(dict.fromkeys(KEYS[one_of(name, KEYS, "by")] for name in names))
+    keys = ", ".join(KEYS[name] for name in group_names(by, KEYS))
     query = f"""
         WITH once AS (
             SELECT max(op_type) AS op_type, max(bytes) AS bytes, min(dimension) AS dimension,

@@ -10,7 +10,11 @@ import plotly.graph_objects as go
 
 from profnb.model import units
 from profnb.query.arguments import one_of
-from profnb.topics.communication.links import LATENCY_BOUND_BYTES
+from profnb.query.baseline import Baseline, Comparison
+from profnb.store import Selection, Store
+from profnb.topics.communication.arrivals import collective, collectives, usual_transfer_ns
+from profnb.topics.communication.links import LATENCY_BOUND_BYTES, link_matrix
+from profnb.topics.communication.stragglers import stragglers
 from profnb.ui import theme
 from profnb.ui.bins import Grid, cell_axes
 
@@ -18,6 +22,8 @@ LINK_METRICS = {"bandwidth_gbps": "Bandwidth", "total_bytes": "Size", "total_ns"
 MOST_RANKS, MOST_LINK_CELLS = 64, 64
 NO_COLLECTIVES = "No collective was found on two or more ranks"
 NO_TRANSFERS = "No transfers were recorded: they need profiler level 1"
+#: The columns that grow with the number of steps.
+TOTALS = ("total_bytes", "total_ns", "wait_ns", "transfer_ns", "delay_ns", "comm_ns", "exposed_comm_ns", "tokens")
 
 
 def _sample(rows: pd.DataFrame, worst: pd.Series) -> tuple[pd.DataFrame, str]:
@@ -139,3 +145,45 @@ def matrix(links: pd.DataFrame, metric: str = "bandwidth_gbps", base: pd.DataFra
         title += " (each cell shows its worst link)"
     height = 110 + min(28 * max(len(grid.rows), 3), 448)
     return theme.figure([trace], title, height, **cell_axes("To rank", "From rank"))
+
+
+def plot_comm(
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """Each rank's waiting and transfer, and the delay that it caused."""
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    if sides is None:
+        return waiting(stragglers(profile, ranks, steps))
+    return waiting(sides.pair(*sides.both(stragglers), ["rank"], ["wait_ns", "transfer_ns"], TOTALS, removed=False))
+
+
+def plot_link_matrix(
+    profile: Store,
+    metric: str = "bandwidth_gbps",
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """`bandwidth_gbps`, `total_bytes` or `total_ns` from rank to rank, or its change from the baseline."""
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    return matrix(link_matrix(profile, ranks, steps), metric, sides and sides.scaled(link_matrix(*sides.base), TOTALS))
+
+
+def plot_collective(profile: Store, number: int | None = None, baseline: Baseline = None) -> go.Figure:
+    """One of `collectives` across its ranks, on a common clock; by default the one with the most waiting."""
+    every, sides = collectives(profile), Comparison.of(profile, baseline=baseline)
+    if number is None and every.empty:
+        return arrivals(every)
+    number = int(every["collective"].iloc[0]) if number is None else number
+    ranks, row = collective(profile, number), every[every["collective"] == number].iloc[0]
+    usual = None if sides is None else usual_transfer_ns(sides.base, row)
+    return arrivals(ranks, f"{row['name']} ({row['dimension']})", usual)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
 
+from profnb.query.analysis import analysis
 from profnb.store import Store, remembered
+from profnb.topics.communication.collectives.match import Clocks
 from profnb.topics.communication.waiting import matched
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SAME_CLOCK_NS = 200_000
 
 
+@analysis
 @remembered
 def clock_offsets(profile: Store) -> pd.DataFrame:
     """What to add to each rank's times to bring them onto the lowest rank's clock: collectives end together.
@@ -23,10 +24,6 @@ def clock_offsets(profile: Store) -> pd.DataFrame:
         error_ns: how far the ends of collectives typically still lie apart.
         reference: the rank whose clock it leads to. Ranks that communication does not connect have different ones.
     """
-    import numpy as np
-    import pandas as pd
-
-    from profnb.topics.communication.collectives.match import Clocks
 
     ops = matched(profile)
     collective = ops["collective"].to_numpy()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
+import pyarrow as pa
 
-from profnb.store import Job, Selection, Store, remembered
+from profnb.formats.communicating import GROUP
+from profnb.query.analysis import analysis
+from profnb.query.intervals import Intervals
+from profnb.query.scope import Scope, among
+from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.engine import to_frame
 from profnb.store.selection import spell
-from profnb.topics.communication.tables import GROUP, kernel_times, step_of
-from profnb.topics.steps.breakdown import among, chosen_steps
+from profnb.topics.communication.tables import computing
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
+#: Apart from the other columns, so that only questions about steps pay for reading launches.
+OP_STEPS = "(SELECT rank, op_id, step FROM comm_op)"
 #: `comm_op` with `group_name` filled in and a `dimension`. A group of unknown kind is named by its three digits.
 DESCRIBED_OPS = rf"""(
     SELECT o.*, coalesce(g.dimension, 'group ' || coalesce(nullif(regexp_extract(name, '__(\d+)_', 1), ''), '?'))
@@ -23,6 +25,7 @@ DESCRIBED_OPS = rf"""(
     LEFT JOIN comm_group g USING (rank, group_name))"""
 
 
+@analysis
 @remembered
 def comm_groups(profile: Store) -> pd.DataFrame:
     """The groups that communicated, one row each.
@@ -33,20 +36,20 @@ def comm_groups(profile: Store) -> pd.DataFrame:
         loaded, ranks: how many of them this profile has, and which.
         count: ops per rank.
     """
-    frame = profile.sql(f"""
+    frame = profile.query(f"""
         SELECT group_name, min(dimension) AS dimension, greatest(max(known_size), count(DISTINCT rank)) AS size,
             count(DISTINCT rank) AS loaded, list(DISTINCT rank) AS ranks, count(*) // loaded AS count
         FROM {DESCRIBED_OPS} GROUP BY group_name ORDER BY dimension, min(rank), group_name""")
     return frame.assign(ranks=[spell(ranks) for ranks in frame["ranks"]])
 
 
+@analysis
 @remembered
 def missing_ranks(profile: Store) -> pd.DataFrame:
     """The ranks of the job that this profile lacks, as `rank`.
 
     `attrs` has `job_size`, the least that the capture shows, and `is_recorded`: whether it records group sizes at all.
     """
-    import pandas as pd
 
     query = """SELECT greatest((SELECT max(greatest(least_size, list_max(members) + 1)) FROM comm_group),
         (SELECT max(group_size) FROM comm_op))"""
@@ -72,6 +75,7 @@ def missing_note(profile: Store) -> str:
     return ""
 
 
+@analysis
 @remembered
 def exposed_comm(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Communication by parallel dimension, one row per rank and dimension. Dimensions may overlap in time.
@@ -83,22 +87,16 @@ def exposed_comm(profile: Store, ranks: Selection = None, steps: Selection = Non
         step_share: the exposed time over the time of the steps.
     """
     profile.need_times()
-    wanted = among("step", chosen_steps(profile, steps))
-    return to_frame(profile.gather(_exposed, wanted, ranks=ranks, label="Measuring overlap"))
+    scope = Scope.of(profile, ranks, steps)
+    found = profile.per_rank(_by_dimension, among("step", scope.steps), ranks=scope.ranks, label="Measuring overlap")
+    return to_frame(stacked(found))
 
 
-def _exposed(job: Job, wanted: str) -> pa.Table:
-    ops = f"""SELECT rank, dimension, start_ns, dur_ns FROM {DESCRIBED_OPS}
-        JOIN (SELECT rank, op_id, {step_of(job)} AS step FROM comm_op) USING (rank, op_id) WHERE {wanted}"""
-    return job.by_rank(_by_dimension, ops, kernel_times(job), f"SELECT rank, step_ns FROM step_time WHERE {wanted}")
-
-
-def _by_dimension(ops: pa.Table, kernels: pa.Table, steps: pa.Table) -> pa.Table:
-    import pyarrow as pa
-
-    from profnb.query.intervals import Intervals
-
-    compute, total, rows = Intervals.of(kernels), steps["step_ns"].to_numpy().sum(), []
+def _by_dimension(job: RankJob, in_steps: str) -> pa.Table:
+    ops = job.shared(f"""SELECT rank, dimension, start_ns, dur_ns FROM {DESCRIBED_OPS}
+        JOIN {OP_STEPS} USING (rank, op_id) WHERE {in_steps}""")
+    steps = job.shared(f"SELECT rank, step_ns FROM step_time WHERE {in_steps}")
+    compute, total, rows = computing(job), steps["step_ns"].to_numpy().sum(), []
     dimensions = ops["dimension"].to_numpy()
     for dimension in sorted(set(dimensions)):
         own = ops.filter(dimensions == dimension)

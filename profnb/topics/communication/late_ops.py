@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
 
+from profnb.model.steps import WHOLE_CAPTURE
+from profnb.query.analysis import analysis
+from profnb.query.intervals import Intervals
+from profnb.query.nesting import nest, self_times
 from profnb.store import RankJob, Selection, Store, remembered
+from profnb.topics.communication.collectives.blame import blame
 from profnb.topics.communication.waiting import over_matched
-from profnb.topics.steps.breakdown import chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from profnb.query.intervals import Intervals
 
 MOST_STRETCHES = 200
 OUTSIDE, STARTED_LATER = "(outside any recorded op)", "(started later)"
@@ -23,19 +23,19 @@ CHARGE_COLUMNS |= {"is_jitter": "bool", "since": "int64", "is_last": "bool", "cu
 @remembered
 def charges(profile: Store) -> pd.DataFrame:
     """The collectives that several ranks have, as in `matched` and `comm_arrival`, with the columns of `blame`."""
-    from profnb.topics.communication.collectives.blame import blame
 
-    query = """
+    query = f"""
         SELECT * REPLACE (dense_rank() OVER (ORDER BY collective) - 1 AS collective), start_ns - begun_ns AS run_up_ns
         FROM matched JOIN comm_arrival USING (rank, op_id)
-        LEFT JOIN (SELECT rank, min(start_ns) AS begun_ns FROM step GROUP BY rank) USING (rank)
+        LEFT JOIN (SELECT rank, min(start_ns) AS begun_ns FROM step
+            WHERE found_by <> '{WHOLE_CAPTURE}' GROUP BY rank) USING (rank)
         WHERE role = 0 AND ranks > 1 ORDER BY rank, start_ns, op_id"""
     profile.need_times()
-    profile.files(dict.fromkeys(("comm_op", "step", "comm_arrival", "comm_group"), frozenset()))  # in one pass
     ops = over_matched(profile, query)
     return blame(ops) if len(ops) else ops.assign(**dict.fromkeys(CHARGE_COLUMNS, 0)).astype(CHARGE_COLUMNS)
 
 
+@analysis
 @remembered
 def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame:
     """The ops that took longer on a rank than on a peer, in the stretches before it came latest. Most extra first.
@@ -47,9 +47,8 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
         peer_rank: the member of the same group that was charged least.
         start_ns, dur_ns: on the rank, the stretch with the largest delay.
     """
-    import pandas as pd
 
-    (rank,), chosen, ops = profile.pick_ranks([rank]), chosen_steps(profile, steps), charges(profile)
+    (rank,), chosen, ops = profile.pick_ranks([rank]), profile.pick_steps(steps), charges(profile)
     own = ops[(ops["rank"] == rank) & (ops["delay_ns"] > 0) & (chosen is None or ops["step"].isin(chosen))]
     columns = ["side", "name", "extra_ns", "total_ns", "peer_ns", "peer_rank", "start_ns", "dur_ns"]
     if own.empty:
@@ -67,7 +66,8 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
         if share < 0.25:  # a slow device also holds its host up, and the reverse
             continue
         mine, peers = (
-            profile.on_rank(r, _times, side, _stretches(ops, o, side)) for r, o in ((rank, own), (peer, theirs))
+            profile.per_rank(_times, side, _stretches(ops, rows, side), ranks=who)[who]
+            for who, rows in ((rank, own), (peer, theirs))
         )
         if side == "host":
             mine[STARTED_LATER] = int(own["started_later_ns"].sum())
@@ -82,9 +82,6 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
 
 def _stretches(ops: pd.DataFrame, rows: pd.DataFrame, side: str) -> Intervals:
     """From the op at which each row's stretch began to the row's op: between their launches, for the host."""
-    import numpy as np
-
-    from profnb.query.intervals import Intervals
 
     times = (ops["launch_ns"].fillna(ops["start_ns"]) if side == "host" else ops["start_ns"]).to_numpy(np.int64)
     since = rows["since"].to_numpy()
@@ -93,9 +90,6 @@ def _stretches(ops: pd.DataFrame, rows: pd.DataFrame, side: str) -> Intervals:
 
 def _times(job: RankJob, side: str, stretches: Intervals) -> dict[str, int]:
     """Each name's time within the stretches."""
-    import pandas as pd
-
-    from profnb.query.nesting import nest, self_times
 
     columns = "name, start_ns, dur_ns, tid"
     if side == "device":

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
 
 from profnb.errors import ProfnbError
-from profnb.store import Job, Selection, Store, remembered
+from profnb.query.analysis import analysis
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store, remembered
+from profnb.topics.communication.collectives.blame import typical
 from profnb.topics.communication.groups import missing_ranks
-from profnb.topics.communication.tables import step_of
-from profnb.topics.steps.breakdown import among, chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 SMALL_BYTES = {"SDMA": 16_000_000, "RDMA": 1_000_000}
 LATENCY_BOUND_BYTES = 65_536
@@ -46,16 +44,17 @@ AWAITED = f"""
     GROUP BY ALL"""
 
 
-def _over_tasks(job: Job, query: str, steps: list[int] | None) -> pa.Table:
+def _over_tasks(query: str, scope: Scope) -> str:
     tasks = "FROM comm_task"
-    if steps is not None:
-        tasks += f" SEMI JOIN (SELECT rank, op_id FROM comm_op WHERE {among(step_of(job), steps)}) USING (rank, op_id)"
-    return job.arrow(f"WITH tasks AS NOT MATERIALIZED ({tasks}) {query}")
+    if scope.steps is not None:
+        tasks += f" SEMI JOIN (SELECT rank, op_id {scope.rows('comm_op')}) USING (rank, op_id)"
+    return f"WITH tasks AS NOT MATERIALIZED ({tasks}) {query}"
 
 
 def _with_global_ranks(profile: Store, query: str, ranks: Selection, steps: Selection) -> pd.DataFrame:
     """A query's rows from each rank, with `peer`, the global number of `dst_rank`, or else its place as `unknown`."""
-    found = profile.gather(_over_tasks, query, chosen_steps(profile, steps), ranks=ranks, label="Reading transfers")
+    scope = Scope.of(profile, ranks, steps)
+    found = profile.arrow(_over_tasks(query, scope), ranks=scope.ranks, by_rank=True)
     # A group as large as the job, in which every loaded rank has its own number, is the job in its own order.
     named = """
         WITH places AS (SELECT group_name, position, min(rank) AS owner FROM comm_group GROUP BY ALL),
@@ -86,6 +85,7 @@ def _over_traffic(profile: Store, query: str, ranks: Selection, steps: Selection
     return profile.query(query, params, tables={"traffic": traffic(profile, ranks, steps)})
 
 
+@analysis
 @remembered
 def link_matrix(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Traffic from rank to rank, one row per pair and kind of link. A rank's copies on its own chip are its diagonal.
@@ -105,6 +105,7 @@ def link_matrix(profile: Store, ranks: Selection = None, steps: Selection = None
     return _over_traffic(profile, query, ranks, steps)
 
 
+@analysis
 @remembered
 def packet_sizes(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Transfers between chips by their size, one row per kind of link and size.
@@ -123,6 +124,7 @@ def packet_sizes(profile: Store, ranks: Selection = None, steps: Selection = Non
     return _over_traffic(profile, query, ranks, steps, **SMALL_BYTES)
 
 
+@analysis
 @remembered
 def slow_links(profile: Store, ranks: Selection = None, steps: Selection = None, *, below: float = 0.7) -> pd.DataFrame:
     """Links that reach less than `below` of what others of their kind do with packets of like size, worst first.
@@ -133,9 +135,6 @@ def slow_links(profile: Store, ranks: Selection = None, steps: Selection = None,
         typical_gbps: what the median other link would have reached with the same packets.
         lost_ns: the extra time.
     """
-    import numpy as np
-
-    from profnb.topics.communication.collectives.blame import typical
 
     if not (isinstance(below, int | float) and 0 < below <= 1):
         raise ProfnbError(f"below={below!r} is out of range. Give a share above 0 and up to 1, such as 0.7.")
@@ -159,6 +158,7 @@ def slow_links(profile: Store, ranks: Selection = None, steps: Selection = None,
     return profile.query(query, {"below": below}, tables={"links": rows})
 
 
+@analysis
 @remembered
 def awaited_ranks(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Whose signal each rank waited for longest inside its ops. This can name a rank that is not loaded.

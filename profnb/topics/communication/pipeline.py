@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
 
 from profnb.model.sqltext import integers
+from profnb.query.analysis import analysis
+from profnb.query.scope import among
 from profnb.store import Selection, Store, remembered
 from profnb.topics.communication.bandwidth import timed_ops
 from profnb.topics.communication.waiting import over_matched
-from profnb.topics.steps.breakdown import among, chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
+@analysis
 @remembered
 def p2p_pairs(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Each send beside its receive: the one in its group, of its size, that ended at the same time.
@@ -37,11 +36,12 @@ def p2p_pairs(profile: Store, ranks: Selection = None, steps: Selection = None) 
             if(s.ranks = 2, s.wait_ns, NULL) AS send_wait_ns, if(r.ranks = 2, r.wait_ns, NULL) AS receive_wait_ns,
             if(s.ranks = 2, s.transfer_ns, NULL) AS transfer_ns
             FROM (FROM ops WHERE sends) s FULL JOIN (FROM ops WHERE NOT sends) r USING (collective))
-        WHERE (src_rank IN ({chosen}) OR dst_rank IN ({chosen})) AND {among("step", chosen_steps(profile, steps))}
+        WHERE (src_rank IN ({chosen}) OR dst_rank IN ({chosen})) AND {among("step", profile.pick_steps(steps))}
         ORDER BY src_rank, send_start_ns, dst_rank, receive_start_ns"""
     return over_matched(profile, query)
 
 
+@analysis
 @remembered
 def pipeline_bubbles(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """How long each pipeline stage stood still, one row per step of each rank that sends or receives.

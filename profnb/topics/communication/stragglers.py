@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
 
+from profnb.model.steps import WHOLE_CAPTURE
 from profnb.model.units import counted, duration
+from profnb.query.analysis import analysis
 from profnb.store import Selection, Store, remembered
+from profnb.topics.communication.collectives.blame import typical
 from profnb.topics.communication.groups import missing_note, missing_ranks
 from profnb.topics.communication.late_ops import charges, late_ops
 from profnb.topics.communication.links import awaited_ranks
 from profnb.topics.communication.waiting import matched
-from profnb.topics.steps.breakdown import chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 STRAGGLER_SHARE = 0.02  # of the run's time, beyond the typical rank's delay
 FEW_OPS = 2000  # on a rank; beyond them its transfers are read only to check an accusation
 EXPLAINED_RANKS, NAMED_OPS = 3, 3
 
 
+@analysis
 @remembered
 def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Who came late to collectives, one row per rank, worst first. `attrs["notes"]` says what limits the answer.
@@ -39,11 +40,8 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         inherited_ns: lateness that it only passed on.
         wait_ns, transfer_ns: its own time in collectives, before and after the last rank arrived.
     """
-    import numpy as np
 
-    from profnb.topics.communication.collectives.blame import typical
-
-    chosen, ops = chosen_steps(profile, steps), charges(profile)
+    chosen, ops = profile.pick_steps(steps), charges(profile)
     ops = ops if chosen is None else ops[ops["step"].isin(chosen)]
     every = profile.pick_ranks(None)
     sums = {
@@ -93,7 +91,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
 
 @remembered
 def _step_lengths(profile: Store) -> pd.DataFrame:
-    return profile.sql("SELECT rank, step, dur_ns FROM step")
+    return profile.query(f"SELECT rank, step, dur_ns FROM step WHERE found_by <> '{WHOLE_CAPTURE}'")
 
 
 def _span(profile: Store, chosen: list[int] | None, ops: pd.DataFrame) -> float:

@@ -10,8 +10,8 @@ import traitlets
 
 from profnb.model import TABLES
 from profnb.model.units import duration
-from profnb.query import against
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Comparison
 from profnb.store import Store
 from profnb.topics.communication import balance, links, pipeline
 from profnb.topics.communication import chart as plot
@@ -100,14 +100,14 @@ class CommView(ProfileView):
         if not self.profile.has(table := NEEDS.get(tab, "comm_op")):
             yield not_recorded(table)
             return
-        if self.base and self._ratio != 1:
-            yield Note("The baseline's totals are scaled to the same number of steps.")
+        if sides := self._sides:
+            yield Note(sides.note(sides.step_ratio))
         own = {"links": self.metric, "collectives": self.collective, "waiting": self.late_rank}.get(tab)
         yield from self.memo(tab, (self.ranks, self.steps, self.base, own), lambda: list(getattr(self, f"_{tab}")()))
 
     @property
-    def _ratio(self) -> float:
-        return against.step_ratio(self.profile, self.steps, self.base) if self.base else 1
+    def _sides(self) -> Comparison | None:
+        return Comparison.of(self.profile, **self.selection, baseline=self.base)
 
     @property
     def _shares_dimensions(self) -> bool:
@@ -117,16 +117,15 @@ class CommView(ProfileView):
         )
 
     def _before(self, analysis: Callable[..., pd.DataFrame], scale: bool = True) -> pd.DataFrame | None:
-        """The baseline's answer, for all its steps and those of the chosen ranks that it has."""
-        if not self.base:
-            return None
-        ranks = [rank for rank in self.profile.pick_ranks(self.ranks) if rank in self.base.registry.ranks]
-        frame = analysis(self.base, ranks=ranks if ranks and self.ranks else None)
-        return against.scaled(frame, self._ratio) if scale else frame
+        """The baseline's answer, in this side's terms."""
+        sides = self._sides
+        return sides and sides.scaled(sides.both(analysis)[1], plot.TOTALS if scale else ())
 
     def _ask(self, analysis: Callable[..., pd.DataFrame], keys: str, values: str, scale: bool = True) -> pd.DataFrame:
-        frame, before = analysis(self.profile, **self.selection), self._before(analysis, scale)
-        return frame if before is None else against.beside(frame, before, keys.split(), values.split())
+        if (sides := self._sides) is None:
+            return analysis(self.profile, **self.selection)
+        totals = plot.TOTALS if scale else ()
+        return sides.pair(*sides.both(analysis), keys.split(), values.split(), totals, removed=False)
 
     def _table(self, key: str, rows: pd.DataFrame, names: str, bar: str = "", **options: Any) -> Table:
         compared = [name for name in names.split() if f"{name}_diff" in rows]
@@ -190,12 +189,12 @@ class CommView(ProfileView):
             for op in ranks[ranks["rank"] == point.get("customdata")].to_dict("records"):
                 self.show_span(op, row["name"].rsplit("_", 2)[0])
 
-        usual = usual_transfer_ns(self.base, row) if self.base else None
+        usual = usual_transfer_ns(self._sides.base, row) if self._sides else None
         yield Chart("collective", plot.arrivals(ranks, f"{row['name']} ({row['dimension']})", usual), show)
         compared = "Δ is from the baseline's mean for the type and size. " * bool(self.base)
         yield Heading("Collectives", f"{compared}Click a row to draw it. Click a bar to see it in the timeline.")
         if self.base:
-            rows = against.beside(rows, collectives(self.base), ["op_type", "bytes"], ["wait_ns", "transfer_ns"])
+            rows = self._ask(collectives, "op_type bytes", "wait_ns transfer_ns", scale=False)
         yield self._table(
             "collectives",
             rows,

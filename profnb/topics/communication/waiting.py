@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from profnb.store import Selection, Store, remembered
-from profnb.topics.communication.tables import GROUP, KIND, OP_STEPS
-from profnb.topics.steps.breakdown import among, chosen_steps
-from profnb.topics.steps.tables import in_step
-
-if TYPE_CHECKING:
-    import pandas as pd
+from profnb.formats.communicating import GROUP, KIND
+from profnb.query.analysis import analysis
+from profnb.query.scope import among
+from profnb.store import RankJob, Selection, Store, remembered, stacked
+from profnb.topics.communication.collectives.align import Ops
+from profnb.topics.communication.collectives.match import match
+from profnb.topics.communication.groups import OP_STEPS
+from profnb.topics.steps.assignment import with_step
 
 
 @remembered
@@ -24,23 +27,21 @@ def matched(profile: Store) -> pd.DataFrame:
         collective, ranks: the number that it shares with its counterparts, and how many rows have it.
         wait_ns: its duration less the shortest of those.
     """
-    import numpy as np
-    import pandas as pd
-
-    from profnb.topics.communication.collectives.align import Ops
-    from profnb.topics.communication.collectives.match import match
 
     profile.need_times()
-    ops = f"""(SELECT rank, op_id, {GROUP} AS in_group, name, {KIND} AS kind, count, start_ns, dur_ns
-        FROM comm_op WHERE start_ns NOT NULL)"""
-    # Named steps count from 0 on every rank, so they say nothing about which belong together.
-    rows = profile.arrow(f"""
-        SELECT rank, (hash(in_group) >> 1)::BIGINT AS group_id,
+    # Steps that profnb finds count from 0 on every rank, so only the profiler's tell which ops belong together.
+    ops = stacked(profile.per_rank(_with_start_step, label="Reading collectives"))
+    rows = profile.arrow(
+        """SELECT rank, (hash(in_group) >> 1)::BIGINT AS group_id,
             (hash(name, row_number() OVER (PARTITION BY rank, in_group, name ORDER BY start_ns, op_id)) >> 1)::BIGINT,
             (hash(kind) >> 1)::BIGINT, if(kind LIKE '%alltoallv%', -1, coalesce(count, -1)),
-            {-1 if profile.settings.step else "coalesce(step, -1)"}::BIGINT, start_ns, start_ns + dur_ns AS end_ns,
+            if(is_counted_alike, coalesce(step, -1), -1)::BIGINT, start_ns, start_ns + dur_ns AS end_ns,
             op_id, (contains(kind, 'send')::INT + 2 * contains(kind, 'receive')::INT)::TINYINT
-        FROM ({in_step(ops, "start_ns")}) ORDER BY group_id, rank, end_ns, start_ns, op_id""")
+        FROM ops LEFT JOIN (SELECT rank, bool_and(found_by = 'profiler') AS is_counted_alike FROM step GROUP BY rank)
+            USING (rank)
+        ORDER BY group_id, rank, end_ns, start_ns, op_id""",
+        tables={"ops": ops},
+    )
     *columns, op_id, role = (column.to_numpy() for column in rows.columns)
     found = Ops(*columns)
     order = np.lexsort((op_id, found.start, found.rank))
@@ -63,11 +64,19 @@ def matched(profile: Store) -> pd.DataFrame:
     )
 
 
+def _with_start_step(job: RankJob) -> pa.Table:
+    """The step in which an op began is a hint for matching, and unlike its own step needs no launches to be read."""
+    ops = job.shared(f"""SELECT rank, op_id, {GROUP} AS in_group, name, {KIND} AS kind, count, start_ns, dur_ns
+        FROM comm_op WHERE start_ns NOT NULL""")
+    return with_step(job, ops)
+
+
 def over_matched(profile: Store, query: str, ranks: Selection = None, **tables: pd.DataFrame) -> pd.DataFrame:
     """SQL over the model, the table `matched` and other frames."""
     return profile.query(query, ranks=ranks, tables={"matched": matched(profile), **tables})
 
 
+@analysis
 @remembered
 def wait_breakdown(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Communication time split into waiting and transfer, one row per rank and step.
@@ -84,7 +93,7 @@ def wait_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
         SELECT rank, step, count(*) AS count, count(*) FILTER (ranks = 1) AS unmatched, sum(wait_ns) AS wait_ns,
             sum(dur_ns - wait_ns) AS transfer_ns
         FROM {OP_STEPS} JOIN matched USING (rank, op_id)
-        WHERE step NOT NULL AND {among("step", chosen_steps(profile, steps))} GROUP BY ALL ORDER BY rank, step"""
+        WHERE step NOT NULL AND {among("step", profile.pick_steps(steps))} GROUP BY ALL ORDER BY rank, step"""
     return over_matched(profile, query, ranks)
 
 

@@ -8,6 +8,10 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from profnb.model.units import duration
+from profnb.query.arguments import whole
+from profnb.query.baseline import Baseline
+from profnb.store import Store
+from profnb.topics.compare.compare import compare
 from profnb.ui import theme
 
 #: Changes below this part of the largest one get no bar of their own.
@@ -135,3 +139,10 @@ def step_times(now: pd.DataFrame, base: pd.DataFrame, height: int = 240) -> go.F
     return theme.figure(
         traces, "Each step", height, xaxis=xaxis, yaxis={"title": {"text": f"Mean of the ranks ({unit})"}}
     )
+
+
+def plot_compare(
+    profile: Store, baseline: Baseline = None, by: str | None = None, *, top: int = 5, **options: Any
+) -> go.Figure:
+    """The change in step time as a waterfall, with the `top` changes in each part of `compare`."""
+    return waterfall(compare(profile, baseline, by, **options), top=whole(top, "top", 1))

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
-from profnb.query.against import checked
+from profnb.query.analysis import analysis
 from profnb.query.arguments import amount, one_of
-from profnb.store import Selection, Store, remembered
+from profnb.store import Selection, Store, remembered, store_of
+from profnb.topics.compare.change_tree import change_tree
 from profnb.topics.compare.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side
 from profnb.topics.host.attribution import UNATTRIBUTED
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BEFORE, BETWEEN, AFTER = "before the first kernel", "between kernels", "after the last kernel"
 NOT_RECORDED = "(not recorded)"
@@ -29,6 +29,7 @@ LEAST_SHARED = 0.1
 UNUSUAL_STEP = 2
 
 
+@analysis
 @remembered
 def compare(
     profile: Store,
@@ -68,7 +69,6 @@ def compare(
     `attrs` has the step's `verdict`, `change`, `change_low` and `change_high` as fractions, `step_ns` and
     `step_ns_base`, the numbers of `steps` and `base_steps`, `by`, a one-line `summary`, and `notes`.
     """
-    from profnb.topics.compare.change_tree import change_tree
 
     risk = 1 - amount(confidence, "confidence", most=0.999999)
     tolerance = 0 if tolerance == 0 else amount(tolerance, "tolerance", most=1)
@@ -109,7 +109,7 @@ def _sides(
             ranks if base_ranks is None else base_ranks,
             steps if base_steps is None else base_steps,
         )
-    baseline = checked(baseline)
+    baseline = store_of(baseline)
     timed = profile.has_times and baseline.has_times
     now = Side.of(profile, ranks, steps, timed=timed)
     try:
@@ -131,13 +131,12 @@ def _idle_places(sides: list[Side]) -> list[str]:
 
 def _idle_times(rows: pd.DataFrame, places: list[str]) -> pd.DataFrame:
     """Time in which the device was still on earlier steps is taken from where it ran over."""
-    import pandas as pd
 
     if not places:
         return pd.DataFrame(index=rows.index)
     times = {
         BEFORE: rows["preparing_ns"] - rows["backlog_ns"],
-        BETWEEN: rows["free_ns"],
+        BETWEEN: rows["free_ns"] + rows["unrecorded_ns"],
         AFTER: rows["remainder_ns"] + rows["backlog_ns"],
     }
     return pd.DataFrame({place: times[place] for place in places})
@@ -172,7 +171,6 @@ def _fill_missing(costs: list[pd.DataFrame], levels: list[str], sides: list[Side
 
 def _leaves(side: Side, costs: pd.DataFrame, places: list[str], causes: bool) -> pd.DataFrame:
     """The costs, with idle time and with the rests that make each part add up. `kind` marks those rows."""
-    import pandas as pd
 
     idle = _idle_times(side.rows, places).groupby(side.rows["batch"]).sum()
     costs = costs.assign(kind=costs["part"].map({IDLE: "cause"}))
@@ -195,7 +193,7 @@ def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
     elif lost := [place for place in (BEFORE, AFTER) if place not in places]:
         yield f"Only one side records the time {' and '.join(lost)} of a step, so it is left out of both."
     for side, label in zip(sides, ("this run", "the baseline"), strict=True):
-        if side.timed and not side.store.step_ids:
+        if side.timed and not side.store.has_steps():
             yield f"There are no steps in {label}, so all of it counts as one. Open it with step='name' to get some."
         if side.left_out:
             yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."

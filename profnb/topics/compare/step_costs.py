@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
+from profnb.model import TABLES
 from profnb.model.diagnosis import CAUSES
-from profnb.store import Job, Selection, Store, remembered
+from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.selection import choose
-from profnb.topics.communication.tables import kernel_times, kernels, step_of
+from profnb.topics.communication.tables import computing
 from profnb.topics.steps.breakdown import step_breakdown
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 COMPUTE, COMMUNICATION, IDLE = "compute", "exposed communication", "idle"
 #: What each level is for a kernel and for a communication op. Nothing here differs between runs of one job.
@@ -62,73 +62,66 @@ class Side(NamedTuple):
         return _costs(self.store, self.rows["rank"].unique().tolist(), batches, levels, causes, self.timed)
 
 
-def _step(job: Job, timed: bool) -> str:
-    return step_of(job) if timed else "step" if job.rows("SELECT 1 FROM kernel WHERE step NOT NULL LIMIT 1") else "0"
-
-
-def _summed(job: Job) -> pa.Table:
-    step = _step(job, timed=False)
-    return job.arrow(f"""
-        SELECT rank, in_step AS step, sum(a)::BIGINT AS compute_ns, sum(b)::BIGINT AS exposed_comm_ns FROM (
-            SELECT rank, {step}::BIGINT AS in_step, dur_ns AS a, 0 AS b {kernels(job)}
-            UNION ALL SELECT rank, {step}, 0, dur_ns FROM comm_op)
-        WHERE in_step NOT NULL GROUP BY ALL ORDER BY ALL""")
-
-
 @remembered
 def _summed_steps(store: Store, ranks: list[int]) -> pd.DataFrame:
     """Without start times, all that is known of a step is the sum of its durations."""
-    return store.gather(_summed, ranks=ranks).to_pandas()
+    query = """
+        SELECT rank, step, sum(compute)::BIGINT AS compute_ns, sum(comm)::BIGINT AS exposed_comm_ns FROM (
+            SELECT rank, step, dur_ns AS compute, 0 AS comm FROM kernel
+            UNION ALL SELECT rank, step, 0, dur_ns FROM comm_op WHERE NOT is_fused)
+        WHERE step NOT NULL GROUP BY ALL ORDER BY ALL"""
+    return store.query(query, ranks=ranks, by_rank=True)
 
 
 @remembered
 def _costs(
     store: Store, ranks: list[int], batches: dict[int, int], levels: list[str], causes: bool, timed: bool
 ) -> pd.DataFrame:
-    found = store.gather(_rank_costs, batches, levels, causes, timed, ranks=ranks, label="Comparing")
-    query = """SELECT * EXCLUDE (rank, ns, count), sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count FROM found
-        GROUP BY ALL"""
-    return store.query(query, tables={"found": found})
-
-
-def _rank_costs(job: Job, batches: dict[int, int], levels: list[str], causes: bool, timed: bool) -> pa.Table:
-    import pyarrow as pa
-
-    step = _step(job, timed)
-    job.connection.register("batches", pa.table({"in_step": list(batches), "batch": list(batches.values())}))
-    traced = ", ".join(level for level in levels if level in ATTRIBUTED)
-
-    def listed(side: int, kind: str, key: str, rows: str, more: str = "") -> str:
-        origins = f"""LEFT JOIN (SELECT rank, id AS {key}, {traced} FROM attribution WHERE kind = '{kind}')
-            USING (rank, {key})"""
-        cells = ", ".join(f"{LEVELS[level][side]} AS level{i}" for i, level in enumerate(levels))
-        return f"SELECT rank, {cells}, {step} AS in_step, dur_ns {more} FROM ({rows}) {origins if traced else ''}"
-
-    own = f"SELECT rank, task_id, name, op_type, input_shapes, step, dur_ns {kernels(job)}"
-    comm_ops = "SELECT rank, op_id, op_type, count, data_type, step, start_ns, dur_ns FROM comm_op"
-    comm = listed(1, "comm_op", "op_id", comm_ops, ", start_ns, dur_ns AS ns")
-    job.connection.register("comm", job.by_rank(_exposed, comm, kernel_times(job)) if timed else job.arrow(comm))
     keys = ", ".join(f"level{i}" for i in range(len(levels)))
-    computed = listed(0, "kernel", "task_id", own)
+    steps = pa.table({"step": list(batches), "batch": list(batches.values())})
+    comm_rows = _by_levels("comm_op", levels)
+    comm = stacked(store.per_rank(_comm_costs, comm_rows, timed, ranks=ranks, label="Comparing"))
     selects = [
-        f"SELECT rank, '{COMPUTE}' AS part, {keys}, in_step, dur_ns AS ns, 1 AS count FROM ({computed})",
-        f"SELECT rank, '{COMMUNICATION}' AS part, {keys}, in_step, ns, 1 AS count FROM comm",
+        f"""SELECT rank, '{COMPUTE}' AS part, {keys}, step, dur_ns AS ns, 1 AS count
+        FROM ({_by_levels("kernel", levels)})"""
     ]
     if causes:
         sums = ", ".join(f'sum({column}) AS "{cause}"' for cause, column in CAUSES.items())
-        selects.append(f"""SELECT rank, '{IDLE}' AS part, level0, in_step, ns::BIGINT AS ns, 0 AS count FROM (
-            UNPIVOT (SELECT rank, {step} AS in_step, {sums} FROM idle GROUP BY 1, 2)
-            ON COLUMNS(* EXCLUDE (rank, in_step)) INTO NAME level0 VALUE ns)
-            SEMI JOIN (SELECT rank, step AS in_step FROM step_time WHERE compute_ns + comm_ns > 0) USING (rank, in_step)
+        selects.append(f"""SELECT rank, '{IDLE}' AS part, level0, step, ns::BIGINT AS ns, 0 AS count FROM (
+            UNPIVOT (SELECT rank, step, {sums} FROM idle GROUP BY 1, 2)
+            ON COLUMNS(* EXCLUDE (rank, step)) INTO NAME level0 VALUE ns)
+            SEMI JOIN (SELECT rank, step FROM step_time WHERE compute_ns + comm_ns > 0) USING (rank, step)
             WHERE ns > 0""")
-    return job.arrow(f"""SELECT rank, part, {keys}, batch, sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count
-        FROM ({" UNION ALL BY NAME ".join(selects)}) JOIN batches USING (in_step) GROUP BY ALL""")
+    totals = "batch, sum(ns)::BIGINT AS ns, sum(count)::BIGINT AS count"
+    found = store.arrow(
+        f"""SELECT rank, part, {keys}, {totals}
+        FROM ({" UNION ALL BY NAME ".join(selects)}) JOIN batches USING (step) GROUP BY ALL""",
+        ranks=ranks,
+        tables={"batches": steps},
+        by_rank=True,
+    )
+    return store.query(
+        f"""SELECT part, {keys}, {totals} FROM (FROM found UNION ALL BY NAME
+            SELECT '{COMMUNICATION}' AS part, {keys}, batch, ns, 1 AS count FROM comm JOIN batches USING (step))
+        GROUP BY ALL""",
+        tables={"found": found, "comm": comm, "batches": steps},
+    )
 
 
-def _exposed(comm: pa.Table, computed: pa.Table) -> pa.Table:
+def _by_levels(table: str, levels: list[str]) -> str:
+    """SQL for the rows of `kernel` or `comm_op`, with a column for each level."""
+    key, side = TABLES[table].key.name, int(table == "comm_op")
+    cells = ", ".join(f"{LEVELS[level][side]} AS level{i}" for i, level in enumerate(levels))
+    origins = ""
+    if traced := ", ".join(level for level in levels if level in ATTRIBUTED):
+        origins = f"""LEFT JOIN (SELECT rank, id AS {key}, {traced} FROM attribution WHERE kind = '{table}')
+            USING (rank, {key})"""
+    return f"SELECT rank, {cells}, step, start_ns, dur_ns FROM {table} {origins}"
+
+
+def _comm_costs(job: RankJob, query: str, timed: bool) -> pa.Table:
     """The communication ops, with `ns` as their time in which no kernel ran."""
-    from profnb.query.intervals import Intervals
-
-    starts, durations = (comm[name].fill_null(0).to_numpy() for name in ("start_ns", "dur_ns"))
-    exposed = durations - Intervals.of(computed).covered(starts, starts + durations)
-    return comm.drop_columns("ns").append_column("ns", [exposed])
+    ops = job.shared(query)
+    starts, durations = (ops[name].fill_null(0).to_numpy() for name in ("start_ns", "dur_ns"))
+    hidden = computing(job).covered(starts, starts + durations) if timed and len(ops) else 0
+    return ops.append_column("ns", [durations - hidden])

@@ -7,10 +7,12 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
-from profnb.epochs import Schedule
+from profnb.epochs import Dataset, Schedule
 from profnb.epochs.chart_parts import YELLOW
 from profnb.epochs.trainer_chart import LONG_UNITS, lane_bars, rows_figure, span_bars
 from profnb.model.units import duration, unit_for
+from profnb.store import Store
+from profnb.topics.data_waits.loader import loader_time, shifted_lanes
 from profnb.ui import theme
 
 STEPS, RANKS, MAP_RANKS = 300, 4, 64
@@ -137,3 +139,18 @@ def _step_spans(steps: pd.DataFrame) -> pd.DataFrame:
         for row in rows.itertuples()
     ]
     return rows
+
+
+def plot_loader_time(profile: Store, dataset: Dataset | None = None, **options: Any) -> go.Figure:
+    """Each step of `loader_time`, which gets the options, split into loader, checkpoint and the rest."""
+    return step_bars(loader_time(profile, dataset, **options))
+
+
+def plot_epochs(
+    profile: Store, dataset: Dataset | None = None, *, offset_seconds: float = 0, **options: Any
+) -> go.Figure:
+    """Steps on the profile's time axis, above a dataset's lanes. Options are those of `loader_time`."""
+    steps = loader_time(profile, dataset, offset_seconds=offset_seconds, **options)
+    if dataset is None:
+        return over_time(steps, profile.origin_ns, None, None)
+    return over_time(steps, profile.origin_ns, shifted_lanes(dataset, offset_seconds), dataset.schedule)

@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profnb.epochs import Dataset
 from profnb.errors import ProfnbError
+from profnb.model.steps import WHOLE_CAPTURE
+from profnb.model.units import duration
+from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
-from profnb.store import Selection, Store, engine, remembered
-from profnb.store.cache import digest
-from profnb.topics.steps.breakdown import chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.epochs import Dataset
-    from profnb.store.job import Job
-    from profnb.store.registry import Rank
+from profnb.query.intervals import Intervals
+from profnb.store import RankJob, Selection, Store, remembered, stacked
+from profnb.store.registry import Rank
 
 #: A rank's loader time comes from the first of these that it recorded.
 LOADERS = (r"^enumerate\(DataLoader\)", r"(?i)^data_?loader$")
@@ -30,6 +31,7 @@ DATA_CAUSES = ("waiting for data", "waiting for a read", "another rank waits for
 OVERLAPS = ("waiting", "blocked", "loading")
 
 
+@analysis
 def loader_time(
     profile: Store,
     dataset: Dataset | None = None,
@@ -71,7 +73,7 @@ def loader_time(
     by_count = not isinstance(epoch, str | None)
     frame = _measured(profile, profile.pick_ranks(ranks), epoch if isinstance(epoch, str) else "epoch")
     if by_count:
-        first = min(profile.step_ids, default=0)
+        first = min(profile.step_ids())
         frame["epoch"] = ((frame["step"] - first) // whole(epoch, "epoch", 1)).astype("Int64")
     elif epoch is not None and len(frame) and frame["epoch"].isna().all():
         raise ProfnbError(f"No step lies in an MSTX range named {epoch!r}. Give such a name, or a number of steps.")
@@ -82,12 +84,13 @@ def loader_time(
     median = period.groupby(frame["rank"]).transform("quantile", 0.5, interpolation="lower")
     frame["excess_ns"], frame["is_slow"] = (period - median).astype("int64"), period > median * slow
     frame["cause"] = _causes(frame, unprofiled)
-    if (wanted := chosen_steps(profile, steps)) is not None:
+    if (wanted := profile.pick_steps(steps)) is not None:
         frame = frame[frame["step"].isin(wanted)].reset_index(drop=True)
     frame.attrs = {"notes": notes}
     return frame
 
 
+@analysis
 def epoch_time(profile: Store, dataset: Dataset | None = None, *args: Any, **options: Any) -> pd.DataFrame:
     """`loader_time` added up, one row per rank and epoch, with `first_step`, `steps` and `slow_steps`."""
     return per_epoch(loader_time(profile, dataset, *args, **options))
@@ -115,35 +118,25 @@ def shifted_lanes(dataset: Dataset, offset_seconds: float = 0) -> pd.DataFrame:
 
 @remembered
 def _measured(profile: Store, ranks: list[int], epoch_range: str) -> pd.DataFrame:
-    steps = profile.gather(_measure, epoch_range, ranks=ranks, label="Reading loader ranges")
+    steps = stacked(profile.per_rank(_measure, epoch_range, ranks=ranks, label="Reading loader ranges"))
     return steps.to_pandas().astype({"epoch": "Int64"})
 
 
-def _measure(job: Job, epoch_range: str) -> pa.Table:
-    import pyarrow as pa
-
-    from profnb.store.shortcuts import named
+def _measure(job: RankJob, epoch_range: str) -> pa.Table:
 
     numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
     wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))
 
-    def query() -> str:
-        return f"FROM ({named(job, 'host_op', wanted)}) UNION ALL FROM ({named(job, 'mstx', wanted)})"
-
-    ranges = engine.scan([job.save(f"loader-{digest(wanted)}", query)]) if len(job.ranks) == 1 else f"({query()})"
-    found = job.split(f"""FROM (
-        SELECT rank, name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM {ranges}
-        UNION ALL SELECT rank, NULL, start_ns, dur_ns, step FROM step) WHERE start_ns NOT NULL ORDER BY start_ns""")
-    return pa.concat_tables(_per_step(rank, rows, numbered) for rank, rows in zip(job.ranks, found, strict=True))
+    ranges = " UNION ALL ".join(f"FROM ({job.named(table, wanted)})" for table in ("host_op", "mstx"))
+    rows = job.shared(f"""FROM (
+        SELECT rank, name, start_ns, coalesce(dur_ns, 0) AS dur_ns, NULL::BIGINT AS step FROM ({ranges})
+        UNION ALL SELECT rank, NULL, start_ns, dur_ns, step FROM step WHERE found_by <> '{WHOLE_CAPTURE}')
+        WHERE start_ns NOT NULL ORDER BY start_ns""")
+    return _per_step(job.rank, rows, numbered)
 
 
 def _per_step(rank: Rank, rows: pa.Table, numbered: str) -> pa.Table:
     """`rows` are a rank's steps and named ranges, by start. `numbered` matches the name of an epoch."""
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from profnb.query.intervals import Intervals
 
     def matching(pattern: str) -> pa.Table:
         return rows.filter(pc.match_substring_regex(rows["name"], pattern))
@@ -166,7 +159,6 @@ def _per_step(rank: Rank, rows: pa.Table, numbered: str) -> pa.Table:
     group = np.searchsorted(begins, starts + lengths // 2, "right") - 1
     return pa.table(
         {
-            "rank": np.full(len(ids), rank.rank, np.int64),
             "step": ids.astype(np.int64),
             "epoch": pa.array(group, pa.int64(), mask=starts + lengths // 2 >= np.r_[until, 0][group]),
             "start_ns": starts,
@@ -183,12 +175,8 @@ def _join(
     profile: Store, frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup: bool, notes: list[str]
 ) -> Any:
     """Adds each step's overlap with its own worker's lanes. Returns its overlap with other workers' waiting."""
-    import numpy as np
-    import pandas as pd
 
     from profnb.epochs.history import TRAINER_STATES
-    from profnb.model.units import duration
-    from profnb.query.intervals import Intervals
 
     lanes = shifted_lanes(dataset, offset_seconds).sort_values("start_ns")
     lane_starts, lane_epochs = lanes["start_ns"].to_numpy(), lanes["epoch"].to_numpy()
@@ -233,8 +221,6 @@ def _join(
 
 
 def _causes(frame: pd.DataFrame, unprofiled: Any) -> pd.Series:
-    import numpy as np
-    import pandas as pd
 
     if frame.empty:
         return pd.Series([], dtype="string")

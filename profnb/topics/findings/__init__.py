@@ -7,25 +7,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from profnb.model import TABLES
+from profnb.query.analysis import analysis
 from profnb.query.arguments import one_of, top_count
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
-from profnb.store.selection import is_all, spell
+from profnb.store.selection import spell
 from profnb.topics.findings import cluster, fused, host, kernels, network, setup  # noqa: F401
 from profnb.topics.findings.blame import settle
 from profnb.topics.findings.rule import RULES, Case, Finding, Place, worst
-from profnb.topics.steps.breakdown import chosen_steps
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 TYPES = {"cost_ns": "int64", "share": "float64", "rank": "int64", "start_ns": "Int64", "end_ns": "Int64"}
 COLUMNS = "title cost_ns share evidence advice rule basis part_of ranks rank start_ns end_ns search table options"
 
 
+@analysis
 def findings(
     profile: Store,
     ranks: Selection = None,
@@ -50,7 +49,7 @@ def findings(
         table, options: the analysis that lists the evidence, and its arguments as JSON.
     """
     names = list(RULES) if rules is None else [rules] if isinstance(rules, str) else list(rules)
-    chosen = chosen_steps(profile, steps) if profile.step_ids or not is_all(steps) else None
+    chosen = profile.pick_steps(steps, ranks)
     found = _findings(
         profile, profile.pick_ranks(ranks), chosen, sorted({one_of(name, RULES, "rule") for name in names})
     )
@@ -59,9 +58,8 @@ def findings(
 
 @remembered
 def _findings(profile: Store, ranks: list[int], steps: list[int] | None, names: list[str]) -> pd.DataFrame:
-    import pandas as pd
 
-    case = Case(Scope(profile, ranks, steps if profile.step_ids else None).within_steps())
+    case = Case(Scope(profile, ranks, steps).within_steps())
     found, skipped = [], {}
     for name, rule in RULES.items():
         if name not in names:
@@ -76,7 +74,7 @@ def _findings(profile: Store, ranks: list[int], steps: list[int] | None, names: 
                 found.append(finding)
     found = sorted(settle(case, found), key=lambda finding: (-finding.cost, bool(finding.part_of)))
     selection = {"ranks": spell(ranks, len(ranks))} if len(ranks) < len(profile.registry) else {}
-    selection |= {"steps": spell(steps, len(steps))} if steps and profile.step_ids else {}
+    selection |= {"steps": spell(steps, len(steps))} if steps else {}
     rows = [_row(case, finding, selection, {other.rule for other in found}) for finding in found]
     frame = pd.DataFrame(rows, columns=COLUMNS.split(), dtype=object).astype(TYPES).infer_objects()
     frame.attrs["skipped"] = skipped

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
+import pandas as pd
 
 from profnb.model.diagnosis import CAUSES
 from profnb.model.units import duration
 from profnb.topics.findings.rule import NOTABLE, Case, Finding
 from profnb.topics.host.idle import idle_causes
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 LATE, UNEVEN, EXPOSED = "late rank", "uneven ranks", "exposed communication"
 #: They say that a rank was slow but not why, so on a late rank they are only the symptom.
@@ -90,7 +88,6 @@ def _charge_waiting(case: Case, cause: Finding, exposed: Finding) -> pd.Series:
 
     Returns the time per step by which each rank held the others up.
     """
-    import numpy as np
 
     rows = case.shared(_idle_by_step)
     waits, lengths = (case.times.pivot(index="step", columns="rank", values=c) for c in ("exposed_comm_ns", "step_ns"))
@@ -109,4 +106,4 @@ def _charge_waiting(case: Case, cause: Finding, exposed: Finding) -> pd.Series:
 
 
 def _idle_by_step(case: Case) -> pd.DataFrame:
-    return case.ask(idle_causes, per_rank=True, per_step=True).fillna({"step": 0})
+    return case.ask(idle_causes, per_rank=True, by_step=True).fillna({"step": 0})

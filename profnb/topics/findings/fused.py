@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from profnb.model.units import counted, duration
 from profnb.store import RankJob
 from profnb.topics.findings.rule import Case, Finding, Place, listed, rule
@@ -58,7 +60,7 @@ def fusible(case: Case) -> Iterator[Finding]:
 @rule("fused API", "kernel")
 def fused_api(case: Case) -> Iterator[Finding]:
     rank = case.busiest
-    (matches,) = case.profile.map_ranks(_matches, case.scope.rows("kernel"), ranks=rank)
+    matches = case.profile.per_rank(_matches, case.scope.rows("kernel"), ranks=rank)[rank]
     for api, (share, saved_share, kernels, start, end) in matches.items():
         compute_ns = case.mean_step.loc[[rank], "compute_ns"]
         if case.is_notable(compute_ns * share, 0.001):
@@ -75,7 +77,6 @@ def fused_api(case: Case) -> Iterator[Finding]:
 
 def _matches(job: RankJob, kernels: str) -> dict[str, tuple[float, float, str, int, int]]:
     """By API: its matches' part of the kernel time, that without each one's longest kernel, and the first match."""
-    import numpy as np
 
     rows = job.arrow(f"""SELECT coalesce(op_type, '?'), start_ns, dur_ns, coalesce(op_type IN ({GLUE}), false)
         {kernels} AND start_ns NOT NULL ORDER BY start_ns, task_id LIMIT {SAMPLE_KERNELS}""")

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from profnb.model.diagnosis import CAUSES
-from profnb.model.sqltext import integers
 from profnb.model.units import counted, duration
-from profnb.query.scope import Scope
-from profnb.store import Job
-from profnb.store.shortcuts import named
+from profnb.store import RankJob, stacked
 from profnb.topics.findings.rule import Case, Finding, Place, listed, rule, worst
 from profnb.topics.host.idle import host_origin
-from profnb.topics.steps.tables import in_step
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
+from profnb.topics.steps.assignment import with_step
 
 MS = 1_000_000
 #: Unexplained idle time this long in one piece is a pause of the host, not the cost of launching.
@@ -92,39 +89,29 @@ STALLS = {
 }
 
 
-def in_scope(scope: Scope, rows: str) -> str:
-    """Those host rows, which have a `rank`, that start in the chosen steps."""
-    return (
-        rows if scope.steps is None else f"(FROM ({in_step(rows, 'start_ns')}) WHERE step IN ({integers(scope.steps)}))"
-    )
-
-
 def _idle(case: Case) -> pd.DataFrame:
     """By rank and cause: its idle time, its largest piece, and the host calls of that kind."""
     scope = case.scope
-    sources = scope.rows("idle"), in_scope(scope, "(FROM stall WHERE found_in <> 'task')"), scope.rows("kernel")
-    return case.profile.gather(_rank_idle, *sources, ranks=scope.ranks).to_pandas()
-
-
-def _rank_idle(job: Job, idle: str, stalls: str, kernels: str) -> pa.Table:
+    idle, stalls, kernels = scope.rows("idle"), f"{scope.rows('stall')} AND found_in <> 'task'", scope.rows("kernel")
     causes = ", ".join(
         f"""{{'cause': '{cause}', 'idle_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,
         'largest_ns': max({part}), 'from_ns': arg_max(start_ns, ({part}, -start_ns)),
         'to_ns': arg_max(start_ns + dur_ns, ({part}, -start_ns))}}"""
         for cause, part in PARTS.items()
     )
-    return job.arrow(f"""
+    query = f"""
         SELECT rank, cause, call, coalesce(COLUMNS('count|gaps|_ns$|launches'), 0)
-        FROM (SELECT unnest({[rank.rank for rank in job.ranks]})::BIGINT AS rank)
+        FROM (SELECT DISTINCT rank FROM step)
         CROSS JOIN (SELECT unnest({list(PARTS)}) AS cause)
         LEFT JOIN (SELECT rank, unnest([{causes}], recursive := true) {idle} GROUP BY rank) USING (rank, cause)
         LEFT JOIN (
             SELECT rank, cause, name AS call, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns,
                 max(dur_ns) AS max_ns, arg_max(start_ns, (dur_ns, -start_ns)) AS call_ns
-            FROM {stalls} GROUP BY rank, cause, name
+            {stalls} GROUP BY rank, cause, name
             QUALIFY row_number() OVER (PARTITION BY rank, cause ORDER BY total_ns DESC, name) = 1
         ) USING (rank, cause)
-        LEFT JOIN (SELECT rank, count(*) AS launches {kernels} GROUP BY rank) USING (rank)""")
+        LEFT JOIN (SELECT rank, count(*) AS launches {kernels} GROUP BY rank) USING (rank)"""
+    return case.profile.query(query, ranks=scope.ranks, by_rank=True)
 
 
 def _stalled(case: Case, cause: str) -> Iterator[Finding]:
@@ -159,8 +146,8 @@ for _cause in STALLS:
 
 @rule("SyncBatchNorm", "host_op")
 def sync_batch_norm(case: Case) -> Iterator[Finding]:
-    rows = in_scope(case.scope, "calls")
-    calls = case.profile.gather(_batch_norms, rows, ranks=case.scope.ranks).to_pandas()
+    found = case.profile.per_rank(_batch_norms, case.scope.step_ids, ranks=case.scope.ranks, label="Reading host ops")
+    calls = stacked(found).to_pandas()
     if len(calls) and calls["count"].max() >= 20:
         # Their host time is at stake only as far as the step is not computing.
         costs = case.per_step(calls, "total_ns").clip(upper=case.mean_step["step_ns"] - case.mean_step["compute_ns"])
@@ -177,7 +164,8 @@ def sync_batch_norm(case: Case) -> Iterator[Finding]:
         )
 
 
-def _batch_norms(job: Job, rows: str) -> pa.Table:
-    return job.arrow(f"""
-        WITH calls AS ({named(job, "host_op", "^(?i:SyncBatchNorm)")})
-        SELECT rank, name, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns FROM {rows} GROUP BY ALL ORDER BY ALL""")
+def _batch_norms(job: RankJob, steps: list[int]) -> pa.Table:
+    calls = with_step(job, job.shared(job.named("host_op", "^(?i:SyncBatchNorm)")))
+    calls = calls.filter(pc.is_in(calls["step"], pa.array(steps)))
+    sums = calls.group_by("name", use_threads=False).aggregate([([], "count_all"), ("dur_ns", "sum")])
+    return sums.rename_columns(["name", "count", "total_ns"]).sort_by("name")

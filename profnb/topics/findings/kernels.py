@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
 
 from profnb.model.units import counted, duration
-from profnb.store import Job
 from profnb.topics.findings.rule import Case, Finding, Place, listed, rule, worst
 from profnb.topics.kernels.efficiency import SATURATED, UNSATURATED, kernel_efficiency
 from profnb.topics.kernels.pipes import PIPES
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 #: Shorter kernels are mostly start-up, whatever their counters say.
 LONG_NS = 20_000
@@ -26,8 +23,8 @@ CORE_COUNTS = "8, 10, 20, 24, 25, 28, 30, 32, 40, 48, 50, 56, 64"
 
 @rule("AI CPU", "kernel", timed=False)
 def ai_cpu(case: Case) -> Iterator[Finding]:
-    found = case.profile.gather(_on_ai_cpu, case.scope.rows("kernel"), ranks=case.scope.ranks)
-    if len(rows := found.to_pandas()):
+    rows = case.profile.query(_on_ai_cpu(case.scope.rows("kernel")), ranks=case.scope.ranks, by_rank=True)
+    if len(rows):
         costs = case.per_step(rows, "total_ns")
         rows = rows[rows["rank"] == worst(costs)]
         yield Finding(
@@ -42,19 +39,18 @@ def ai_cpu(case: Case) -> Iterator[Finding]:
         )
 
 
-def _on_ai_cpu(job: Job, kernels: str) -> pa.Table:
+def _on_ai_cpu(kernels: str) -> str:
     # The AI CPU also schedules collectives: those kernels last as long as the collective.
-    return job.arrow(f"""
+    return f"""
         SELECT rank, coalesce(op_type, name, '?') AS op_type, coalesce(arg_max(name, dur_ns), '') AS name,
             count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, max(dur_ns) AS max_ns
         {kernels} AND core = 'AI_CPU' AND dur_ns >= {LONG_NS}
             AND NOT regexp_matches(coalesce(name, ''), 'AicpuKernel|^hcom_|^Hccl|AicpuRpc', 'i')
-        GROUP BY rank, 2 ORDER BY total_ns DESC, 2""")
+        GROUP BY rank, 2 ORDER BY total_ns DESC, 2"""
 
 
 def _shapes(case: Case) -> pd.DataFrame:
     """The busiest rank's long kernels, each with the one `fault` that it is listed under."""
-    import numpy as np
 
     rows = kernel_efficiency(case.profile, "shape", [case.busiest], case.scope.steps)
     rows = rows[(rows["mean_ns"] > LONG_NS) & (rows["core"] != "AI_CPU")]

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from profnb.model.units import counted, duration, size
-from profnb.store import Job, RankJob
+from profnb.query.intervals import Intervals
+from profnb.store import RankJob
 from profnb.topics.communication.links import LATENCY_BOUND_BYTES, slow_links
 from profnb.topics.communication.tables import computing
 from profnb.topics.findings.blame import EXPOSED
 from profnb.topics.findings.rule import Case, Finding, Place, rule, worst
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 #: The part of a transfer that better sizes are taken to save. Nothing in a capture measures it.
 GAIN = 0.2
@@ -30,13 +28,13 @@ FAULTS = {
 
 
 def _transfers(case: Case) -> pd.DataFrame:
-    return case.profile.gather(_rank_transfers, case.scope.rows("comm_op"), ranks=case.scope.ranks).to_pandas()
+    return case.profile.query(_rank_transfers(case.scope.rows("comm_op")), ranks=case.scope.ranks, by_rank=True)
 
 
-def _rank_transfers(job: Job, comm_ops: str) -> pa.Table:
+def _rank_transfers(comm_ops: str) -> str:
     """For each fault: the ops that have it, their transfer time, and the longest of them."""
     faults = ", ".join(f"if({condition}, '{fault}', NULL)" for fault, condition in FAULTS.items())
-    return job.arrow(f"""
+    return f"""
         WITH moved AS (
             SELECT rank, op_id, sum(bytes) AS bytes, bool_or(transport = 'RDMA') AS is_rdma,
                 sum(bytes) / sum(dur_ns) AS gbps, avg(bytes) >= 1e6 AND NOT is_rdma AS is_large,
@@ -55,7 +53,7 @@ def _rank_transfers(job: Job, comm_ops: str) -> pa.Table:
         SELECT rank, fault, count(*) AS count, any_value(all_ops) AS all_ops, sum(least(ns, dur_ns)) AS transfer_ns,
             unnest(arg_max({{'name': coalesce(name, '?'), 'start_ns': start_ns, 'dur_ns': dur_ns,
                 'bytes': bytes::BIGINT, 'misaligned': misaligned, 'gbps': gbps}}, (ns, -start_ns)))
-        FROM (SELECT *, unnest([{faults}]) AS fault FROM ops) WHERE fault NOT NULL GROUP BY rank, fault""")
+        FROM (SELECT *, unnest([{faults}]) AS fault FROM ops) WHERE fault NOT NULL GROUP BY rank, fault"""
 
 
 def _faulty(case: Case, fault: str, title: str, example: str, advice: str, least: float = 0) -> Iterator[Finding]:
@@ -108,10 +106,10 @@ def slow_link(case: Case) -> Iterator[Finding]:
         rank for rank in case.step_counts.index if rank in links[["src_rank", "dst_rank"]].iloc[0].dropna().tolist()
     ]
     limit = (link["bandwidth_gbps"] + link["typical_gbps"]) / 2
-    found = case.profile.map_ranks(
+    found = case.profile.per_rank(
         _exposed_slow_transfers, case.scope.rows("comm_op"), link["link"], limit, ranks=ends or case.busiest
     )
-    exposed_ns, place = max(found, key=lambda result: result[0])
+    exposed_ns, place = max(found.values(), key=lambda result: result[0])
     lost = exposed_ns * (1 - link["bandwidth_gbps"] / link["typical_gbps"])
     if place.start_ns is None:  # an RDMA send returns at once, so its task does not show when it was slow
         step = case.mean_step.loc[place.rank]
@@ -134,7 +132,6 @@ def slow_link(case: Case) -> Iterator[Finding]:
 
 def _exposed_slow_transfers(job: RankJob, comm_ops: str, link: str, below_gbps: float) -> tuple[int, Place]:
     """The time in which such transfers ran with no kernel beside them, and the longest stretch of them."""
-    from profnb.query.intervals import Intervals
 
     query = f"""SELECT start_ns, dur_ns FROM comm_task WHERE op_id IN (SELECT op_id {comm_ops})
         AND link = $link AND bytes >= {LATENCY_BOUND_BYTES} AND bytes < $gbps * dur_ns AND start_ns NOT NULL"""

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import pandas as pd
 
 from profnb.model.units import duration
 from profnb.query.scope import Scope
 from profnb.store import Store
 from profnb.topics.steps.breakdown import step_breakdown
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 #: A cost below this part of the step is not reported for its size alone.

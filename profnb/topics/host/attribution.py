@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from profnb.model.diagnosis import PATH_SEPARATOR
-from profnb.query.arguments import one_of, top_count
-from profnb.query.scope import Scope
-from profnb.store import Job, Selection, Store, remembered
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
+from profnb.query.analysis import analysis
+from profnb.query.arguments import group_names, key_columns, one_of
+from profnb.query.paging import costliest
+from profnb.query.scope import Scope, share_of
+from profnb.store import Selection, Store, remembered
 
 UNATTRIBUTED = "(unattributed)"
 KEYS = ("op", "inner_op", "module", "source", "mstx", "phase", "op_type", "name", "kind")
@@ -29,6 +28,7 @@ TREES = {
 TIMES = ["count", "total_ns", "kernel_ns", "comm_ns"]
 
 
+@analysis
 def attribution(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """One row per kernel and communication op, in order of start, with the code that launched it.
 
@@ -47,6 +47,7 @@ def attribution(profile: Store, ranks: Selection = None, steps: Selection = None
     )
 
 
+@analysis
 @remembered
 def device_time(
     profile: Store,
@@ -67,30 +68,27 @@ def device_time(
     Columns:
         count, total_ns: calls and their summed duration; work that overlaps counts in full.
         kernel_ns, comm_ns: the two parts of `total_ns`.
-        share: of the time of all groups.
+        share: of the time of all groups; with `per_rank`, of those of the row's rank.
     """
-    given = by if isinstance(by, (list, tuple)) and by else [by]
-    keys = list(dict.fromkeys(one_of(key, KEYS + PATHS, "by") for key in given))
-    scope, limit = Scope.of(profile, ranks, steps), top_count(top)
+    keys, scope = group_names(by, KEYS + PATHS), Scope.of(profile, ranks, steps)
     rows = scope.rows("attribution") + ("" if comm else " AND kind = 'kernel'")
-    parts = profile.gather(_totals, keys, rows, ranks=scope.ranks, label="Attributing")
-    listed = ", ".join(["rank"] * per_rank + keys)
-    return profile.query(
-        f"""SELECT *, coalesce(total_ns / nullif(sum(total_ns) OVER (), 0), 0) AS share FROM (
-            SELECT {listed}, {", ".join(f"sum({name})::BIGINT AS {name}" for name in TIMES)} FROM parts GROUP BY ALL)
-        ORDER BY total_ns DESC, {listed} {"" if limit is None else f"LIMIT {limit}"}""",
-        tables={"parts": parts},
-    )
+    parts = profile.arrow(_totals(keys, rows), ranks=scope.ranks, by_rank=True)
+    listed = ", ".join([*key_columns(per_rank), *keys])
+    sums = ", ".join(f"sum({name})::BIGINT AS {name}" for name in TIMES)
+    query = f"""SELECT *, {share_of("total_ns", per_rank)} AS share
+        FROM (SELECT {listed}, {sums} FROM parts GROUP BY ALL) ORDER BY total_ns DESC, {listed}"""
+    return costliest(profile.query(query, tables={"parts": parts}), top, per_rank=per_rank)
 
 
-def _totals(job: Job, keys: list[str], rows: str) -> pa.Table:
-    return job.arrow(f"""
+def _totals(keys: list[str], rows: str) -> str:
+    return f"""
         SELECT rank, {", ".join(f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)}, count(*) AS count,
             sum(dur_ns)::BIGINT AS total_ns, sum(if(kind = 'kernel', dur_ns, 0))::BIGINT AS kernel_ns,
             total_ns - kernel_ns AS comm_ns
-        {rows} GROUP BY rank, {", ".join(keys)}""")
+        {rows} GROUP BY rank, {", ".join(keys)}"""
 
 
+@analysis
 @remembered
 def device_tree(
     profile: Store, by: str = "module", ranks: Selection = None, steps: Selection = None, *, comm: bool = True
@@ -106,7 +104,6 @@ def device_tree(
         children: how many it has; their times add up to its own.
         count, total_ns, kernel_ns, comm_ns, share: as in `device_time`.
     """
-    import pandas as pd
 
     levels = TREES[one_of(by, TREES, "by")]
     leaves = device_time(profile, levels, ranks, steps, comm=comm)

@@ -9,8 +9,11 @@ import plotly.graph_objects as go
 
 from profnb.model.diagnosis import CAUSES
 from profnb.model.units import counted, duration
-from profnb.topics.host.attribution import UNATTRIBUTED
-from profnb.topics.operators.chart import totals
+from profnb.query.arguments import one_of
+from profnb.store import Selection, Store
+from profnb.topics.host.attribution import UNATTRIBUTED, device_tree
+from profnb.topics.host.idle import idle_causes
+from profnb.topics.host.launching import launch_queue
 from profnb.ui import theme
 from profnb.ui.bins import binned
 
@@ -109,17 +112,6 @@ def queue(bins: pd.DataFrame, origin_ns: int = 0, title: str = "Queue depth and 
     )
 
 
-def findings(found: pd.DataFrame, title: str = "Step time at stake") -> go.Figure:
-    """The frame of `findings`. Estimates, and parts of another finding, are paler."""
-    if found.empty:
-        return theme.empty(title, "No findings")
-    firm = (found["basis"] == "measured") & found["part_of"].isna()
-    figure = totals(pd.DataFrame({"name": found["title"], "total_ns": found["cost_ns"]}), title, len(found))
-    figure.update_traces(marker_color=[theme.BLUE if is_firm else "#a9c4f2" for is_firm in firm])
-    figure.update_xaxes(title_text=f"Per step ({theme.time_scale(found['cost_ns'])[0]})")
-    return figure.update_yaxes(ticktext=[theme.plain(text, 64) for text in found["title"]])
-
-
 def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
     """The frame of `idle_causes`, stacked for each rank or step. Many of them share a bar, which shows their mean."""
     title = f"Idle time by {by}"
@@ -153,3 +145,21 @@ def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
     return theme.figure(
         traces, title, 280, barmode="stack", xaxis=xaxis, yaxis=yaxis, legend=legend, showlegend=True, margin={"t": 34}
     )
+
+
+def plot_flame(
+    profile: Store, by: str = "module", ranks: Selection = None, steps: Selection = None, *, comm: bool = True
+) -> go.Figure:
+    """A flame graph of `device_tree`."""
+    return flame(device_tree(profile, by, ranks, steps, comm=comm), f"Device time by {by}")
+
+
+def plot_launch_queue(profile: Store, ranks: Selection = None, steps: Selection = None, bins: int = 400) -> go.Figure:
+    """Queue depth and launch delay over time."""
+    return queue(launch_queue(profile, ranks, steps, bins), profile.origin_ns)
+
+
+def plot_idle(profile: Store, by: str = "rank", ranks: Selection = None, steps: Selection = None) -> go.Figure:
+    """Idle time by cause, for each `rank` or `step`."""
+    per_rank = one_of(by, ("rank", "step"), "by") == "rank"
+    return idle(idle_causes(profile, ranks, steps, per_rank=per_rank, by_step=not per_rank), by)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
 
 from profnb.model.diagnosis import CAUSES
-from profnb.query.arguments import one_of, top_count, whole
+from profnb.query.analysis import analysis, covering
+from profnb.query.arguments import key_columns, one_of, top_count, whole
+from profnb.query.paging import costliest
 from profnb.query.scope import Scope
-from profnb.store import Job, RankJob, Selection, Store, remembered
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
+from profnb.store import RankJob, Selection, Store, remembered
+from profnb.topics.host.tables.origins import at_times
 
 QUICK_BYTES = 100_000_000
+MOST_KEPT = 100_000  # by DuckDB's `max(value, n)`
 PARTS = ", ".join(CAUSES.values())
 SUMMED_PARTS = ", ".join(f"sum({part})::BIGINT AS {part}" for part in CAUSES.values())
 LARGEST = f"CASE greatest({PARTS}) {' '.join(f'WHEN {part} THEN {cause!r}' for cause, part in CAUSES.items())} END"
@@ -28,6 +28,7 @@ def gap_rows(scope: Scope) -> str:
             {SUMMED_PARTS} {rows} AND split_from_ns NOT NULL GROUP BY rank, split_from_ns)"""
 
 
+@analysis
 def idle_gaps(
     profile: Store,
     ranks: Selection = None,
@@ -56,60 +57,76 @@ def idle_gaps(
     scope, limit = Scope.of(profile, ranks, steps), top_count(top)
     size = "dur_ns" if cause is None else CAUSES[one_of(cause, CAUSES, "cause")]
     order = f"ORDER BY {size} DESC, rank, start_ns"
-    query = f"""SELECT rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position
-            {f", {PARTS}" if parts else f", {size}" * (cause is not None)}
-        FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)}"""
+    columns = f"rank, start_ns, dur_ns, {LARGEST} AS cause, greatest({PARTS}) AS cause_ns, step, position"
+    if parts or cause is not None:
+        columns += f", {PARTS if parts else size}"
+    query = f"""SELECT {columns} FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)}"""
     if limit is None:
-        return profile.query(f"{query} {order}", ranks=scope.ranks)
-    longest = _longest(profile, query, order, limit, scope.ranks)
-    return longest if per_rank else longest.head(limit)
+        found = profile.query(f"{query} {order}", ranks=scope.ranks)
+    else:
+        found = costliest(_longest(profile, query, size, limit, scope.ranks), limit, per_rank=per_rank)
+    return covering(found, profile, scope.ranks, "kernel", "kernels")
 
 
 @remembered
-def _longest(profile: Store, query: str, order: str, limit: int, ranks: list[int]) -> pd.DataFrame:
-    found = profile.gather(_first_of_each, query, order, limit, ranks=ranks, label="Finding idle time")
-    return profile.query(f"FROM found {order}", tables={"found": found})
+def _longest(profile: Store, query: str, size: str, limit: int, ranks: list[int]) -> pd.DataFrame:
+    """The first `limit` gaps of each rank. Their least size is found first, which spares sorting millions."""
+    least = f"SELECT rank, list_min(max({size}, {min(limit, MOST_KEPT)})) AS least_ns FROM ({query}) GROUP BY rank"
+    if limit <= MOST_KEPT:
+        query = f"SELECT * EXCLUDE (least_ns) FROM ({query}) JOIN ({least}) USING (rank) WHERE {size} >= least_ns"
+    order = f"ORDER BY {size} DESC, rank, start_ns"
+    kept = f"FROM ({query}) QUALIFY row_number() OVER (PARTITION BY rank {order}) <= {limit}"
+    return profile.query(f"FROM found {order}", tables={"found": profile.arrow(kept, ranks=ranks, by_rank=True)})
 
 
-def _first_of_each(job: Job, query: str, order: str, limit: int) -> pa.Table:
-    if len(job.ranks) == 1:
-        return job.arrow(f"{query} {order} LIMIT {limit}")
-    return job.arrow(f"{query} QUALIFY row_number() OVER (PARTITION BY rank {order}) <= {limit}")
-
-
+@analysis
 @remembered
 def idle_causes(
-    profile: Store, ranks: Selection = None, steps: Selection = None, *, per_rank: bool = False, per_step: bool = False
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    *,
+    per_rank: bool = False,
+    per_step: bool = False,
+    by_step: bool = False,
 ) -> pd.DataFrame:
     """Idle time by cause, largest first. A gap with several causes is split among them, so the sum is the idle time.
 
+    `per_step` divides `total_ns` and `gaps` by the number of steps; `by_step` gives rows for each step.
+
     Columns:
-        rank, step: if `per_rank`, if `per_step`.
+        rank, step: if `per_rank`, if `by_step`.
         cause, total_ns, share: its time, also as a part of the idle time of the same rank and step.
         gaps, max_ns: the number of gaps that it has a part in, and its largest part of one.
     """
     profile.need_times()
     scope = Scope.of(profile, ranks, steps)
-    rows = f"({scope.rows('idle')})" if per_step else gap_rows(scope)
-    found = profile.gather(_totals, rows, per_step, ranks=scope.ranks, label="Finding idle time")
-    keys = "rank, " * bool(per_rank) + "step, " * bool(per_step)
-    return profile.query(
-        f"""SELECT {keys} cause, total_ns, total_ns / sum(total_ns) OVER (PARTITION BY {keys} 0) AS share, gaps, max_ns
-        FROM (SELECT {keys} cause, sum(total_ns)::BIGINT AS total_ns, sum(gaps)::BIGINT AS gaps, max(max_ns) AS max_ns
+    scope = scope.within_steps() if per_step else scope
+    rows = f"({scope.rows('idle')})" if by_step else gap_rows(scope)
+    found = profile.arrow(_totals(rows, by_step), ranks=scope.ranks, by_rank=True)
+    keys = key_columns(per_rank, by_step)
+    listed = ", ".join([*keys, "cause"])
+    frame = profile.query(
+        f"""SELECT {listed}, total_ns, total_ns / sum(total_ns) OVER (PARTITION BY {", ".join([*keys, "0"])}) AS share,
+            gaps, max_ns
+        FROM (SELECT {listed}, sum(total_ns)::BIGINT AS total_ns, sum(gaps)::BIGINT AS gaps, max(max_ns) AS max_ns
             FROM found WHERE total_ns > 0 GROUP BY ALL)
-        ORDER BY {keys} total_ns DESC, cause""",
+        ORDER BY {", ".join([*keys, "total_ns DESC", "cause"])}""",
         tables={"found": found},
     )
+    if per_step and not by_step:
+        frame = scope.per_step(frame, ["total_ns", "gaps"])
+    return covering(frame, profile, scope.ranks, "kernel", "kernels")
 
 
-def _totals(job: Job, rows: str, per_step: bool) -> pa.Table:
+def _totals(rows: str, by_step: bool) -> str:
     causes = ", ".join(
         f"{{'cause': '{cause}', 'total_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,"
         f" 'max_ns': max({part})}}"
         for cause, part in CAUSES.items()
     )
-    keys = "rank, step" if per_step else "rank"
-    return job.arrow(f"SELECT {keys}, unnest([{causes}], recursive := true) FROM {rows} GROUP BY {keys}")
+    keys = "rank, step" if by_step else "rank"
+    return f"SELECT {keys}, unnest([{causes}], recursive := true) FROM {rows} GROUP BY {keys}"
 
 
 def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: str) -> str:
@@ -117,11 +134,10 @@ def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: st
     is_known = cause not in ("compilation", "launch-bound host", "unknown")  # those are many calls, or another thread's
     if not (is_known and profile.has("host_op") and profile.first_within([rank], QUICK_BYTES)):
         return ""
-    return profile.on_rank(rank, _host_origin, start_ns, end_ns, cause)
+    return profile.per_rank(_host_origin, start_ns, end_ns, cause, ranks=rank)[rank]
 
 
 def _host_origin(job: RankJob, start: int, end: int, cause: str) -> str:
-    from profnb.topics.host.tables.origins import at_times
 
     middle = job.rows(
         f"""SELECT arg_max(a + (b - a) // 2, b - a) FROM (

@@ -81,7 +81,7 @@ class IdleView(ProfileView):
 
     def _outside(self) -> Note | None:
         """Said where the chart would otherwise seem to contradict the table."""
-        spans = None, self.profile.step_ids or None
+        spans = None, self.profile.step_ids(self.ranks)
         whole, within = (idle_causes(self.profile, self.ranks or None, steps)["total_ns"].sum() for steps in spans)
         share = 1 - within / max(whole, 1)
         text = f"{share * 100:.0f} % of all idle time lies between or around the steps. The causes per step omit it."
@@ -95,7 +95,7 @@ class IdleView(ProfileView):
         return gaps.assign(made_of=[", ".join(f"{cause} {duration(ns)}" for ns, cause in row if ns) for row in parts])
 
     def _chart(self) -> Chart:
-        causes = idle_causes(self.profile, per_rank=self.by == "rank", per_step=self.by == "step", **self.selection)
+        causes = idle_causes(self.profile, per_rank=self.by == "rank", by_step=self.by == "step", **self.selection)
         return Chart("idle", plot.idle(causes, self.by))
 
     def _choose(self, row: dict[str, Any]) -> None:
@@ -103,5 +103,5 @@ class IdleView(ProfileView):
 
 
 def _per_step(profile: Store, ranks: str | None = None, steps: str | None = None) -> pd.DataFrame:
-    causes = idle_causes(profile, ranks, steps or profile.step_ids or None)
+    causes = idle_causes(profile, ranks, steps or profile.step_ids(ranks))
     return causes.assign(per_step_ns=causes["total_ns"] / max(1, len(step_breakdown(profile, ranks, steps))))

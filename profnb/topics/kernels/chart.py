@@ -10,6 +10,9 @@ import plotly.graph_objects as go
 
 from profnb.model import TABLES
 from profnb.model.units import duration
+from profnb.query.arguments import whole
+from profnb.store import Store
+from profnb.topics.kernels.efficiency import kernel_efficiency
 from profnb.topics.kernels.pipes import PIPES, RATIOS
 from profnb.topics.operators import chart as operators
 from profnb.ui import theme
@@ -107,3 +110,13 @@ def _points(kind: str, kernels: pd.DataFrame, longest: float) -> dict[str, Any]:
         "hovertext": [f"{n}<br>{t:,.1f} TFLOP/s at {i:,.0f} FLOPs per byte<br>{duration(ns)}" for n, t, i, ns in facts],
         "hoverinfo": "text",
     }
+
+
+def plot_pipes(profile: Store, by: str = "type", *, top: int = 12, **options: Any) -> go.Figure:
+    """How busy each pipe is in the costliest groups of `kernel_efficiency`, which gets the options."""
+    return pipes(kernel_efficiency(profile, by, **options), whole(top, "top", 1))
+
+
+def plot_roofline(profile: Store, by: str = "shape", **options: Any) -> go.Figure:
+    """The TFLOP/s of `kernel_efficiency` under the chip's limits; set those with `peak_tflops` and `peak_gbps`."""
+    return roofline(kernel_efficiency(profile, by, **{"pmu": False, **options}))

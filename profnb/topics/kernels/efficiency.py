@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
-from profnb.query.arguments import amount, one_of
-from profnb.query.scope import Scope, conditions
+from profnb.query.analysis import analysis, covering
+from profnb.query.arguments import amount, group_name
+from profnb.query.filters import conditions
+from profnb.query.scope import Scope, among
 from profnb.store import Selection, Store, remembered
 from profnb.topics.kernels import flops
 from profnb.topics.kernels.peaks import Peak, chip_peaks
-from profnb.topics.kernels.pipes import PIPES, RATIOS, pipes
-from profnb.topics.steps.breakdown import among
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.store.job import Job
+from profnb.topics.kernels.pipes import PIPES, RATIOS
 
 SHAPES = ["input_shapes", "input_types", "input_formats", "output_shapes", "output_types", "output_formats"]
 SIGNATURE = ["op_type", "core", *SHAPES]
 KEYS = {"shape": SIGNATURE, "type": ["op_type", "core"], "kernel": ["rank", "task_id", "name", "start_ns", *SIGNATURE]}
 SATURATED = 0.8
 UNSATURATED = "none"
+CONVERSIONS = f"""SELECT DISTINCT rank, {", ".join(SHAPES)} FROM kernel
+    WHERE op_type = 'TransData' AND (contains(input_formats, 'FRACTAL') OR contains(output_formats, 'FRACTAL'))"""
 
 
+@analysis
 def kernel_efficiency(
     profile: Store,
     by: str = "shape",
@@ -66,7 +68,7 @@ def kernel_efficiency(
         peak_share, roof_share: `tflops` over the peak, and over what the peaks allow at this intensity.
     """
     scope = Scope.of(profile, ranks, steps)
-    one_of(by, KEYS, "by")
+    by = group_name(by, KEYS)
     if not isinstance(group, Mapping | None):
         raise ProfnbError(f"group={group!r} must be a dict, such as {{'op_type': 'MatMulV2'}}.")
     saturated = amount(saturated, "saturated", most=1)
@@ -87,38 +89,33 @@ def kernel_efficiency(
     columns = dict.fromkeys([*KEYS[by], "name", *timing, *flops.Work._fields, *rates])
     frame = frame[[column for column in columns if column in frame]]
     frame.attrs["peaks"] = peaks
-    return frame
+    return covering(frame, profile, scope.ranks, "kernel", "kernels")
 
 
-def _sums(job: Job, steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None) -> pa.Table:
+def _sums(scope: Scope, each: bool, pmu: bool, group: Mapping[str, Any] | None) -> pa.Table:
     """Each ratio is multiplied by duration, so that it adds up over kernels and ranks."""
     where, params = conditions("kernel", group=group)
-    counters = f"LEFT JOIN {pipes(job)} USING (rank, task_id)" if pmu else ""
+    counters = "LEFT JOIN kernel_pipes USING (rank, task_id)" if pmu else ""
     weighted = (f"sum({f'{name} * dur_ns' if pmu else 'NULL::DOUBLE'}) AS {name}" for name in RATIOS)
     measured = f"sum(dur_ns) FILTER (coalesce({', '.join(RATIOS)}) NOT NULL)" if pmu else "NULL"
-    return job.arrow(
+    return scope.store.arrow(
         f"""SELECT {", ".join(KEYS["kernel"]) if each else ", ".join(["rank", *SIGNATURE, "min(name) AS name"])},
             count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, {", ".join(weighted)},
             {measured}::DOUBLE AS measured_ns, {"count(*) FILTER (impossible)" if pmu else "0::BIGINT"} AS impossible
-        FROM kernel {counters} WHERE {among("step", steps)} {where} GROUP BY ALL""",
-        **params,
+        FROM kernel {counters} WHERE {among("step", scope.steps)} {where} GROUP BY ALL""",
+        params,
+        ranks=scope.ranks,
+        by_rank=True,
     )
-
-
-def _conversions(job: Job) -> pa.Table:
-    return job.arrow(f"""SELECT min(rank) AS rank, {", ".join(SHAPES)} FROM kernel
-        WHERE op_type = 'TransData' AND (contains(input_formats, 'FRACTAL') OR contains(output_formats, 'FRACTAL'))
-        GROUP BY ALL""")
 
 
 @remembered
 def _measured(
     store: Store, ranks: list[int], steps: list[int] | None, each: bool, pmu: bool, group: Mapping[str, Any] | None
 ) -> pd.DataFrame:
-    import pandas as pd
 
-    sums = store.gather(_sums, steps, each, pmu, group, ranks=ranks, label="Reading kernels")
-    found = store.gather(_conversions, ranks=ranks, label="Reading kernels")
+    sums = _sums(Scope(store, ranks, steps), each, pmu, group)
+    found = store.arrow(CONVERSIONS, ranks=ranks, by_rank=True)
     conversions = set(zip(*found.select(SHAPES).to_pydict().values(), strict=True))
     plain = flops.unblocked((flops.tensors(*shapes[:3])[0], flops.tensors(*shapes[3:])[0]) for shapes in conversions)
     key = ", ".join(KEYS["kernel" if each else "shape"])
@@ -155,7 +152,6 @@ def _by_type(shapes: pd.DataFrame) -> pd.DataFrame:
 
 def _judged(frame: pd.DataFrame, saturated: float) -> pd.DataFrame:
     """Turn sums into ratios and rates, and name the bound."""
-    import numpy as np
 
     frame[RATIOS] = frame[RATIOS].div(frame["measured_ns"].where(frame["measured_ns"] > 0), axis=0)
     ratios = frame[RATIOS].fillna(0).to_numpy(dtype=float)

@@ -4,31 +4,29 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
-from profnb.query.scope import Scope
-from profnb.store import Selection, Store, remembered
+from profnb.query.scope import Scope, among
+from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.engine import to_frame
 from profnb.store.pieces import stream
 from profnb.topics.kernels.flops import kind_of
-from profnb.topics.kernels.pipes import pipes
-from profnb.topics.steps.breakdown import among
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-    from numpy.typing import NDArray
-
-    from profnb.store.job import Job
 
 ARROW = " → "
 MOST_SEQUENCES, MOST_CANDIDATES = 30, 300
 SUMS = ["count", "total_ns", "gap_ns", "saving_ns", "mte_ns", "measured_ns"]
 EXAMPLE = ["length", "rank", "start_ns", "end_ns"]
-NUMBERS = [*EXAMPLE, *SUMS]
+NUMBERS = ["length", "start_ns", "end_ns", *SUMS]
 
 
+@analysis
 @remembered
 def fusible_sequences(
     profile: Store,
@@ -61,7 +59,7 @@ def fusible_sequences(
     limits = whole(min_count, "min_count", 2), whole(max_length, "max_length", 2, 32)
     profile.need_times()
     options = scope.steps, *limits, bool(pmu) and profile.has("pmu")
-    found = to_frame(profile.gather(_sequences, *options, ranks=scope.ranks, label="Looking for sequences"))
+    found = to_frame(stacked(profile.per_rank(_sequences, *options, ranks=scope.ranks, label="Looking for sequences")))
     rows = found.dropna(subset="sequence").astype(dict.fromkeys(NUMBERS, "int64")).sort_values(["rank", "start_ns"])
     frame = rows.groupby("sequence").agg(dict.fromkeys(EXAMPLE, "first") | dict.fromkeys(SUMS, "sum")).reset_index()
     frame["share"] = frame["total_ns"] / (found.loc[found["sequence"].isna(), "total_ns"].sum() or 1)
@@ -72,30 +70,25 @@ def fusible_sequences(
     return frame[["sequence", "length", *shown, *EXAMPLE[1:]]]
 
 
-def _sequences(job: Job, steps: list[int] | None, min_count: int, max_length: int, pmu: bool) -> pa.Table:
+def _sequences(job: RankJob, steps: list[int] | None, min_count: int, max_length: int, pmu: bool) -> pa.Table:
     """Rows without a sequence have the time of all kernels."""
-    import pyarrow as pa
 
-    ops = job.split("SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
-    comm = {rank.rank: own for rank, own in zip(job.ranks, ops, strict=True)}
+    comm = job.shared("SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL ORDER BY start_ns")
     query = f"""SELECT rank, coalesce(op_type, name, '?') AS type, start_ns, dur_ns, coalesce(stream, -1) AS stream,
-            coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true)
-                AND NOT ends_with(coalesce(name, ''), 'AivKernel') AS on_core,
+            coalesce(step, -1) AS step, coalesce(core NOT IN ('AI_CPU', 'DSA_SQE', 'DVPP'), true) AS on_core,
             coalesce({"greatest(mte2_ratio, mte3_ratio)" if pmu else "NULL"}, -1)::FLOAT AS mte
-        FROM kernel {f"LEFT JOIN {pipes(job)} USING (rank, task_id)" if pmu else ""}
+        FROM kernel {"LEFT JOIN kernel_pipes USING (rank, task_id)" if pmu else ""}
         WHERE start_ns NOT NULL AND {among("step", steps)}
         ORDER BY rank, stream, start_ns, task_id"""
     rows: list[dict[str, Any]] = []
-    for rank, pieces in stream(job, query):
-        for kernels in _whole_steps(pieces):
-            rows += _runs(rank, kernels, comm[rank], min_count, max_length)
-            rows.append({"rank": rank, "total_ns": int(kernels["dur_ns"].to_numpy().sum())})
+    for kernels in _whole_steps(stream(job, query)):
+        rows += _runs(kernels, comm, min_count, max_length)
+        rows.append({"total_ns": int(kernels["dur_ns"].to_numpy().sum())})
     return pa.Table.from_pylist(rows, pa.schema({"sequence": pa.string(), **dict.fromkeys(NUMBERS, pa.int64())}))
 
 
 def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """The same kernels, with the step that a piece ends in completed from the next, and no short piece last."""
-    import pyarrow as pa
 
     held = next(pieces, None)
     while held is not None:
@@ -107,12 +100,11 @@ def _whole_steps(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         held = following or next(pieces, None)
 
 
-def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[dict[str, Any]]:
-    import numpy as np
+def _runs(kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) -> Iterator[dict[str, Any]]:
 
     encoded = kernels["type"].dictionary_encode().combine_chunks()
     types, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[2:])
+    start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[1:])
     end = start + dur
     joins = on_core[1:] & on_core[:-1] & (lane[1:] == lane[:-1]) & (step[1:] == step[:-1])
     joins &= ~np.array([kind_of(name) is not None for name in types])[codes[1:]]
@@ -125,14 +117,13 @@ def _runs(rank: int, kernels: pa.Table, comm: pa.Table, min_count: int, max_leng
         first = members[start[at].argmin()]
         sums = times.sum(), gaps.sum(), times.sum() - times.max(axis=1).sum()
         counters = (times * ratios)[ratios >= 0].sum(), times[ratios >= 0].sum()
-        numbers = length, rank, start[first[0]], end[first[-1]], len(at), *sums, *counters
+        numbers = length, start[first[0]], end[first[-1]], len(at), *sums, *counters
         sequence = ARROW.join(types[code] for code in codes[first])
         yield {"sequence": sequence, **dict(zip(NUMBERS, map(int, numbers), strict=True))}
 
 
 def _holds_collective(ops: pa.Table, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
     """Whether a communication op lies wholly within each of these gaps."""
-    import numpy as np
 
     begins = ops["start_ns"].to_numpy()
     op_ends = np.append(begins + ops["dur_ns"].to_numpy(), np.iinfo(np.int64).max)
@@ -146,7 +137,6 @@ def frequent_runs(
 
     `joins[i]` says that kernel i + 1 may follow kernel i in a run.
     """
-    import numpy as np
 
     taken = np.zeros(len(codes), bool)
     heap = _candidates(codes, dur, joins, min_count, max_length)
@@ -172,8 +162,6 @@ def _candidates(
     codes: NDArray[Any], dur: NDArray[Any], joins: NDArray[Any], min_count: int, max_length: int
 ) -> list[tuple[float, int, int, NDArray[Any]]]:
     """Frequent runs, each grown from one a kernel shorter: negated saving, length, number and places."""
-    import numpy as np
-    import pandas as pd
 
     joins, base = np.r_[joins, False], int(codes.max()) + 1
     at, run, total, longest = np.arange(len(codes), dtype=np.int32), codes.astype(np.int64), dur, dur
@@ -195,7 +183,6 @@ def _candidates(
 
 def _apart(at: NDArray[Any], length: int) -> NDArray[Any]:
     """The earliest occurrences that do not overlap each other."""
-    import numpy as np
 
     if not (np.diff(at) < length).any():
         return at

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from profnb.query.arguments import amount, one_of
-from profnb.store import Job, Selection, Store, remembered
-from profnb.store.engine import to_frame
-
-if TYPE_CHECKING:
-    import pandas as pd
+from profnb.store import Selection, Store, remembered
 
 Peak = float | Mapping[str, float] | None
 
@@ -53,5 +51,5 @@ def chip_peaks(
 def _cube(store: Store, rank: int) -> pd.DataFrame:
     query = f"""SELECT {rank} AS rank, (SELECT max(block_num)::DOUBLE FROM kernel WHERE core IN ('AI_CORE', 'MIX_AIC')
             AND block_num <= {MOST_CUBE_CORES} AND regexp_matches(op_type, 'matmul|conv|attention', 'i')) AS cores,
-        (SELECT max(value) FROM reading WHERE family = 'AI Core frequency') AS mhz"""
-    return to_frame(store.gather(Job.arrow, query, ranks=rank, label="Reading kernels").drop_columns("rank"))
+        (SELECT max(value) FROM frequency) AS mhz"""
+    return store.query(query, ranks=rank, by_rank=True).drop(columns="rank")

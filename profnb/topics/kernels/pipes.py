@@ -3,24 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-from profnb.model.schema import BOOL, INT, RANK, REAL, Column
-from profnb.model.sqltext import literal, no_rows
-from profnb.store import engine
+from profnb.model.kernels import PIPES
+from profnb.model.sqltext import literal
+from profnb.store.job import Job
 
-if TYPE_CHECKING:
-    from profnb.store.job import Job
-
-PIPES = {
-    "mac": "matrix arithmetic",
-    "vec": "vector arithmetic",
-    "scalar": "scalar instructions",
-    "mte1": "loads from L1 into the cube",
-    "mte2": "loads from memory",
-    "mte3": "stores to memory",
-    "fixpipe": "stores from the cube",
-}
 RATIOS = [f"{pipe}_ratio" for pipe in PIPES]
 #: `aic_mac_ratio` on chips with separate cube and vector cores, `mac_ratio` on the others;
 #: ArithmeticUtilization splits a pipe by element type, as in `aic_mac_fp16_ratio`.
@@ -28,28 +15,14 @@ RATIO = re.compile(rf"(ai[cv]_|)({'|'.join(PIPES)})(?:_exe|_(fp\d+|bf\d+|int\d+|
 CORE_TIME = re.compile(r"(ai[cv]_)?total_time|(aicore|aiv)_time", re.I)
 #: Ratios are rounded in text exports, and a core's time comes from cycles at the nominal frequency.
 MOST_RATIO, MOST_CORE_TIME = 1.005, "1.25 * dur_ns + 2000"
-COLUMNS = [
-    RANK,
-    Column("task_id", INT, "The kernel"),
-    *(Column(f"{pipe}_ratio", REAL, meaning) for pipe, meaning in PIPES.items()),
-    Column("impossible", BOOL, "A counter is out of range, and the ratios are left out"),
-]
 
 
-def pipes(job: Job) -> str:
-    """A relation with `COLUMNS`. A kernel on both kinds of core has each pipe's higher ratio."""
-    if job.only and len(job.ranks) > 1:
-        return f"({_pivot(job)})"
-    name = "pmu.pipes" if len(job.ranks) > 1 else "pipes"  # what is named after a table belongs to the whole pack
-    return engine.scan([job.save(name, lambda: _pivot(job))])
-
-
-def _pivot(job: Job) -> str:
+def kernel_pipes(job: Job) -> str | None:
     metrics = sorted(name for (name,) in job.rows("SELECT DISTINCT metric FROM pmu"))
     ratios = {name: found for name in metrics if (found := RATIO.fullmatch(name))}
     used = [*ratios, *filter(CORE_TIME.fullmatch, metrics)]
     if not used:
-        return no_rows(COLUMNS)
+        return None
     cells = {name: f"c{i}" for i, name in enumerate(used)}
 
     def ratio(pipe: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,10 @@ import plotly.graph_objects as go
 
 from profnb.model import TABLES
 from profnb.model.units import SIZE_UNITS, size, unit_for
-from profnb.topics.memory.usage import ORIGINS
+from profnb.query.arguments import whole
+from profnb.query.baseline import Baseline, Comparison
+from profnb.store import Selection, Store
+from profnb.topics.memory.usage import ORIGINS, highest_curves, memory_growth, peak_tensors
 from profnb.topics.operators import chart as operators
 from profnb.ui import theme
 
@@ -104,3 +108,29 @@ def tensors(alive: pd.DataFrame, top: int = 12) -> go.Figure:
     hover = [f"{theme.plain(n, 160)}<br>{size(v, signed=compared)}" for n, v in zip(names, values, strict=True)]
     bar = operators.ranking(values, scale, hover, compared)
     return theme.listed(bar, [theme.plain(name, 44) for name in names], title, {"title": {"text": unit}})
+
+
+def plot_memory(
+    profile: Store,
+    ranks: Selection = None,
+    steps: Selection = None,
+    component: str | None = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """Allocated, reserved and active memory over time, on the chosen rank with the highest peak."""
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    base = sides and highest_curves(*sides.base, component)
+    return curves(highest_curves(profile, ranks, steps, component), base, profile.origin_ns)
+
+
+def plot_memory_growth(profile: Store, ranks: Selection = None, steps: Selection = None) -> go.Figure:
+    """The peak of each step, and what is still allocated at its end."""
+    return growth(memory_growth(profile, ranks, steps))
+
+
+def plot_peak_tensors(profile: Store, by: str | Sequence[str] = "op", *, top: int = 12, **options: Any) -> go.Figure:
+    """The largest groups of `peak_tensors`, which gets the options, or with a baseline those that changed most."""
+    return tensors(peak_tensors(profile, by, **options), whole(top, "top", 1))

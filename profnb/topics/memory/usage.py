@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
-from profnb.query.arguments import one_of, whole
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profnb.query.analysis import analysis
+from profnb.query.arguments import group_names, one_of, whole
+from profnb.query.baseline import Baseline, Comparison
 from profnb.query.paging import ordered
-from profnb.query.scope import Scope
-from profnb.store import Job, Selection, Store, engine, remembered
+from profnb.query.scope import Scope, among
+from profnb.store import Selection, Store, engine, remembered, stacked
+from profnb.store.job import RankJob
 from profnb.topics.host.attribution import UNATTRIBUTED
+from profnb.topics.host.tables.origins import at_times
 from profnb.topics.memory import samples
 from profnb.topics.memory.samples import CURVES
-from profnb.topics.operators.statistics import compare_frames
-from profnb.topics.steps.breakdown import among
-from profnb.topics.steps.tables import in_step
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.store.job import RankJob
 
 ORIGINS = ["op", "source", "module", "phase"]
 EARLIER = "(allocated before the capture)"
@@ -28,6 +26,7 @@ EARLIER = "(allocated before the capture)"
 STEADY_SHARE, STEADY_STEPS = 0.75, 2
 
 
+@analysis
 @remembered
 def memory_curves(
     profile: Store, ranks: Selection = None, steps: Selection = None, *, points: int | None = 2000
@@ -38,17 +37,18 @@ def memory_curves(
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
     """
     options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
-    found = profile.gather(samples.curves, *options, ranks=ranks, label="Reading memory")
+    found = stacked(profile.per_rank(samples.curves, *options, ranks=ranks, label="Reading memory"))
     frame = engine.to_frame(found.drop_columns("samples"))
     frame.attrs["samples"] = int(found["samples"].to_numpy().sum())
     return frame
 
 
+@analysis
 def memory_peaks(
     profile: Store,
     ranks: Selection = None,
     steps: Selection = None,
-    baseline: Store | None = None,
+    baseline: Baseline = None,
     *,
     base_ranks: Selection = None,
     base_steps: Selection = None,
@@ -60,33 +60,25 @@ def memory_peaks(
         ts_ns: when the allocated peak was first reached.
         is_total: this component covers all tensors.
     """
-    scope = Scope.of(profile, ranks, steps)
-    now = _peaks(*scope)
-    if (base := _base(scope, baseline, base_ranks, base_steps, ranks)) is None:
-        return now
-    before = _peaks(*base)
-    if len(scope.ranks) == len(base.ranks):
-        before["rank"] = before["rank"].map(dict(zip(base.ranks, scope.ranks, strict=True))).astype("int64")
-    return compare_frames(now, before, ["rank", "component"], CURVES)
-
-
-def _base(scope: Scope, store: Store | None, ranks: Selection, steps: Selection, chosen: Selection) -> Scope | None:
-    """Another run's steps have their own numbers, so all of them count unless some are named."""
-    steps = "all" if steps is None and store is not None else steps
-    return scope.baseline(store, ranks, steps, same_ranks=chosen is not None)
+    if (sides := Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)) is None:
+        return _peaks(*Scope.of(profile, ranks, steps))
+    keys = ["rank", "component"]
+    now, base = (peaks[[*keys, *CURVES]] for peaks in sides.both(_peaks))
+    return sides.pair(now, base, keys, CURVES)
 
 
 @remembered
 def _peaks(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFrame:
-    return engine.to_frame(store.gather(samples.peaks, steps, ranks=ranks, label="Reading memory"))
+    return store.query(samples.peaks(steps), ranks=ranks, by_rank=True)
 
 
+@analysis
 def peak_tensors(
     profile: Store,
     by: str | Sequence[str] = "op",
     ranks: Selection = None,
     steps: Selection = None,
-    baseline: Store | None = None,
+    baseline: Baseline = None,
     *,
     base_ranks: Selection = None,
     base_steps: Selection = None,
@@ -104,35 +96,22 @@ def peak_tensors(
             With a baseline also `X_base`, `X_diff`, `X_ratio` and `status`, by difference.
         allocated_ns, released_ns: of each `tensor`.
     """
-    scope = Scope.of(profile, ranks, steps)
-    base = _base(scope, baseline, base_ranks, base_steps, ranks)
-    key = [] if by == "tensor" and base is None else _key(by)
-    now = _at_peak(*scope, key)
-    if base is None:
-        return now
-    before = _at_peak(*base, key)
-    frame = ordered(compare_frames(now, before, key, ["count", "bytes"]), "bytes_diff", False).reset_index(drop=True)
-    frame.attrs = {**now.attrs, "base": before.attrs}
-    return frame
+    if (sides := Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)) is None:
+        return _at_peak(*Scope.of(profile, ranks, steps), [] if by == "tensor" else group_names(by, ORIGINS))
+    key = group_names(by, ORIGINS)
+    now, base = sides.both(_at_peak, key=key)
+    frame = sides.pair(now.drop(columns="share"), base, key, ["count", "bytes"])
+    frame.attrs["base"] = base.attrs
+    return ordered(frame, "bytes_diff", False).reset_index(drop=True)
 
 
-def _key(by: Any) -> list[str]:
-    names = by if isinstance(by, (list, tuple)) and by else [by]
-    return list(dict.fromkeys(one_of(name, ORIGINS, "by") for name in names))
-
-
-def _tensors(job: Job, rows: str, key: list[str]) -> pa.Table:
+def _tensors(job: RankJob, rows: str, key: list[str]) -> pa.Table:
     """Rows of `allocation` with the columns of `key`. The op is recorded; the rest is where the host then was."""
-    import pyarrow as pa
-
-    found = job.arrow(f"SELECT * EXCLUDE (name), coalesce(name, '{UNATTRIBUTED}') AS op FROM ({rows})")
-    if not (traced := [name for name in key if name != "op"]):
-        return found
-    from profnb.topics.host.tables.origins import at_times
-
+    found = job.shared(f"SELECT * EXCLUDE (name), coalesce(name, '{UNATTRIBUTED}') AS op FROM ({rows})")
+    traced = [name for name in key if name != "op"]
     origins = None
-    if len(found) and job.ready("host_op") != []:
-        (origins,) = job.each(at_times, found["allocated_ns"].fill_null(0).to_numpy())
+    if traced and len(found) and job.has("host_op"):
+        origins = at_times(job, found["allocated_ns"].fill_null(0).to_numpy())
     for name in traced:
         column = pa.nulls(len(found), pa.string()) if origins is None else origins[name].cast(pa.string())
         found = found.append_column(name, column.fill_null(UNATTRIBUTED))
@@ -140,7 +119,7 @@ def _tensors(job: Job, rows: str, key: list[str]) -> pa.Table:
 
 
 def _alive(job: RankJob, at_ns: int, key: list[str]) -> pa.Table:
-    rows = f"""SELECT name, bytes, allocated_ns, released_ns FROM allocation
+    rows = f"""SELECT rank, name, bytes, allocated_ns, released_ns FROM allocation
         WHERE allocated_ns <= {at_ns} AND coalesce(released_ns > {at_ns}, true) AND bytes > 0"""
     job.connection.register("alive", _tensors(job, rows, key or ORIGINS))
     if not key:
@@ -152,13 +131,12 @@ def _alive(job: RankJob, at_ns: int, key: list[str]) -> pa.Table:
 
 @remembered
 def _at_peak(store: Store, ranks: list[int], steps: list[int] | None, key: list[str]) -> pd.DataFrame:
-    import pyarrow as pa
 
     peaks = _peaks(store, ranks, steps)
     peaks = ordered(peaks[peaks["is_total"]], "allocated_bytes", False)
     highest = next(peaks[["rank", "ts_ns", "allocated_bytes"]].itertuples(index=False), (ranks[0], 0, 0))
     rank, at_ns, peak = map(int, highest)
-    (rows,) = store.map_ranks(_alive, at_ns, key, ranks=rank, label="Reading tensors")
+    rows = store.per_rank(_alive, at_ns, key, ranks=rank, label="Reading tensors")[rank]
     if (rest := peak - sum(rows["bytes"].to_pylist())) > 0:
         earlier = {**dict.fromkeys(key or ORIGINS, EARLIER), "count": None, "bytes": rest}
         rows = pa.concat_tables([rows, pa.Table.from_pylist([earlier], rows.schema)])
@@ -170,6 +148,7 @@ def _at_peak(store: Store, ranks: list[int], steps: list[int] | None, key: list[
     return frame
 
 
+@analysis
 @remembered
 def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """The memory of all tensors, one row per rank and step.
@@ -180,10 +159,11 @@ def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = No
         growth_bytes: `allocated_bytes` less that of the step before.
     """
     return engine.to_frame(
-        profile.gather(samples.growth, profile.pick_steps(steps), ranks=ranks, label="Reading memory")
+        stacked(profile.per_rank(samples.growth, profile.pick_steps(steps, ranks), ranks=ranks, label="Reading memory"))
     )
 
 
+@analysis
 def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Whether memory grows, one row per rank that has two steps or more, fastest growth first.
 
@@ -205,25 +185,19 @@ def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = Non
     return ordered(frame, "growth_bytes", False).reset_index(drop=True)
 
 
-def _kept(job: Job, steps: list[int] | None, key: list[str]) -> pa.Table:
-    import pyarrow as pa
-
-    if len(job.ranks) > 1 and key != ["op"]:
-        return pa.concat_tables(job.each(_kept, steps, key))
-    earlier = f"""(SELECT rank, step FROM step
-        QUALIFY {among("step", steps)} AND step < max(step) OVER (PARTITION BY rank))"""
-    unreleased = (
-        "(SELECT rank, name, bytes, allocated_ns FROM allocation WHERE released_ns IS NULL AND allocated_ns > 0)"
-    )
-    rows = f"FROM ({in_step(unreleased, 'allocated_ns')}) SEMI JOIN {earlier} USING (rank, step)"
-    job.connection.register("kept", _tensors(job, rows, key))
-    return job.arrow(f"""
-        SELECT rank, {", ".join(key)}, count(DISTINCT step) AS steps, count(*) AS count, sum(bytes)::BIGINT AS bytes,
-            sum(bytes) / any_value(of_steps) AS growth_bytes
-        FROM kept JOIN (SELECT rank, count(*) AS of_steps FROM {earlier} GROUP BY rank) USING (rank)
-        GROUP BY ALL ORDER BY ALL""")
+def _kept(job: RankJob, steps: list[int] | None, key: list[str]) -> pa.Table:
+    earlier = f"""SELECT rank, step FROM step
+        QUALIFY {among("step", steps)} AND step < max(step) OVER (PARTITION BY rank)"""
+    unreleased = f"""SELECT rank, step, name, bytes, allocated_ns FROM allocation
+        SEMI JOIN ({earlier}) USING (rank, step) WHERE released_ns IS NULL AND allocated_ns > 0"""
+    sums = _tensors(job, unreleased, key).group_by(key, use_threads=False)
+    sums = sums.aggregate([("step", "count_distinct"), ([], "count_all"), ("bytes", "sum")])
+    sums = sums.rename_columns([*key, "steps", "count", "bytes"]).sort_by([(name, "ascending") for name in key])
+    per_step = pc.divide(sums["bytes"].cast(pa.float64()), max(1, len(job.shared(earlier))))
+    return sums.append_column("growth_bytes", per_step)
 
 
+@analysis
 @remembered
 def kept_tensors(
     profile: Store, by: str | Sequence[str] = "op", ranks: Selection = None, steps: Selection = None
@@ -234,7 +208,8 @@ def kept_tensors(
         steps, count, bytes: the steps that left such tensors, their number and size.
         growth_bytes: `bytes` per step.
     """
-    found = profile.gather(_kept, profile.pick_steps(steps), _key(by), ranks=ranks, label="Reading tensors")
+    options = profile.pick_steps(steps, ranks), group_names(by, ORIGINS)
+    found = stacked(profile.per_rank(_kept, *options, ranks=ranks, label="Reading tensors"))
     return ordered(engine.to_frame(found), "bytes", False).reset_index(drop=True)
 
 

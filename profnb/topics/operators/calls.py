@@ -1,42 +1,52 @@
-"""The single calls behind an operator statistic."""
+"""The single calls behind an operator statistic.
+
+They are saved once as numbers alone: `kind` stands for each distinct combination of texts, so that DuckDB searches or
+compares a text once per kind, and a page of millions of calls comes within a click.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
 
 from profnb.model import TABLES
 from profnb.model.schema import TEXT
-from profnb.model.sqltext import identifier, integers, literal
+from profnb.model.sqltext import integers, literal
+from profnb.query.analysis import analysis, noted
 from profnb.query.arguments import one_of, top_count
+from profnb.query.baseline import Baseline, Comparison
+from profnb.query.filters import conditions
 from profnb.query.paging import Page
-from profnb.query.scope import TEXT_COLUMNS, Scope, conditions
-from profnb.store import Selection, Store, engine, remembered
-from profnb.topics.operators.statistics import GROUPINGS, compared_column, group_key
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.topics.operators.call_index import ByChunk, CallIndex
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store, engine
+from profnb.topics.operators.grouping import group_key, group_rank, grouping_of
+from profnb.topics.operators.metrics import metric_columns, metric_names
+from profnb.topics.operators.statistics import compared_column, rows_of
 
 COLUMNS = {
-    "kernel": """name op_type core step start_ns dur_ns wait_ns stream block_num input_shapes input_types
-        input_formats output_shapes output_types output_formats inferred""".split(),  # noqa: SIM905
+    "kernel": [
+        *("name", "op_type", "core", "step", "start_ns", "dur_ns", "wait_ns", "stream", "block_num"),
+        *("input_shapes", "input_types", "input_formats", "output_shapes", "output_types", "output_formats"),
+        "inferred",
+    ],
     "comm_op": ["name", "op_type", "step", "start_ns", "dur_ns", "wait_ns", "group_name", "data_type", "count"],
     "api_call": ["name", "level", "pid", "tid", "start_ns", "dur_ns"],
 }
 NOT_SUBTRACTED = {"step", "stream", "pid", "tid", "inferred"}
 
 
+@analysis
 def op_calls(
     profile: Store,
-    by: str = "type",
+    by: str | Sequence[str] = "type",
     group: Any = None,
     ranks: Selection = None,
     steps: Selection = None,
-    baseline: Store | None = None,
+    baseline: Baseline = None,
     sort: str = "dur_ns",
     ascending: bool = False,
     top: int | None = None,
@@ -56,160 +66,165 @@ def op_calls(
     with the n-th on the matching baseline rank; each column gains `X_base`, and each number `X_diff`
     where both sides have it. `search` keeps a pair if either call has the text.
     """
-    grouping = GROUPINGS[one_of(by, GROUPINGS, "by")]
+    grouping = grouping_of(by)
     table, key = grouping.table, TABLES[grouping.table].key.name
-    if ranks is None and hasattr(group, "keys") and {"rank", "count"} <= set(group.keys()):
-        ranks = group["rank"]
-    scope = Scope.of(profile, ranks, steps)
-    base = scope.baseline(baseline, base_ranks, base_steps, same_ranks=ranks is not None)
-    scope, base = scope.pooling(table), base and base.pooling(table)
-    metrics = []
-    if pmu and table == "kernel":
-        metrics = sorted({m for side in (scope, base) if side for m in _metrics(side.store, side.ranks)["metric"]})
+    ranks = group_rank(group) if ranks is None else ranks
+    comparison = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    sides = [side.pooling(table) for side in (comparison.sides if comparison else [Scope.of(profile, ranks, steps)])]
+    metrics = sorted({name for side in sides for name in metric_names(side)}) if pmu and table == "kernel" else []
     columns = ["rank", key, *COLUMNS[table], *metrics]
     numbers = [name for name in columns[2:] if name not in {*_texts(table), *NOT_SUBTRACTED}]
-    if base is None:
+    if comparison is None:
         one_of(sort, columns, "sort")
     else:
         known = [*columns, "status", *(f"{c}_base" for c in columns), *(f"{c}_diff" for c in numbers)]
         sort = compared_column(sort, known)
-    top = top_count(top)
 
-    index = _index(scope, base, table, *conditions(table, filters, group_key(grouping, group)))
-    kinds = ["kind", "kind_base"] if base else ["kind"]
-    if page is not None:
-        index.read_ahead(_sortable(table, bool(base)), kinds)
-    kept = index.holding(str(search), TEXT_COLUMNS[table], kinds) if search else None
-    total = index.count(kept)
-    served = Page.of(total if top is None else min(total, top), page, page_size)
-    if base is None and served.total < total:
-        longest = Page(1, 1, total, 0, served.total)
-        kept, total = index.among(index.positions(index.by_number("dur_ns", False), kept, longest)), served.total
-    keys = _sort_keys(index, base, table, sort, metrics, bool(ascending))
-    rows = index.rows(index.positions(keys, kept, served._replace(total=total)))
+    calls = _Calls.of(sides, table, filters, group_key(grouping, group)).holding(search)
+    total = calls.count()
+    served = Page.of(min(total, top_count(top) or total), page, page_size)
+    if comparison is None and served.total < total:
+        calls, total = calls.longest(served.total), served.total
+    rows = calls.sorted_by(sort, metrics).page(served, total, bool(ascending))
 
-    frame = _side(index, rows, profile, "", columns, metrics)
-    if base is not None:
-        frame = _side_by_side(frame, _side(index, rows, base.store, "_base", columns, metrics), key, numbers)
-        frame["start_ns_diff"] -= profile.origin_ns - base.store.origin_ns
+    frame = _side(rows, profile, "", columns, metrics)
+    if comparison is not None:
+        base = comparison.base.store
+        frame = _side_by_side(frame, _side(rows, base, "_base", columns, metrics), key, numbers)
+        frame["start_ns_diff"] -= profile.origin_ns - base.origin_ns
+        frame = noted(frame, comparison.note())
     return served.label(frame)
-
-
-@remembered
-def _metrics(store: Store, ranks: list[int]) -> pd.DataFrame:
-    return store.query("SELECT DISTINCT metric FROM pmu", ranks=ranks)
 
 
 def _texts(table: str) -> list[str]:
     return [c.name for c in TABLES[table].all_columns if c.type == TEXT and c.name in COLUMNS[table]]
 
 
-def _sortable(table: str, is_paired: bool) -> list[str]:
-    """The numbers that a table of calls shows, as `_sort_keys` spells them."""
-    shown = ["rank", *(name for name in COLUMNS[table] if name not in {*_texts(table), "inferred"})]
-    return (
-        [*shown, "dur_ns_base", *(f"{n} - {n}_base" for n in ("dur_ns", "wait_ns") if n in shown)]
-        if is_paired
-        else shown
+@dataclass(frozen=True)
+class _Calls:
+    """`rows` and `kinds` are relations. With two sides a row is a pair, and has each column again as `X_base`."""
+
+    sides: list[Scope]
+    table: str
+    rows: str
+    kinds: str
+    params: dict[str, Any]
+    sort_key: str = "position"
+
+    @staticmethod
+    def of(sides: list[Scope], table: str, filters: Mapping[str, str] | None, group: dict[str, Any]) -> _Calls:
+        key, texts = TABLES[table].key.name, _texts(table)
+        numbers = ["rank", key, *(name for name in COLUMNS[table] if name not in texts)]
+        where, params = conditions(table, filters, group)
+        rows = [
+            f"(SELECT {', '.join(numbers + texts)} {rows_of(side, table, [*group, *(filters or ())], prefix)} {where})"
+            for side, prefix in zip(sides, ("", "base_"), strict=False)
+        ]
+        listed = ", ".join(texts)
+        distinct = " UNION ".join(f"SELECT DISTINCT {listed} FROM {side}" for side in rows)
+        numbered = f"SELECT (row_number() OVER (ORDER BY {listed}) - 1)::INT AS kind, * FROM ({distinct})"
+        kinds = _saved(sides, numbered, params)
+        same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM k.{name}" for name in texts)
+        coded = [f"(SELECT kind, r.name, {', '.join(numbers)} FROM {side} r JOIN {kinds} k ON {same})" for side in rows]
+        if len(sides) == 1:
+            calls, order = f"(SELECT * EXCLUDE (name) FROM {coded[0]})", f"rank, {key}"
+        else:
+            calls = _paired(Comparison(*sides), coded, key, ["kind", *numbers])
+            order = f"rank, {key}, rank_base, {key}_base"
+        query = f"SELECT row_number() OVER (ORDER BY {order}) - 1 AS position, * FROM {calls} ORDER BY position"
+        return _Calls(sides, table, _saved(sides, query, params), kinds, {})
+
+    @property
+    def suffixes(self) -> list[str]:
+        return ["", "_base"][: len(self.sides)]
+
+    def _query(self, query: str) -> pa.Table:
+        return self.sides[0].store.arrow(query, self.params, ranks=self.sides[0].ranks)
+
+    def count(self) -> int:
+        return self._query(f"SELECT count(*) FROM {self.rows}")[0][0].as_py()
+
+    def holding(self, search: str) -> _Calls:
+        where, params = conditions(self.table, search=search)
+        if not where:
+            return self
+        found = " OR ".join(
+            f"kind{side} IN (SELECT kind FROM {self.kinds} WHERE true {where})" for side in self.suffixes
+        )
+        return replace(self, rows=f"(FROM {self.rows} WHERE {found})", params=params)
+
+    def longest(self, count: int) -> _Calls:
+        return replace(self, rows=f"(FROM {self.rows} ORDER BY dur_ns DESC, position LIMIT {count})")
+
+    def sorted_by(self, sort: str, metrics: list[str]) -> _Calls:
+        column = sort.removesuffix("_base").removesuffix("_diff")
+        side, rows = sort.removeprefix(column), self.rows
+        if sort == "status":  # added, both, removed
+            return replace(self, sort_key="(kind_base NOT NULL)::INT + (kind IS NULL)::INT")
+        if column in _texts(self.table):
+            kind = "coalesce(kind, kind_base)" if len(self.sides) > 1 and sort == "name" else f"kind{side}"
+            places = f"""SELECT kind AS its_kind, dense_rank() OVER (ORDER BY {column}) AS text_place FROM {self.kinds}
+                WHERE {column} NOT NULL"""
+            return replace(self, rows=f"(FROM {rows} LEFT JOIN ({places}) ON its_kind = {kind})", sort_key="text_place")
+        if column in metrics:
+            rows, column = self._with_metric(column), "value"
+        return replace(self, rows=rows, sort_key=f"{column} - {column}_base" if side == "_diff" else column + side)
+
+    def _with_metric(self, metric: str) -> str:
+        """The rows, with a PMU metric as their `value`."""
+        joins = " ".join(
+            f"""LEFT JOIN (SELECT rank AS rank{side}, task_id AS task_id{side}, any_value(value) AS value{side}
+                FROM {prefix}pmu WHERE metric = {literal(metric)} GROUP BY ALL) USING (rank{side}, task_id{side})"""
+            for side, prefix in zip(self.suffixes, ("", "base_"), strict=False)
+        )
+        return _saved(self.sides, f"FROM {self.rows} {joins} ORDER BY position", self.params)
+
+    def page(self, page: Page, total: int, ascending: bool) -> pa.Table:
+        """The rows of a page, with their texts. Late pages are found from the end."""
+        forwards = f"sort_key {'ASC' if ascending else 'DESC'} NULLS LAST, position"
+        backwards = f"sort_key {'DESC' if ascending else 'ASC'} NULLS FIRST, position DESC"
+        after = total - page.offset - page.size
+        order, skipped = (backwards, after) if after < page.offset else (forwards, page.offset)
+        texts = " ".join(
+            f"""LEFT JOIN (SELECT {", ".join(f"{name} AS {name}{side}" for name in ["kind", *_texts(self.table)])}
+                FROM {self.kinds}) USING (kind{side})"""
+            for side in self.suffixes
+        )
+        chosen = f"SELECT *, {self.sort_key} AS sort_key FROM {self.rows} ORDER BY {order} LIMIT {page.size}"
+        query = f"FROM ({chosen} OFFSET {skipped}) {texts} ORDER BY {forwards}"
+        params = {name: value for name, value in self.params.items() if f"${name}" in query}
+        return replace(self, params=params)._query(query)
+
+
+def _saved(sides: list[Scope], query: str, params: dict[str, Any]) -> str:
+    base = (sides[1].store, sides[1].ranks) if len(sides) > 1 else None
+    return sides[0].store.saved(query, params, ranks=sides[0].ranks, base=base)
+
+
+def _paired(comparison: Comparison, coded: list[str], key: str, columns: list[str]) -> str:
+    """The n-th call of a name on a rank, beside the n-th on the baseline's matching rank."""
+    theirs, ours = zip(*comparison.rank_of.items(), strict=True)
+    places = "rank", f"[{integers(ours)}][list_position([{integers(theirs)}], rank)]"
+    now, base = (
+        f"""(SELECT *, {place} AS place, row_number() OVER (PARTITION BY rank, name ORDER BY start_ns, {key}) AS n
+            FROM {rows})"""
+        for place, rows in zip(places, coded, strict=True)
     )
+    both = ", ".join(f"a.{name}, b.{name} AS {name}_base" for name in columns)
+    return f"""(SELECT {both} FROM {now} a FULL JOIN {base} b
+        ON a.place = b.place AND a.n = b.n AND a.name IS NOT DISTINCT FROM b.name)"""
 
 
-def _index(scope: Scope, base: Scope | None, table: str, where: str, params: dict[str, Any]) -> CallIndex:
-    """With a baseline, a row is a pair, and has each column again as `X_base`."""
-    from profnb.topics.operators.call_index import CallIndex
-
-    key, texts = TABLES[table].key.name, _texts(table)
-    numbers = ["rank", key, *(name for name in COLUMNS[table] if name not in texts)]
-    sides = [(scope, ""), *([(base, "base_")] if base else [])]
-    rows = {
-        prefix: f"(SELECT {', '.join(numbers + texts)} {side.rows(table, prefix)} {where})" for side, prefix in sides
-    }
-
-    def saved(query: str) -> str:
-        return scope.store.saved(query, params, ranks=scope.ranks, base=base and (base.store, base.ranks))
-
-    listed = ", ".join(texts)
-    distinct = " UNION ".join(f"SELECT DISTINCT {listed} FROM {side}" for side in rows.values())
-    kinds = saved(f"SELECT (row_number() OVER (ORDER BY {listed}) - 1)::INT AS kind, * FROM ({distinct}) ORDER BY kind")
-    same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM k.{name}" for name in texts)
-    coded = {
-        prefix: f"(SELECT kind, r.name, {', '.join(numbers)} FROM {side} r JOIN {kinds} k ON {same})"
-        for prefix, side in rows.items()
-    }
-    calls, order = f"(SELECT * EXCLUDE (name) FROM {coded['']})", f"rank, {key}"
-    if base is not None:
-
-        def numbered(side: Scope, prefix: str) -> str:
-            place = f"list_position([{integers(side.ranks)}], rank)" if len(scope.ranks) == len(base.ranks) else "rank"
-            return f"""(SELECT *, {place} AS place,
-                row_number() OVER (PARTITION BY rank, name ORDER BY start_ns, {key}) AS n FROM {coded[prefix]})"""
-
-        both = ", ".join(f"a.{name}, b.{name} AS {name}_base" for name in ("kind", *numbers))
-        calls = f"""(SELECT {both} FROM {numbered(scope, "")} a FULL JOIN {numbered(base, "base_")} b
-            ON a.place = b.place AND a.n = b.n AND a.name IS NOT DISTINCT FROM b.name)"""
-        order += f", rank_base, {key}_base"
-    calls = saved(f"SELECT row_number() OVER (ORDER BY {order}) - 1 AS position, * FROM {calls} ORDER BY position")
-    return CallIndex(scope.store, tuple(scope.ranks), calls, kinds)
-
-
-def _sort_keys(
-    index: CallIndex, base: Scope | None, table: str, sort: str, metrics: list[str], ascending: bool
-) -> ByChunk:
-    column = sort.removesuffix("_base").removesuffix("_diff")
-    side = sort.removeprefix(column)
-    if sort == "status":  # added, both, removed
-        return index.by_number("(kind_base NOT NULL)::INT + (kind IS NULL)::INT", ascending)
-    if column in _texts(table):
-        kind = "coalesce(kind, kind_base)" if base and sort == "name" else f"kind{side}"
-        return index.by_text(column, kind, ascending)
-    if column in metrics:
-        index, column = _with_metric(index, base, column), "value"
-    return index.by_number(f"{column} - {column}_base" if side == "_diff" else column + side, ascending)
-
-
-def _with_metric(index: CallIndex, base: Scope | None, metric: str) -> CallIndex:
-    """The same rows, with a PMU metric as their `value`."""
-    sides = {"": "pmu", "_base": "base_pmu"} if base else {"": "pmu"}
-    joins = " ".join(
-        f"""LEFT JOIN (SELECT rank AS rank{side}, task_id AS task_id{side}, any_value(value) AS value{side}
-            FROM {table} WHERE metric = {literal(metric)} GROUP BY ALL) USING (rank{side}, task_id{side})"""
-        for side, table in sides.items()
-    )
-    query = f"SELECT position, {', '.join(f'value{side}' for side in sides)} FROM {index.calls} {joins} ORDER BY 1"
-    return replace(index, calls=index.store.saved(query, ranks=index.ranks, base=base and (base.store, base.ranks)))
-
-
-def _side(
-    index: CallIndex, rows: pa.Table, store: Store, side: str, columns: list[str], metrics: list[str]
-) -> pd.DataFrame:
+def _side(rows: pa.Table, store: Store, side: str, columns: list[str], metrics: list[str]) -> pd.DataFrame:
     """The calls of one side; a missing one gives an empty row."""
-    import pyarrow as pa
-
-    cells = {name: rows[name + side] for name in columns if name + side in rows.column_names}
-    found = [index.texts(rows[f"kind{side}"]), *([_pmu(store, cells, metrics)] if metrics else [])]
-    cells |= {name: table[name] for table in found for name in table.column_names}
-    return engine.to_frame(pa.table({name: cells[name] for name in columns}))
-
-
-def _pmu(store: Store, calls: dict[str, pa.ChunkedArray], metrics: list[str]) -> pa.Table:
-    """A column for each metric, in the order of the calls. Only their ranks are read."""
-    import numpy as np
-    import pyarrow as pa
-
-    from profnb.topics.operators.call_index import FEW_ROWS
-
-    ranks, ids = calls["rank"], calls["task_id"]
-    only = f"WHERE task_id IN ({integers(ids.drop_null().to_pylist())})" if len(ids) <= FEW_ROWS else ""
-    cells = ", ".join(f"any_value(value) FILTER (metric = {literal(m)}) AS {identifier(m)}" for m in metrics)
-    query = f"""SELECT * EXCLUDE (position, rank, task_id) FROM wanted LEFT JOIN (
-        SELECT rank, task_id, {cells} FROM pmu {only} GROUP BY ALL) USING (rank, task_id) ORDER BY position"""
-    wanted = pa.table({"rank": ranks, "task_id": ids, "position": np.arange(len(ids))})
-    read = ranks.drop_null().unique().to_pylist() or store.pick_ranks(None)[:1]
-    return store.arrow(query, ranks=read, tables={"wanted": wanted})
+    cells = {name: rows[name + side] for name in columns if name not in metrics}
+    if metrics:
+        found = metric_columns(store, cells["rank"], cells["task_id"], metrics)
+        cells |= {name: found[name] for name in metrics}
+    return engine.to_frame(pa.table(cells))
 
 
 def _side_by_side(now: pd.DataFrame, before: pd.DataFrame, key: str, numbers: list[str]) -> pd.DataFrame:
-    import pandas as pd
 
     status = pd.Series("both", now.index).mask(before[key].isna(), "added").mask(now[key].isna(), "removed")
     columns = {"status": status}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,10 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from profnb.model.units import duration
+from profnb.query.arguments import top_count
+from profnb.query.baseline import Baseline, Comparison
+from profnb.store import Selection, Store
+from profnb.topics.operators.statistics import op_durations, op_stats
 from profnb.ui import theme
 
 NAMING = ("op_type", "name", "input_shapes")
@@ -105,3 +110,34 @@ def histogram(bins: pd.DataFrame, base: pd.DataFrame | None = None, title: str =
         "title": {"text": "Duration (log scale)"},
     }
     return theme.figure(traces, title, 240, barmode="overlay", xaxis=xaxis, yaxis={"title": {"text": "Calls"}})
+
+
+def plot_ops(profile: Store, by: str | Sequence[str] = "type", *, top: int | None = 15, **options: Any) -> go.Figure:
+    """The costliest groups of `op_stats`, which gets the options, or with a baseline those that changed most."""
+    stats = op_stats(profile, by, **options)
+    what = "Change" if "status" in stats else "Time"
+    return totals(stats, f"{what} by {by if isinstance(by, str) else ', '.join(by)}", top_count(top))
+
+
+def plot_op_spread(
+    profile: Store, by: str | Sequence[str] = "type", *, top: int | None = 15, **options: Any
+) -> go.Figure:
+    """Box plots of the durations in the costliest groups of `op_stats`, which gets the options."""
+    return spread(op_stats(profile, by, **options), boxes=top_count(top))
+
+
+def plot_op_durations(
+    profile: Store,
+    by: str | Sequence[str] = "type",
+    group: Any = None,
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """A histogram of one group's durations, over the baseline's if one is given."""
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    base = sides and op_durations(sides.base.store, by, group, sides.base.ranks, sides.base.steps)
+    return histogram(op_durations(profile, by, group, ranks, steps), base)

@@ -2,43 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from profnb.errors import ProfnbError
-from profnb.query.arguments import one_of, top_count
-from profnb.query.paging import matching, ordered, paged
-from profnb.query.scope import Scope, conditions
+import pandas as pd
+
+from profnb.query.analysis import analysis, covering, noted
+from profnb.query.arguments import key_columns, one_of, whole
+from profnb.query.baseline import Baseline, Comparison
+from profnb.query.filters import TEXT_COLUMNS, conditions
+from profnb.query.paging import costliest, matching, ordered, paged
+from profnb.query.scope import Scope, share_of
 from profnb.store import Selection, Store, remembered
+from profnb.topics.operators.grouping import (
+    RANK_COLUMNS,
+    STATISTICS,
+    group_key,
+    group_rank,
+    grouping_of,
+)
+from profnb.topics.operators.tables import COUNTED
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class Grouping(NamedTuple):
-    table: str
-    key: tuple[str, ...]
-
-
-GROUPINGS = {
-    "type": Grouping("kernel", ("op_type", "core")),
-    "name": Grouping("kernel", ("name", "core")),
-    "shape": Grouping("kernel", ("name", "input_shapes", "core")),
-    "core": Grouping("kernel", ("core",)),
-    "comm": Grouping("comm_op", ("op_type",)),
-    "comm_name": Grouping("comm_op", ("name", "group_name")),
-    "api": Grouping("api_call", ("name",)),
-}
-STATISTICS = ("count", "total_ns", "mean_ns", "min_ns", "max_ns", "std_ns", "q1_ns", "median_ns", "q3_ns")
+TOTALS = ["count", "total_ns"]
+WHAT = {"kernel": "kernels", "comm_op": "communication ops", "api_call": "runtime calls"}
 
 
+@analysis
 def op_stats(
     profile: Store,
-    by: str = "type",
+    by: str | Sequence[str] = "type",
     ranks: Selection = None,
     steps: Selection = None,
     per_rank: bool = False,
-    baseline: Store | None = None,
+    baseline: Baseline = None,
     sort: str = "total_ns",
     ascending: bool = False,
     top: int | None = None,
@@ -48,48 +44,51 @@ def op_stats(
     base_ranks: Selection = None,
     base_steps: Selection = None,
     per_step: bool = False,
+    skip_first: int = 0,
     page: int | None = None,
     page_size: int | None = None,
 ) -> pd.DataFrame:
     """Duration statistics, one row per group, pooled over the chosen ranks unless `per_rank`.
 
     Args:
-        by: `type` (op_type, core), `name` (name, core), `shape` (name, input_shapes, core), `core`,
-            `comm` (op_type of communication ops), `comm_name` (name, group_name) or `api` (CANN calls).
+        by: `type` (op_type, core), `name` (name, core), `shape` (name, input_shapes, core), `comm` (op_type of
+            communication ops), `comm_name` (name, group_name) or `api` (runtime calls). Or any column of `kernel`
+            or `ranks`, such as `block` or `pp`, or a list of them.
         baseline, base_ranks, base_steps: what to compare with. Without `baseline` the ranks and steps
-            are this profile's. Either one left out follows `ranks` or `steps`.
+            are this profile's. The baseline's counts and totals are scaled to as many steps and ranks.
         sort: any column. With a baseline a statistic sorts by its difference, and `X_current` by X itself.
-        top: keep the costliest groups or, with a baseline, the first in sort order.
+        top: keep the costliest groups, of each rank with `per_rank`. With a baseline, the first in sort order.
         search: text that a key column must contain. `filters` gives such text per column.
         per_step: divide `count` and `total_ns` by the number of steps, leaving out work outside any step.
+        skip_first: leave out, as warm-up, this many first calls of each name on each rank.
 
     Columns:
-        count, total_ns, mean_ns, min_ns, max_ns: kernels that overlap each count in full.
-        std_ns, q1_ns, median_ns, q3_ns: sample deviation; quartiles interpolate linearly.
+        count: calls.
+        total_ns: summed duration; calls that overlap each count in full.
+        mean_ns, min_ns, max_ns: of one call.
+        std_ns: sample deviation.
+        q1_ns, median_ns, q3_ns: quartiles, interpolated linearly.
         share: of the total of all groups (of the rank, if `per_rank`), whatever is searched or paged.
         inferred: a type or core in the group was not recorded, but recovered.
-        X_base, X_diff, X_ratio, status: with a baseline. A group missing on one side counts as 0 there,
-            and is `added` or `removed`; the others are `both`.
+        status: with a baseline, `added`, `removed` or `both`. Each statistic X then has `X_base`, `X_diff` and
+            `X_ratio`, and a group that is missing on one side counts as 0 there.
     """
-    key = ["rank"] * bool(per_rank) + list(GROUPINGS[one_of(by, GROUPINGS, "by")].key)
-    if (top := top_count(top)) == 0:
-        raise ProfnbError("top=0 keeps nothing. Give 1 or more, or None for all groups.")
+    table, columns = grouping_of(by)
+    key = list(dict.fromkeys([*key_columns(per_rank), *columns]))
+    options = table, key, filters, bool(per_step), whole(skip_first, "skip_first", 0)
     scope = Scope.of(profile, ranks, steps)
-    base = scope.baseline(baseline, base_ranks, base_steps, same_ranks=ranks is not None)
-    if base is None:
-        frame = _statistics(*scope, by, key, filters, per_step)
+    if (sides := Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)) is None:
+        frame = matching(_statistics(*scope, *options), search, columns)
+        frame = ordered(costliest(frame, top, per_rank=per_rank), one_of(sort, list(frame), "sort"), ascending)
     else:
-        frame = _compared(*scope, base, by, key, filters, per_step)
-    frame = matching(frame, str(search), GROUPINGS[by].key)
-    if base is None:
-        frame = ordered(frame.iloc[:top], one_of(sort, list(frame), "sort"), ascending)
-    else:
-        frame = ordered(frame, compared_column(sort, list(frame)), ascending).iloc[:top]
-    return paged(frame, page, page_size)
+        frame = matching(_compared(profile, sides.sides, *options), search, columns)
+        frame = costliest(ordered(frame, compared_column(sort, list(frame)), ascending), top, per_rank=per_rank)
+    return covering(paged(frame, page, page_size), profile, scope.ranks, table, WHAT[table])
 
 
+@analysis
 def api_stats(profile: Store, ranks: Selection = None, steps: Selection = None, **options: Any) -> pd.DataFrame:
-    """`op_stats` of the CANN calls, by name. A call within another counts again."""
+    """`op_stats` of the runtime's calls (CANN, CUDA or HIP), by name. A call within another counts again."""
     return op_stats(profile, "api", ranks, steps, **options)
 
 
@@ -100,21 +99,48 @@ def compared_column(sort: str, columns: Sequence[str]) -> str:
     return f"{sort}_diff" if sort in compared else sort.removesuffix("_current")
 
 
+def rows_of(scope: Scope, table: str, named: Iterable[str], prefix: str = "") -> str:
+    """`Scope.rows`, with the columns of `ranks` if one of them is `named`."""
+    if table == "kernel" and not set(named).isdisjoint(RANK_COLUMNS):
+        table = f"{table} JOIN {prefix}ranks USING (rank)"
+    return scope.rows(table, prefix)
+
+
+def _durations(
+    scope: Scope, table: str, key: Sequence[str], where: str, tested: Iterable[str], skip_first: int = 0
+) -> str:
+    """A subquery of the `calls` with each key and `dur_ns`. `where` is from `conditions`, on `tested`."""
+    named = {*key, *tested}
+    rows, calls = rows_of(scope, table, named), "count(*)"
+    if skip_first:
+        cells = ", ".join(dict.fromkeys([*named, "dur_ns", *(["inferred"] if table != "api_call" else [])]))
+        rows = f"""FROM (SELECT {cells} {rows}
+            QUALIFY row_number() OVER (PARTITION BY rank, name ORDER BY start_ns) > {skip_first}) WHERE true"""
+    elif scope.steps is None and table in COUNTED and named <= {column.name for column in COUNTED[table].all_columns}:
+        rows, calls = scope.rows(COUNTED[table].name), "sum(calls)::BIGINT"
+    inferred = "false" if table == "api_call" else "coalesce(bool_or(inferred), false)"
+    columns = ", ".join(dict.fromkeys([*key, "dur_ns"]))
+    return f"(SELECT {columns}, {calls} AS calls, {inferred} AS was_inferred {rows} {where} GROUP BY {columns})"
+
+
 @remembered
 def _statistics(
     store: Store,
     ranks: list[int],
     steps: list[int] | None,
-    by: str,
+    table: str,
     key: list[str],
     filters: Mapping[str, str] | None,
     per_step: bool,
+    skip_first: int,
 ) -> pd.DataFrame:
     """Costliest first, ties by key."""
     scope = Scope(store, ranks, steps).within_steps() if per_step else Scope(store, ranks, steps)
-    table, columns = GROUPINGS[by].table, ", ".join(key)
     scope = scope if "rank" in key else scope.pooling(table)
+    columns = ", ".join(key)
     where, params = conditions(table, filters)
+    inferred = "" if "inferred" in key else "bool_or(was_inferred) AS inferred"
+    durations = _durations(scope, table, key, where, filters or (), skip_first)
     # Quartiles from the running count of durations, so that memory does not grow with the number of calls.
     quartiles = ", ".join(
         f"""min(dur_ns) FILTER (up_to > floor((n - 1) * {q})) * (1 - (any_value(n) - 1) * {q} % 1)
@@ -126,92 +152,97 @@ def _statistics(
         SELECT {columns}, any_value(n) AS count, any_value(total) AS total_ns, total_ns / count AS mean_ns,
             min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
             sqrt(sum(calls * (dur_ns - total / n) ** 2) / nullif(count - 1, 0)) AS std_ns, {quartiles},
-            total_ns / nullif(sum(total_ns) OVER ({"PARTITION BY rank" if "rank" in key else ""}), 0) AS share,
-            bool_or(inferred) AS inferred
+            {share_of("total_ns", "rank" in key)} AS share, {inferred}
         FROM (
             SELECT *, (sum(calls) OVER (kind ORDER BY dur_ns ROWS UNBOUNDED PRECEDING))::BIGINT AS up_to,
                 (sum(calls) OVER kind)::BIGINT AS n, (sum(calls * dur_ns) OVER kind)::BIGINT AS total
-            FROM {scope.durations(table, key, where, filters or ())} WINDOW kind AS (PARTITION BY {columns}))
+            FROM {durations} WINDOW kind AS (PARTITION BY {columns}))
         GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
         params,
         ranks=scope.ranks,
     )
-    if per_step:
-        frame[["count", "total_ns"]] /= scope.steps_per_rank()
-    return frame
+    return scope.per_step(frame, TOTALS) if per_step else frame
 
 
 @remembered
 def _compared(
     store: Store,
-    ranks: list[int],
-    steps: list[int] | None,
-    base: Scope,
-    by: str,
+    scopes: tuple[Scope, Scope],
+    table: str,
     key: list[str],
     filters: Mapping[str, str] | None,
     per_step: bool,
+    skip_first: int,
 ) -> pd.DataFrame:
-    now = _statistics(store, ranks, steps, by, key, filters, per_step)
-    before = _statistics(*base, by, key, filters, per_step)
-    if "rank" in key and len(ranks) == len(base.ranks):  # rank 1 against rank 0, say
-        before["rank"] = before["rank"].map(dict(zip(base.ranks, ranks, strict=True))).astype("int64")
-    return compare_frames(now, before, key, STATISTICS)
+    sides = Comparison(*(side if "rank" in key else side.pooling(table) for side in scopes), per_step=per_step)
+
+    def statistics(columns: list[str]) -> list[pd.DataFrame]:
+        return [_statistics(*side, table, columns, filters, per_step, skip_first) for side in scopes]
+
+    whole_key = statistics(key)
+    unpaired = _unpairable(*whole_key, key)
+    paired = [name for name in key if name not in unpaired]
+    now, base = statistics(paired) if unpaired else whole_key
+    frame = sides.pair(now, base, paired, STATISTICS, TOTALS)
+    frame["share"] = frame["share"].fillna(0.0)
+    if "inferred" not in key:
+        flags = sides.pair(*(side.astype({"inferred": int}) for side in (now, base)), paired, ["inferred"])
+        frame["inferred"] = flags["inferred"] + flags["inferred_base"] > 0
+    for name in unpaired:
+        frame.insert(key.index(name), name, _only_value(frame, whole_key, paired, name))
+    return noted(frame, *(f"Only one side records {name}, so groups are not told apart by it." for name in unpaired))
 
 
-def compare_frames(now: pd.DataFrame, before: pd.DataFrame, key: list[str], values: Sequence[str]) -> pd.DataFrame:
-    """Outer join, in key order, with `X`, `X_base`, `X_diff` and `X_ratio` for each value, and `status`."""
-    import pandas as pd
+def _unpairable(now: pd.DataFrame, base: pd.DataFrame, key: list[str]) -> list[str]:
+    """The key columns that one side only inferred, or lacks. The first that names the group always stays."""
+    if now.empty or base.empty:
+        return []
 
-    now, before = (side.reset_index(drop=True) for side in (now, before))
-    how = "outer" if len(before) else "left"  # pandas cannot outer-join two empty frames on Arrow strings
-    pairs = now[key].reset_index(names="now").merge(before[key].reset_index(names="before"), how=how, on=key)
-    pairs = pairs.sort_values(key, ignore_index=True)
-    sides = [(side, pairs[at].fillna(-1).astype("int64")) for side, at in ((now, "now"), (before, "before"))]
+    def is_recorded(side: pd.DataFrame, name: str) -> bool:
+        is_inferred = name == "core" and side["inferred"].any()
+        return bool(side[name].notna().any()) and not is_inferred
 
-    def aligned(column: str, fill: Any) -> list[pd.Series]:
-        return [side[column].reindex(rows, fill_value=fill).reset_index(drop=True) for side, rows in sides]
-
-    columns = {name: pairs[name] for name in key}
-    columns["status"] = pd.Series("both", pairs.index).mask(pairs["before"].isna(), "added")
-    columns["status"] = columns["status"].mask(pairs["now"].isna(), "removed")
-    for name in values:
-        current, base = aligned(name, 0)
-        columns |= {name: current, f"{name}_base": base, f"{name}_diff": current - base}
-        columns[f"{name}_ratio"] = current / base.where(base != 0)
-    if "inferred" in now:
-        columns["share"] = aligned("share", 0.0)[0]
-        columns["inferred"] = aligned("inferred", False)[0] | aligned("inferred", False)[1]
-    return pd.DataFrame(columns)
+    naming = [name for name in key if name != "rank"]
+    return [name for name in naming[1:] if is_recorded(now, name) != is_recorded(base, name)]
 
 
+def _only_value(frame: pd.DataFrame, sides: list[pd.DataFrame], paired: list[str], name: str) -> pd.Series:
+    """A column that is left out of the pairing, where the group has one value of it: this side's, if it has any."""
+    paired = [column for column in paired if column != "rank"]
+    found = pd.Series(None, frame.index, sides[0][name].dtype)
+    for side in sides:
+        values = side[[*paired, name]].dropna(subset=name).drop_duplicates().drop_duplicates(paired, keep=False)
+        found = found.fillna(frame[paired].merge(values, "left", paired)[name])
+    return found
+
+
+@analysis
 @remembered
 def op_durations(
     profile: Store,
-    by: str = "type",
-    group: Mapping[str, Any] | None = None,
+    by: str | Sequence[str] = "type",
+    group: Any = None,
     ranks: Selection = None,
     steps: Selection = None,
     bins_per_decade: int = 40,
+    *,
+    search: str = "",
 ) -> pd.DataFrame:
-    """A histogram of the durations in one group (or all), on a logarithmic scale: `from_ns`, `to_ns`, `count`."""
-    scope, grouping = Scope.of(profile, ranks, steps), GROUPINGS[one_of(by, GROUPINGS, "by")]
+    """A histogram of the durations in one group (or all), on a logarithmic scale. `search` is as in `op_calls`.
+
+    Columns:
+        from_ns, to_ns: the bin.
+        count: calls in it.
+    """
+    grouping = grouping_of(by)
+    scope = Scope.of(profile, group_rank(group) if ranks is None else ranks, steps).pooling(grouping.table)
     key = group_key(grouping, group)
-    where, params = conditions(grouping.table, group=key)
+    where, params = conditions(grouping.table, group=key, search=search)
+    tested = [*key, *(TEXT_COLUMNS[grouping.table] if search else ())]
     return profile.query(
         f"""SELECT 10 ** (bin / $bins) AS from_ns, 10 ** ((bin + 1) / $bins) AS to_ns, count FROM (
             SELECT floor(log10(greatest(dur_ns, 1)) * $bins) AS bin, sum(calls) AS count
-            FROM {scope.durations(grouping.table, [], where, key)} GROUP BY bin) ORDER BY bin""",
-        {**params, "bins": bins_per_decade},
-        ranks=scope.pooling(grouping.table).ranks,
+            FROM {_durations(scope, grouping.table, [], where, tested)} GROUP BY bin) ORDER BY bin""",
+        {**params, "bins": whole(bins_per_decade, "bins_per_decade", 1)},
+        ranks=scope.ranks,
     )
-
-
-def group_key(grouping: Grouping, group: Any) -> dict[str, Any]:
-    """A group given as a dict of key columns, a row of `op_stats`, or the value of the first key column."""
-    if group is None or isinstance(group, str):
-        return {grouping.key[0]: group} if group else {}
-    if not hasattr(group, "keys"):
-        raise ProfnbError(f"group={group!r} is not understood. Give a row of op_stats, a dict or a name.")
-    is_row = "count" in group
-    return {name: value for name, value in dict(group).items() if name in grouping.key or not is_row}

@@ -1,32 +1,62 @@
-"""Durations counted by kind, which is all that statistics need."""
+"""Kernels, each with its role set once, and durations counted by kind, which is all that statistics need."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
-
-from profnb.formats.ascend_db import device, host
-from profnb.formats.ascend_db.rows import Db
+from profnb.formats import communicating
 from profnb.model import TABLES
-from profnb.store.shortcuts import unbuilt
-
-if TYPE_CHECKING:
-    from profnb.store.job import Builder, Job
+from profnb.model.sqltext import literal
+from profnb.store import Job
+from profnb.store.job import Builder
 
 #: The counted form of each table that has one.
-COUNTED = {"kernel": "kernel_cost", "api_call": "api_cost"}
+COUNTED = {table.counts: table for table in TABLES.values() if table.counts}
 
 
-def counted(job: Job, table: str, from_db: Callable[[Db], str]) -> str:
-    """From the capture where that saves time, and from the whole table where that is built or costs the same."""
-    if db := unbuilt(job, table):
-        return from_db(db)
-    kind = ", ".join(column.name for column in TABLES[COUNTED[table]].columns[:-1])
-    return f"SELECT rank, {kind}, count(*) AS calls FROM {table} GROUP BY ALL"
+def _may_communicate(job: Job) -> bool:
+    patterns = [communicating.ONLY, communicating.FUSED, *job.settings.kernel_patterns]
+    with job.reading():
+        return job.reader.may_name("|".join(f"(?:{pattern})" for pattern in patterns if pattern))
+
+
+def _role(job: Job) -> str:
+    """SQL for whether a kernel computes, communicates or both. The user's patterns come first."""
+    if not _may_communicate(job):
+        return "'compute'"
+    cases = [
+        f"WHEN regexp_matches(name, {literal(pattern)}) OR regexp_matches(op_type, {literal(pattern)}) THEN '{role}'"
+        for role, pattern in zip(("communication", "fused"), job.settings.kernel_patterns, strict=True)
+        if pattern
+    ]
+    subject, known = communicating.SUBJECT, f"{communicating.ONLY}|{communicating.FUSED}"
+    return f"""CASE {" ".join(cases)}
+        WHEN NOT coalesce(regexp_matches({subject}, {literal(known)}), false) THEN 'compute'
+        WHEN regexp_matches({subject}, {literal(communicating.ONLY)}) THEN 'communication' ELSE 'fused' END"""
+
+
+def kernel(job: Job) -> str | None:
+    rows = job.reader.select("kernel")
+    return rows and f"SELECT *, {_role(job)} AS role FROM ({rows})"
+
+
+def comm_kernel(job: Job) -> str | None:
+    if not job.has("kernel") or (job.ready("kernel") is None and not _may_communicate(job)):
+        return None
+    return f"FROM {job.stored('kernel')} WHERE role <> 'compute'"
+
+
+def kernel_cost(job: Job) -> str:
+    if rows := job.shortcut("kernel_cost", instead_of="kernel"):
+        return f"FROM ({rows}) WHERE {_role(job)} <> 'communication'"
+    return job.counted(TABLES["kernel_cost"])
+
+
+def api_cost(job: Job) -> str:
+    return job.shortcut("api_cost", instead_of="api_call") or job.counted(TABLES["api_cost"])
 
 
 BUILDERS: dict[str, Builder] = {
-    "kernel_cost": partial(counted, table="kernel", from_db=partial(device.kernel, counted=True)),
-    "api_cost": partial(counted, table="api_call", from_db=host.api_cost),
+    "kernel": kernel,
+    "comm_kernel": comm_kernel,
+    "kernel_cost": kernel_cost,
+    "api_cost": api_cost,
 }

@@ -11,12 +11,14 @@ import traitlets
 
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Comparison
 from profnb.query.paging import matching, ordered_page
 from profnb.query.scope import Scope
 from profnb.store import Store
 from profnb.topics.operators import chart as plot
 from profnb.topics.operators.calls import op_calls
-from profnb.topics.operators.statistics import GROUPINGS, STATISTICS, op_durations, op_stats
+from profnb.topics.operators.grouping import GROUPINGS, STATISTICS
+from profnb.topics.operators.statistics import op_durations, op_stats
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Toggle
 from profnb.ui.cells import STATUS, Col, is_missing, percent_change
 from profnb.ui.page import Block
@@ -119,14 +121,8 @@ class OpsView(ProfileView):
     def _scope(self) -> dict[str, Any]:
         if not self._comparing:
             return self.selection
-        steps = self.base_steps or None
-        if (
-            self.baseline
-            and steps is None
-            and not set(self.profile.pick_steps(self.steps) or ()) <= set(self.baseline.step_ids if self.steps else ())
-        ):
-            steps = "all"
-        return {**self.selection, "baseline": self.baseline, "base_ranks": self.base_ranks or None, "base_steps": steps}
+        against = {"base_ranks": self.base_ranks or None, "base_steps": self.base_steps or None}
+        return {**self.selection, "baseline": self.baseline, **against}
 
     def content(self) -> Iterator[Block | None]:
         table = GROUPINGS[one_of(self.by, GROUPINGS, "by")].table
@@ -145,7 +141,9 @@ class OpsView(ProfileView):
             None if self.calls else Toggle("per_step", "Per step", "Divide counts and totals by the number of steps"),
             None if self.calls else Toggle("more", "All statistics"),
             picker("base_ranks", "Baseline ranks", other.pick_ranks(None), "same") if self.compare else None,
-            picker("base_steps", "Baseline steps", other.step_ids, "same") if self.compare and other.step_ids else None,
+            picker("base_steps", "Baseline steps", other.step_ids(), "same")
+            if self.compare and other.has_steps()
+            else None,
         )
         if self.compare and not self._comparing:
             yield Note("Enter baseline ranks or steps, or compare with another run: run.view.ops(baseline=other).")
@@ -194,7 +192,10 @@ class OpsView(ProfileView):
             change = f" ({_change(total / before)})" if before else ""
             name = self.baseline.name if self.baseline else "the baseline"
             against = f"{duration(before)} in {name}, {duration(total)} now"
-            lines = [Heading(duration(total - before, signed=True) + per + change, against), *self._unequal_sides()]
+            lines = [
+                Heading(duration(total - before, signed=True) + per + change, against),
+                *map(Note, stats.attrs["notes"]),
+            ]
         if stats["inferred"].any():
             lines.append(Note("Types and cores were not recorded: they are inferred from names and task types."))
         return lines
@@ -210,25 +211,8 @@ class OpsView(ProfileView):
         return Row(*charts)
 
     def _sides(self) -> tuple[Scope, Scope | None]:
-        chosen = self._scope
-        now = Scope.of(self.profile, chosen["ranks"], chosen["steps"])
-        against = (chosen.get(name) for name in ("baseline", "base_ranks", "base_steps"))
-        return now, now.baseline(*against, same_ranks=bool(self.ranks))
-
-    def _unequal_sides(self) -> Iterator[Note]:
-        sides = [side for side in self._sides() if side]
-        ranks, steps = [len(side.ranks) for side in sides], [len(side.steps or side.store.step_ids) for side in sides]
-        if steps[0] != steps[1] and not self.per_step:
-            yield Note(
-                f"Totals cover {counted(steps[0], 'step')} here and {steps[1]:,} in the baseline. Turn on “Per step”.",
-                "warning",
-            )
-        if ranks[0] != ranks[1] and not self.per_rank:
-            yield Note(
-                f"Totals cover {counted(ranks[0], 'rank')} here and {ranks[1]:,} in the baseline. "
-                "Pick as many on each side.",
-                "warning",
-            )
+        sides = Comparison.of(self.profile, **self._scope)
+        return sides.sides if sides else (Scope.of(self.profile, **self.selection), None)
 
     def drill(self, row: Any) -> None:
         """List the calls of a group, given as a row of `frame`."""

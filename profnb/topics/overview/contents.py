@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
 
 from profnb.model import TABLES
 from profnb.model.units import counted
-from profnb.store import Job, Store
-from profnb.store.job import view_sql
+from profnb.store import RankJob, Store
 from profnb.store.selection import spell
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
+LEFT_OUT = "SELECT rank, what, reason, count FROM left_out WHERE is_fault ORDER BY ALL"
 #: The recorded tables worth a mention when they are absent.
 FEATURES = {
     "kernel": "Kernels",
@@ -29,24 +25,8 @@ FEATURES = {
 }
 
 
-def ranks(profile: Store) -> pd.DataFrame:
-    """One row per rank: `rank, cluster, host, host_id, device, recorded_rank, chip, level, file`."""
-    import pandas as pd
-
-    frame = pd.DataFrame([rank.describe() for rank in profile.registry])
-    return frame.astype(
-        {name: "Int64" if frame[name].isna().any() else "int64" for name in ("device", "recorded_rank")}
-    )
-
-
-def find_rank(profile: Store, **fields: object) -> int:
-    """The rank with these values in `run.ranks`, such as `host="node3", device=5`. None or several is an error."""
-    return profile.registry.find(**fields).rank
-
-
 def captures(profile: Store) -> pd.DataFrame:
     """The captures under the opened path, oldest first. `profnb.open(path, capture=n)` opens another."""
-    import pandas as pd
 
     rows = [
         {
@@ -65,7 +45,6 @@ def captures(profile: Store) -> pd.DataFrame:
 
 def missing(profile: Store) -> pd.DataFrame:
     """What was not recorded: `what`, on which `ranks`, and the profiler `option` that records it."""
-    import pandas as pd
 
     rows = []
     for table, what in FEATURES.items():
@@ -81,24 +60,31 @@ def missing(profile: Store) -> pd.DataFrame:
 def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
     """Input that is left out: `file`, `rank`, `table`, number of `rows` and the `problem`.
 
-    That is files that cannot be read, and rows whose times are missing, zero, reversed or not numbers.
+    That is files that cannot be read, rows whose times are missing, reversed or outside the capture, steps whose
+    device records are lost, and device events that a reader could not use.
     With `scan=False` rows are counted only in the tables read so far.
     """
-    import pandas as pd
 
     rows: list[tuple[object, ...]] = [(str(p.path), None, None, None, p.reason) for p in profile.registry.problems]
-    for row in profile.gather(_unusable, scan, label="Checking rows").to_pylist():
-        rank, table, count = row.values()
-        text = f"{counted(count, f'{table} row')} of rank {rank} without usable times."
-        rows.append((str(profile.registry.ranks[rank].source.path), rank, table, count, text))
+    if scan:
+        profile.per_rank(_read_all, label="Checking rows")
+    found: list[tuple[int, str | None, int | None, str]] = [
+        (rank, None, None, why) for rank, why in profile.damaged.items()
+    ]
+    for rank, table, count, _ in sorted(profile.losses()):
+        if table == "lost_work":
+            found.append((rank, "step", count, f"{counted(count, 'step')} of rank {rank} without device records."))
+        else:
+            found.append((rank, table, count, f"{counted(count, f'{table} row')} of rank {rank} without usable times."))
+    if scan:
+        for rank, what, reason, count in profile.query(LEFT_OUT).itertuples(index=False):
+            found.append((rank, None, count, f"{count:,} {what} of rank {rank} are left out: {reason}."))
+    rows += [(str(profile.registry.ranks[rank].source.path), rank, *rest) for rank, *rest in found]
     frame = pd.DataFrame(rows, columns=["file", "rank", "table", "rows", "problem"])
     return frame.astype({"rank": "Int64", "rows": "Int64"})
 
 
-def _unusable(job: Job, scan: bool) -> pa.Table:
-    counts = ["SELECT 0::BIGINT AS rank, '' AS name, 0::BIGINT AS count WHERE false"]
-    for name, table in TABLES.items():
-        if table.recorded_by and table.is_timed and (files := (job.files if scan else job.ready)(name)):
-            rows = view_sql(table, files, job.only, unusable=True)
-            counts.append(f"SELECT rank, '{name}', count(*) {rows} GROUP BY rank")
-    return job.arrow(" UNION ALL ".join(counts))
+def _read_all(job: RankJob) -> None:
+    """Losses are recorded as tables are built."""
+    names = [name for name, table in TABLES.items() if table.recorded_by and table.is_timed]
+    job.shared(" UNION ALL ".join(f"(SELECT rank, dur_ns FROM {name} LIMIT 0)" for name in [*names, "lost_work"]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,10 +9,12 @@ import pandas as pd
 import traitlets
 
 from profnb.errors import ProfnbError
+from profnb.model.steps import WHOLE_CAPTURE
 from profnb.model.units import counted, duration
 from profnb.store.selection import spell
 from profnb.topics.findings import RULES, findings
 from profnb.topics.findings.view import cards
+from profnb.topics.layout.ranks import ranks as rank_table
 from profnb.topics.overview import contents as overview
 from profnb.topics.steps import chart as plot
 from profnb.topics.steps.breakdown import step_breakdown
@@ -54,7 +55,7 @@ class OverviewView(ProfileView):
     @property
     def frame(self) -> pd.DataFrame:
         """The ranks, with file names in place of paths."""
-        ranks = overview.ranks(self.profile)
+        ranks = rank_table(self.profile)
         return ranks.assign(file=[rank.source.path.name for rank in self.profile.registry])
 
     def content(self) -> Iterator[Block | None]:
@@ -64,7 +65,10 @@ class OverviewView(ProfileView):
         every, chosen = profile.pick_ranks(None), profile.pick_ranks(self.ranks)
         some = chosen if self.whole else self._affordable(chosen)
         stepped = some or chosen[:1]
-        steps = self.later(f"steps {stepped}", lambda: profile.query("SELECT step, dur_ns FROM step", ranks=stepped))
+        steps = self.later(
+            f"steps {stepped}",
+            lambda: profile.query(f"SELECT step, dur_ns FROM step WHERE found_by <> '{WHOLE_CAPTURE}'", ranks=stepped),
+        )
         hosts = ranks["host_id"].nunique()
         yield Row(
             Tile("Ranks", f"{len(ranks):,}", f"on {counted(hosts, 'host')}" if hosts else spell(ranks["rank"], 3)),
@@ -103,9 +107,6 @@ class OverviewView(ProfileView):
     def _diagnosis(self, ranks: list[int], known_steps: pd.DataFrame | None) -> Iterator[Block | None]:
         """Each part starts when the one before it is on screen."""
         profile, steps, is_whole = self.profile, self.steps or None, known_steps is None
-        if known_steps is not None:  # so that no other rank is read for its step numbers
-            profile = copy.copy(profile)
-            profile.step_ids = sorted(set(known_steps["step"].tolist()))
         if profile.has_times:
             times = self.later(f"split {ranks} {steps}", lambda: step_breakdown(profile, ranks, steps))
             if times is None:

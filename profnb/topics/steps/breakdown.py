@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
 
-from profnb.model.sqltext import integers
+from profnb.query.analysis import analysis
+from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
-from profnb.store.selection import choose, is_all
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
-def chosen_steps(profile: Store, steps: Selection) -> list[int] | None:
-    """Like `pick_steps`, but a capture without steps has step 0."""
-    return None if is_all(steps) else choose(steps, profile.step_ids or [0], "step")
-
-
-def among(column: str, ids: list[int] | None) -> str:
-    return "true" if ids is None else f"{column} IN ({integers(ids)})"
-
-
+@analysis
 @remembered
 def step_breakdown(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Where each step's time went, one row per rank and step. Device work belongs to the step that launched it.
 
-    A capture without steps is one step, 0; `profnb.open(path, step="name")` makes steps of a range or host op.
-    `preparing_ns + compute_ns + exposed_comm_ns + free_ns + remainder_ns` is `step_ns`.
+    A capture in which nothing marks steps is one step, 0. Steps whose device records are lost are left out.
+    `preparing_ns + compute_ns + exposed_comm_ns + free_ns + remainder_ns + unrecorded_ns` is `step_ns`.
 
     Columns:
         rank, step: the key.
@@ -36,11 +25,12 @@ def step_breakdown(profile: Store, ranks: Selection = None, steps: Selection = N
         free_ns: neither ran, between the step's first and last device work.
         preparing_ns: from the step's start to its first device work.
         remainder_ns: from its last device work to its end; negative if the device finished later.
+        unrecorded_ns: gaps in which work ran whose times are lost; 0 in a sound capture.
         bubble_ns: the part of `exposed_comm_ns` in which only sends and receives ran.
         backlog_ns: the part of `preparing_ns` before the device had finished earlier steps.
         start_ns: the step's start.
     """
     profile.need_times()
-    query = f"""SELECT * EXCLUDE (start_ns), start_ns FROM step_time
-        WHERE {among("step", chosen_steps(profile, steps))} ORDER BY rank, step"""
-    return profile.query(query, ranks=ranks)
+    scope = Scope.of(profile, ranks, steps)
+    query = f"SELECT * EXCLUDE (start_ns), start_ns {scope.rows('step_time')} ORDER BY rank, step"
+    return profile.query(query, ranks=scope.ranks)

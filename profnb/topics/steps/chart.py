@@ -9,6 +9,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Baseline, Comparison
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store
+from profnb.topics.communication.waiting import with_waiting
+from profnb.topics.steps.breakdown import step_breakdown
 from profnb.ui import theme
 from profnb.ui.bins import Grid, binned, cell_axes
 
@@ -18,6 +23,7 @@ COLOURS = {
     "Compute and communication": theme.TEAL,
     "Exposed communication": theme.ORANGE,
     "Free": theme.RED,
+    "Work without times": "#b0a8c0",
     "Host only, after the device": theme.GREY,
     "Device past the step's end": "#8c7a66",
 }
@@ -47,6 +53,7 @@ def parts(breakdown: pd.DataFrame) -> pd.DataFrame:
         breakdown["overlap_ns"],
         breakdown["exposed_comm_ns"],
         breakdown["free_ns"],
+        breakdown["unrecorded_ns"],
         rest.clip(lower=0),
         rest.clip(upper=0),
     ]
@@ -120,3 +127,38 @@ def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame
     trace = grid.trace(values.iloc[order] / size, unit, ["rank", "step"], hover, compared)
     height = 110 + min(24 * max(len(grid.rows), 4), 384)
     return theme.figure([trace], title, height, **cell_axes(across.capitalize(), down.capitalize()))
+
+
+def plot_steps(
+    profile: Store,
+    by: str | None = None,
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """Stacked bars of `step_breakdown`, `by="rank"` or `"step"`. The parts add up to the step."""
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    return bars(step_breakdown(profile, ranks, steps), by, sides and step_breakdown(*sides.base))
+
+
+def plot_step_heatmap(
+    profile: Store,
+    metric: str = "exposed_comm_ns",
+    ranks: Selection = None,
+    steps: Selection = None,
+    baseline: Baseline = None,
+    *,
+    base_ranks: Selection = None,
+    base_steps: Selection = None,
+) -> go.Figure:
+    """A column of `step_breakdown` or `wait_breakdown` by rank and step, or its change from the baseline."""
+
+    def rows(scope: Scope) -> pd.DataFrame:
+        frame = step_breakdown(*scope)
+        return with_waiting(scope.store, frame) if metric in ("wait_ns", "transfer_ns") else frame
+
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    return heatmap(rows(Scope.of(profile, ranks, steps)), metric, sides and sides.scaled(rows(sides.base), ()))

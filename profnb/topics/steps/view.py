@@ -9,12 +9,12 @@ import pandas as pd
 import traitlets
 
 from profnb.model.units import duration
-from profnb.query.against import beside
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Comparison
 from profnb.store import Store
 from profnb.topics.communication.waiting import with_waiting
 from profnb.topics.steps import chart as plot
-from profnb.topics.steps.breakdown import chosen_steps, step_breakdown
+from profnb.topics.steps.breakdown import step_breakdown
 from profnb.ui.blocks import Chart, Choice, Controls, Heading, Note, Row, Tile
 from profnb.ui.cells import Col
 from profnb.ui.page import Block
@@ -50,7 +50,7 @@ class StepsView(ProfileView):
         )
         metric, scope = one_of(self.metric, plot.METRICS, "metric"), (self.ranks, self.steps, self.base)
         rows = self.memo("rows", scope, self._rows)
-        base = step_breakdown(self.base) if self.base else None
+        base = self._sides and self._sides.scaled(step_breakdown(*self._sides.base), ())
         if rows.empty:
             yield Note(f"{plot.NO_STEPS}.", "warning")
             return
@@ -61,12 +61,16 @@ class StepsView(ProfileView):
         yield self.memo("bars", (scope, self.by), lambda: Chart("bars", plot.bars(rows, self.by, base), self._narrow))
         yield from self.memo("detail", (scope, metric), lambda: list(self._detail(rows, base, metric)))
 
+    @property
+    def _sides(self) -> Comparison | None:
+        return Comparison.of(self.profile, **self.selection, baseline=self.base)
+
     def _rows(self) -> pd.DataFrame:
         """Once all ranks have been read, choosing some needs no query."""
         if self._whole is None and not self.ranks:
             self._whole = step_breakdown(self.profile)
         rows = step_breakdown(self.profile, self.ranks) if self._whole is None else self._whole
-        steps = chosen_steps(self.profile, self.steps)
+        steps = self.profile.pick_steps(self.steps)
         chosen = rows["rank"].isin(self.profile.pick_ranks(self.ranks)) & (steps is None or rows["step"].isin(steps))
         return rows[chosen].reset_index(drop=True)
 
@@ -78,8 +82,8 @@ class StepsView(ProfileView):
             yield Chart("heat", plot.heatmap(rows, metric, base), lambda point: self._show(rows, *point["customdata"]))
         names = list(dict.fromkeys([*HEADLINES, *(("overlap_ns", "remainder_ns") if base is None else ()), metric]))
         columns = [Col(name, LABELS[name], bar=name == metric) for name in names]
-        if base is not None:
-            rows = beside(rows, base, ["rank"], names)
+        if self._sides and base is not None:
+            rows = Comparison(self._sides.now, self._sides.now).pair(rows, base, ["rank"], names, removed=False)
             changes = [Col(f"{name}_diff", "Δ") for name in names]
             columns = [column for pair in zip(columns, changes, strict=True) for column in pair]
         compared = "Δ is from the rank's mean step in the baseline. " * (base is not None)

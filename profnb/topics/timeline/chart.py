@@ -12,6 +12,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from profnb.model.units import duration, unit_for
+from profnb.query.arguments import whole
+from profnb.store import Selection, Store
+from profnb.topics.timeline import slices
+from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks
+from profnb.topics.timeline.tables.bars import Grid
 from profnb.topics.timeline.tables.families import OVERLAP_LANES
 from profnb.ui import theme
 
@@ -22,6 +27,7 @@ LABEL_INK = "#151a23"
 WAITING = re.compile("(event|notify)[ _]wait", re.IGNORECASE)
 ROW_PIXELS = 16
 LABELLED_SHARE = 0.04
+DEVICE_KINDS = ("step", "stream", "comm", "overlap")
 
 
 @functools.lru_cache(maxsize=65_536)
@@ -79,3 +85,26 @@ def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], o
         xaxis={"title": {"text": f"Time ({unit})"}, "range": [(time - origin_ns) / size for time in window]},
         yaxis=theme.category_axis(labels) | {"tickvals": tops.tolist(), "range": [int(rows.sum()) - 0.5, -0.5]},
     )
+
+
+def plot_timeline(
+    profile: Store,
+    tracks: Tracks = None,
+    start_ns: int | None = None,
+    end_ns: int | None = None,
+    *,
+    ranks: Selection = None,
+    kinds: Kinds = None,
+    width: int = 500,
+) -> go.Figure:
+    """Slices as bars, reduced to about `width` pixels as in the view. By default, the first rank's device lanes."""
+
+    if tracks is None and ranks is None:
+        ranks = profile.pick_ranks(None)[0]
+    lanes = Lanes.of(profile, tracks, ranks, kinds, lambda family: family.kind in DEVICE_KINDS)
+    rows, pick = slices.lane_rows(lanes), lanes.pick(start_ns, end_ns)
+    first, last = slices.extent(rows.dropna(subset="start_ns")[["start_ns", "end_ns"]].to_numpy().tolist())
+    first = min(first, pick.end_ns) if start_ns is None else pick.start_ns
+    last = max(last, first) if end_ns is None else pick.end_ns
+    bars = slices.bars(lanes, Grid.snapped(first, last, whole(width, "width", 1)))
+    return timeline(bars, rows, (first, last), profile.origin_ns)

@@ -29,7 +29,7 @@ def slice_detail(profile: Store, slice_id: int, *, near: Span | None = None) -> 
 def detailed(profile: Store, row: Facts) -> Facts:
     """`slice_detail` from `slice_row`."""
     rank, family, number = locate(profile, row["slice_id"], "slice")
-    facts = row | profile.on_rank(rank, DETAILS.get(family.kind, lambda *_: {}), number)
+    facts = row | profile.per_rank(DETAILS.get(family.kind, lambda *_: {}), number, ranks=rank)[rank]
     if facts.get("bytes") is not None and row["dur_ns"]:
         facts["bandwidth_gbps"] = facts["bytes"] / row["dur_ns"]
     return {name: value for name, value in facts.items() if value is not None and value not in ("", [], {})}
@@ -38,7 +38,7 @@ def detailed(profile: Store, row: Facts) -> Facts:
 def slice_row(profile: Store, slice_id: int, near: Span | None = None) -> Facts:
     """The part of `slice_detail` that needs no other table."""
     rank, family, _ = locate(profile, slice_id, "slice")
-    for row in profile.on_rank(rank, _slices, family, [int(slice_id)], near) if family.has_slices else ():
+    for row in profile.per_rank(_slices, family, [int(slice_id)], near, ranks=rank)[rank] if family.has_slices else ():
         return row
     raise unknown(slice_id, "slice")
 

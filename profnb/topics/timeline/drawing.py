@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from profnb.query.intervals import joined
 from profnb.query.nesting import Ints
 from profnb.store import Store
-from profnb.store.cache import is_sound
+from profnb.store.cache import is_intact
 from profnb.store.job import RankJob
 from profnb.topics.timeline.tables.bars import Bars, Grid, row_key
 from profnb.topics.timeline.tables.families import FAMILIES, Family, split_id
@@ -41,7 +41,7 @@ def prepare(job: RankJob, kind: str) -> list[dict[str, Any]]:
     family = FAMILIES[kind]
     if not family.has_slices:
         counter_file(job)
-    elif len(family.tables) > 1 and not is_sound(job.path(f"slice-{kind}")):
+    elif len(family.tables) > 1 and not is_intact(job.path(f"slice-{kind}")):
         with ThreadPoolExecutor() as pool:  # a SQLite scan keeps only one core busy
             list(pool.map(lambda table: job.twin().run(RankJob.files, table), family.tables))
     return lanes_of(job, family)
@@ -84,7 +84,7 @@ def _samples(path: Path, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
 def step_bounds(profile: Store, rank: int) -> dict[int, tuple[int, int]]:
     """Each step's start and end, in order of time."""
     query = "SELECT step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns"
-    return {step: (start, end) for step, start, end in profile.on_rank(rank, RankJob.rows, query)}
+    return {step: (start, end) for step, start, end in profile.per_rank(RankJob.rows, query, ranks=rank)[rank]}
 
 
 def collective_ends(profile: Store, detail: dict[str, Any], ranks: list[int]) -> dict[int, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from profnb.model.sqltext import integers
+from profnb.query.analysis import analysis
 from profnb.query.arguments import one_of
 from profnb.store import Selection, Store, engine
 from profnb.topics.timeline.detail import Facts, slice_detail, slice_rows
@@ -23,6 +24,7 @@ BY_TIME = ("from_ns", "to_ns", "from_slice_id", "to_slice_id")
 ORDER = f"ORDER BY {', '.join(BY_TIME)}"
 
 
+@analysis
 def flows(
     profile: Store,
     ranks: Selection = None,
@@ -54,7 +56,7 @@ def flows(
 
 def flows_of(profile: Store, detail: Facts) -> pa.Table:
     connections = detail.get("connection_ids", [detail["connection_id"]] if "connection_id" in detail else [])
-    return profile.on_rank(detail["rank"], _with_connections, connections)
+    return profile.per_rank(_with_connections, connections, ranks=detail["rank"])[detail["rank"]]
 
 
 def _with_connections(job: RankJob, connections: list[int]) -> pa.Table:
@@ -80,7 +82,9 @@ def chain(profile: Store, detail: Facts, limit: int) -> tuple[list[Facts], list[
         for via_launch in [a["kind"] == "async_npu"]
     )
     shown = sorted(starts.keys() - {own}, key=lambda id_: (starts[id_], id_))
-    rows = profile.on_rank(detail["rank"], slice_rows, {id_: starts[id_] for id_ in shown[:limit]})
+    rows = profile.per_rank(slice_rows, {id_: starts[id_] for id_ in shown[:limit]}, ranks=detail["rank"])[
+        detail["rank"]
+    ]
     rows = sorted([detail, *rows], key=lambda row: (row["start_ns"], row["slice_id"]))
     kept = {row["slice_id"] for row in rows}
     return rows, [pair for pair in pairs if kept.issuperset(pair)], max(0, len(shown) - limit)
@@ -97,7 +101,7 @@ def arrows_in(
         arrows = job.arrow(f"SELECT {COLUMNS} {rows}", kind=kind, **params).to_pylist() if count <= limit else []
         return count, slice_rows(job, _starts(arrows)), [(a["from_slice_id"], a["to_slice_id"]) for a in arrows]
 
-    return profile.on_rank(rank, read)
+    return profile.per_rank(read, ranks=rank)[rank]
 
 
 def _starts(arrows: list[Facts]) -> dict[int, int]:

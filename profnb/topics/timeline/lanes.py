@@ -61,7 +61,11 @@ class Lanes(NamedTuple):
         if not self.ranks:
             return []
         kinds = [kind for kind in self.kinds if counters or FAMILIES[kind].has_slices]
-        found = self.profile.map_ranks(_each, kinds, self.tracks, work, args, ranks=self.ranks, label="Reading lanes")
+        found = list(
+            self.profile.per_rank(
+                _each, kinds, self.tracks, work, args, ranks=self.ranks, label="Reading lanes"
+            ).values()
+        )
         return [result for results in found for result in results]
 
 

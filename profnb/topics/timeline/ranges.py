@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from profnb.errors import ProfnbError
+from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
 from profnb.store import Selection, Store, engine
 from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks, listed
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 COLUMNS = ["name", "kind", "derived", "count", "total_ns", "self_ns", "mean_ns", "min_ns", "max_ns"]
 
 
+@analysis
 def range_stats(
     profile: Store,
     start_ns: int | None = None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from profnb.errors import ProfnbError
 from profnb.model.timeline import SLICE
+from profnb.query.analysis import analysis
 from profnb.query.arguments import one_of
 from profnb.query.paging import Page
 from profnb.store import Selection, Store, engine
@@ -24,6 +25,7 @@ CHUNK_COLUMNS = ["rank", "family", "group", "count", "first_ns", "last_ns"]
 FEW_RANKS = 2
 
 
+@analysis
 def search_slices(
     profile: Store,
     text: str,
@@ -105,9 +107,9 @@ class Hits:
         wanted = chunks[(chunks["last_ns"] >= low) & (chunks["first_ns"] <= high)][CHUNK_COLUMNS[:3]].to_numpy()
         ranks = sorted(set(wanted[:, 0].tolist()))
         if len(ranks) <= FEW_RANKS:
-            parts = [profile.on_rank(rank, _read, self.pick, wanted) for rank in ranks]
+            parts = [profile.per_rank(_read, self.pick, wanted, ranks=rank)[rank] for rank in ranks]
         else:
-            parts = profile.map_ranks(_read, self.pick, wanted, ranks=ranks, label="Searching")
+            parts = list(profile.per_rank(_read, self.pick, wanted, ranks=ranks, label="Searching").values())
         found = by_start(parts)
         first, end = found["start_ns"].searchsorted([low, high + 1])
         return int(chunks["count"][chunks["last_ns"] < low].sum() + first), found.iloc[first:end]

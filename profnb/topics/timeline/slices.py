@@ -9,6 +9,7 @@ from profnb.errors import ProfnbError
 from profnb.formats.source import UNIX_CLOCK_NS
 from profnb.model.sqltext import integers, no_rows
 from profnb.model.timeline import TRACK
+from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
 from profnb.store import Selection, Store, engine
 from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks, listed
@@ -27,6 +28,7 @@ BY_START = [("start_ns", "ascending"), ("slice_id", "ascending")]
 BAR_COLUMNS = ["rank", "slice_id", "track_id", "name", "depth", "start_ns", "dur_ns", "count", "busy_ns"]
 
 
+@analysis
 def tracks(profile: Store, ranks: Selection = None, kinds: Kinds = None) -> pd.DataFrame:
     """The timeline's lanes, as rows of the `track` table. `kinds` limits them, such as to "stream"."""
     return lane_rows(Lanes.of(profile, None, ranks, kinds))
@@ -46,6 +48,7 @@ def extent(spans: Iterable[Sequence[int]]) -> tuple[int, int]:
     return min(span[0] for span in spans), max(span[1] for span in spans)
 
 
+@analysis
 def slices(
     profile: Store,
     tracks: Tracks = None,
@@ -83,6 +86,7 @@ def bars(lanes: Lanes, grid: Grid) -> pd.DataFrame:
     return frame
 
 
+@analysis
 def find_slices(
     profile: Store, names: str | Iterable[str], *, ranks: Selection = None, kinds: Kinds = None, tracks: Tracks = None
 ) -> pd.DataFrame:
@@ -91,6 +95,7 @@ def find_slices(
     return by_start(lanes.each(read_slices, lanes.pick(None, None, names=tuple(map(str, listed(names))))))
 
 
+@analysis
 def counters(
     profile: Store,
     tracks: Tracks = None,

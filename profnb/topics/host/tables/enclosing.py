@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 
 from profnb.query.intervals import joined
 from profnb.query.nesting import Ints, groups
-
-if TYPE_CHECKING:
-    from profnb.store.job import Job
+from profnb.store.job import Job
 
 THREAD = "(hash(rank, pid, tid) >> 1)::BIGINT"
 SPAN = f"{THREAD} AS thread, start_ns, start_ns + dur_ns AS end_ns"

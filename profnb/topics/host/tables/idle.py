@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -12,10 +10,9 @@ from profnb.formats.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import literal
 from profnb.query.intervals import Intervals, Times, joined
-from profnb.store.shortcuts import named
-
-if TYPE_CHECKING:
-    from profnb.store.job import Job
+from profnb.store import RankJob, stacked
+from profnb.store.job import Job
+from profnb.topics.steps.assignment import step_at, steps_of, with_step
 
 #: A launch takes up to this long to reach the device.
 KERNEL_LATENCY_NS, COMM_LATENCY_NS = 30_000, 1_000_000
@@ -27,31 +24,39 @@ NO_LAUNCH = -1
 ACTIVITIES = [*PRECEDENCE, "task"]
 
 
-def stall(job: Job) -> str:
-    selects = ["SELECT rank, 'garbage collection' AS cause, 'host_event' AS found_in, name, start_ns, dur_ns"]
-    selects[0] += " FROM host_event WHERE kind = 'gc'"
+WORK = f"""SELECT rank, start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, latency_ns
+    FROM (SELECT rank, start_ns, dur_ns, launch_ns, {KERNEL_LATENCY_NS} AS latency_ns FROM kernel
+        UNION ALL SELECT rank, start_ns, dur_ns, launch_ns, {COMM_LATENCY_NS} FROM comm_op
+        UNION ALL SELECT rank, start_ns, dur_ns, NULL, 0 FROM lost_work)
+    WHERE start_ns NOT NULL AND dur_ns > 0"""
+STALL_TIMES = f"""SELECT rank, list_position({ACTIVITIES}, if(found_in = 'task', 'task', cause)) - 1, start_ns,
+    start_ns + dur_ns FROM stall"""
+
+
+def stall(job: Job) -> pa.Table:
+    selects = [
+        """SELECT rank, 'garbage collection' AS cause, 'host_event' AS found_in, name, start_ns, dur_ns
+        FROM host_event WHERE kind = 'gc'"""
+    ]
     for table, patterns in STALLS.items():
         cause = " ".join(f"WHEN regexp_matches(name, {literal(p)}) THEN '{cause}'" for cause, p in patterns.items())
-        rows = named(job, table, "|".join(patterns.values()))
+        rows = job.named(table, "|".join(patterns.values()))
         selects.append(f"SELECT rank, CASE {cause} END, '{table}', name, start_ns, dur_ns FROM ({rows})")
-    return f"FROM ({' UNION ALL '.join(selects)}) WHERE start_ns NOT NULL"
+    query = f"FROM ({' UNION ALL '.join(selects)}) WHERE start_ns NOT NULL"
+    return stacked(job.each(lambda member: with_step(member, member.shared(query))))
 
 
 def idle(job: Job) -> pa.Table:
-    work = f"""SELECT rank, start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, latency_ns
-        FROM (SELECT rank, start_ns, dur_ns, launch_ns, {KERNEL_LATENCY_NS} AS latency_ns FROM kernel
-            UNION ALL SELECT rank, start_ns, dur_ns, launch_ns, {COMM_LATENCY_NS} FROM comm_op)
-        WHERE start_ns NOT NULL AND dur_ns > 0"""
-    steps = "SELECT rank, step, start_ns, start_ns + dur_ns FROM step WHERE start_ns NOT NULL ORDER BY start_ns"
-    stalls = f"""SELECT rank, list_position({ACTIVITIES}, if(found_in = 'task', 'task', cause)) - 1, start_ns,
-        start_ns + dur_ns FROM stall"""
-    return job.by_rank(_idle, work, steps, stalls)
+    return stacked(job.each(_idle))
 
 
-def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
-    if not len(work):
-        return pa.table({})
-    step_ids, step_starts, step_ends = (column.to_numpy() for column in steps.columns)
+def _idle(job: RankJob) -> pa.Table | None:
+    is_only_summarised = job.has("step_summary") and not job.has("kernel")
+    if is_only_summarised or not len(work := job.shared(WORK)):
+        return None
+    steps, stalls = steps_of(job), job.shared(STALL_TIMES)
+    step_starts = steps["start_ns"].to_numpy()
+    step_ends = step_starts + steps["dur_ns"].to_numpy()
     busy = Intervals.of(work)
     gaps = busy.gaps(int(step_starts.min(initial=busy.starts[0])), int(step_ends.max(initial=busy.ends[-1])))
 
@@ -67,14 +72,13 @@ def _idle(work: pa.Table, steps: pa.Table, stalls: pa.Table) -> pa.Table:
     parts["launch-bound host"] = rest * (waits_for_host & has_launch)[gap]
     parts["unknown"] = rest - parts["launch-bound host"]
 
-    step = np.searchsorted(step_starts, begin, "right") - 1
     opens_step = np.searchsorted(step_starts, gaps.starts) < np.searchsorted(step_starts, gaps.ends)
     position = np.where(gaps.ends > busy.ends[-1], 2, np.where(opens_step, 0, 1))
     return pa.table(
         {
             "start_ns": begin,
             "dur_ns": end - begin,
-            "step": pa.array(joined(step_ids, 0)[step], mask=begin >= joined(step_ends, np.iinfo(np.int64).min)[step]),
+            "step": step_at(steps, begin, ends_included=False),
             "position": pa.DictionaryArray.from_arrays(position[gap].astype(np.int8), ["before", "between", "after"]),
             "split_from_ns": pa.array(gaps.starts[gap], mask=end - begin == (gaps.ends - gaps.starts)[gap]),
             **{CAUSES[cause]: part for cause, part in parts.items()},

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from profnb.query.nesting import Ints
 from profnb.store import engine
+from profnb.store.job import Job, RankJob
 from profnb.store.pieces import spool, stage
 from profnb.topics.host.tables import frames
 from profnb.topics.host.tables.enclosing import SPAN, THREAD, Ranges, Spans
 from profnb.topics.host.tables.tracer import IS_OP, IS_REGION, REGION, Tracer
-
-if TYPE_CHECKING:
-    from profnb.store.job import Job, RankJob
 
 DEVICE_REGIONS = f"""SELECT id, name, rank AS thread, start_ns, start_ns + dur_ns AS end_ns FROM task
     JOIN (SELECT rank, {REGION}, connection_id FROM mstx WHERE {IS_REGION}) USING (rank, connection_id)"""
@@ -24,7 +21,7 @@ WORK = """(
     SELECT rank, task_id AS id, 'kernel' AS kind, name, op_type, stream, start_ns, dur_ns, step, launch_ns, replayed,
         connection_id FROM kernel
     UNION ALL SELECT rank, op_id, 'comm_op', name, op_type, NULL, start_ns, dur_ns, step, launch_ns, replayed,
-        connection_id FROM comm_op)"""
+        connection_id FROM comm_op WHERE NOT is_fused)"""
 IS_LINK = "l.rank = w.rank AND l.id = if(replayed, NULL, w.connection_id)"
 
 
@@ -33,7 +30,7 @@ def attribution(job: Job) -> str:
     traced = tracer.trace(_links(job).pieces())
     spool(job, "op_links", (rows.select(["rank", "id", "host_op_id", "origin"]) for rows in traced))
     origin, unlinked = "l.origin", ""
-    if job.ready("mstx") != []:
+    if job.has("mstx"):
         spool(job, "unlinked", _on_device(job, tracer))
         origin = "l.origin, u.origin"
         unlinked = "LEFT JOIN unlinked u ON u.thread = w.rank AND u.kind = w.kind AND u.id = w.id"
@@ -60,7 +57,7 @@ def _links(job: Job) -> Ranges:
     """For the connection `id` of each launch, the innermost op that is linked to it; without links, the launch call."""
     launched = """SEMI JOIN (SELECT rank, connection_id FROM kernel UNION ALL SELECT rank, connection_id FROM comm_op)
         USING (rank, connection_id)"""
-    if job.ready("mstx") != [] and job.ready("host_link") == []:
+    if job.has("mstx") and not job.has("host_link"):
         links = f"""SELECT rank, connection_id, NULL::BIGINT AS host_op_id, {THREAD} AS thread, start_ns,
             start_ns AS end_ns FROM api_call {launched}"""
     else:

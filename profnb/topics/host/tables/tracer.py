@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from profnb.model.diagnosis import ORIGIN, PATH_SEPARATOR
 from profnb.query.intervals import joined
 from profnb.query.nesting import Ints
+from profnb.store.job import Job
 from profnb.store.pieces import stage
 from profnb.topics.host.tables import frames
 from profnb.topics.host.tables.enclosing import (
@@ -25,9 +25,6 @@ from profnb.topics.host.tables.enclosing import (
     stretches,
     windows,
 )
-
-if TYPE_CHECKING:
-    from profnb.store.job import Job
 
 Origin = tuple[str | None, ...]
 
@@ -46,7 +43,7 @@ class Tracer:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.origins: dict[Origin, int] = {}
-        self.has_stacks = job.ready("stack_frame") != []
+        self.has_stacks = job.has("stack_frame")
         wanted = f"starts_with(name, '{frames.MODULE}')" if self.has_stacks else "NOT starts_with(name, '<built-in')"
         calls = f"SELECT host_op_id AS id, name, {SPAN} FROM host_op WHERE kind = 'python' AND {wanted}"
         self.calls = Ranges(job, "calls", calls)

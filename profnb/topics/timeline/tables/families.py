@@ -75,7 +75,7 @@ def _tasks(job: RankJob) -> str:
         marked = ", (SELECT NULL::VARCHAR AS name, NULL::VARCHAR AS domain) m"
     return f"""SELECT t.task_id AS n, coalesce(k.name, m.name, t.schedule_name, t.task_type) AS name,
             t.start_ns, t.dur_ns, t.stream, m.domain AS label
-        FROM task t LEFT JOIN kernel k ON k.task_id = t.task_id {marked}"""
+        FROM task t LEFT JOIN {job.stored("kernel")} k ON k.task_id = t.task_id {marked}"""
 
 
 def _overlap(job: RankJob) -> str:

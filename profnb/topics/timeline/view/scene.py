@@ -93,7 +93,9 @@ class Scene:
         if not (missing := sorted({own(rank) for rank in ranks if (rank, kind) not in self.lanes})):
             return
         store = self.store(ranks[0])
-        found = store.map_ranks(drawing.prepare, kind, ranks=missing, label=f"Reading {FAMILIES[kind].section}")
+        found = list(
+            store.per_rank(drawing.prepare, kind, ranks=missing, label=f"Reading {FAMILIES[kind].section}").values()
+        )
         with self._lock:
             for number, lanes in zip(missing, found if store is self.store(ranks[0]) else (), strict=False):
                 rank, lanes = ~number if ranks[0] < 0 else number, [signed(lane, ranks[0]) for lane in lanes]

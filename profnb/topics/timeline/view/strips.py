@@ -54,7 +54,9 @@ def read(scene: Scene, items: list[Item], window: tuple[int, int], width: float)
     for rank, wanted in by_rank.items():
         shift = scene.shift(rank)
         grid = Grid.snapped(window[0] - shift, window[1] - shift, width)
-        for item, content in zip(wanted, scene.store(rank).on_rank(own(rank), _read, grid, wanted), strict=True):
+        for item, content in zip(
+            wanted, scene.store(rank).per_rank(_read, grid, wanted, ranks=own(rank))[own(rank)], strict=True
+        ):
             strips[item["key"]] = Strip(item["key"], grid, shift, content)
     return [strips[item["key"]] for item in items if item["key"] in strips]
 

@@ -194,7 +194,7 @@ class TimelineView(Navigation):
 
     def _build_flows(self, ranks: list[int]) -> list[int]:
         for rank in ranks:
-            self.scene.store(rank).map_ranks(flow_file, ranks=own(rank), label="Reading flows")
+            self.scene.store(rank).per_rank(flow_file, ranks=own(rank), label="Reading flows")
             for kind in {"stream", "comm", "framework", "cann", "mstx"}.intersection(self.scene.kinds(rank)):
                 self.scene.load(kind, rank)
         return ranks

@@ -1,0 +1,94 @@
+"""What every public analysis has in common: declared columns, and notes on what its answer leaves out."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+import pandas as pd
+
+from profnb.model.units import counted
+from profnb.store import Store
+from profnb.store.selection import spell
+
+F = TypeVar("F", bound=Callable[..., pd.DataFrame])
+#: Every analysis, by the name that it has in `Profile`.
+ANALYSES: dict[str, Callable[..., pd.DataFrame]] = {}
+#: Rows of device work always matter. Those of other tables do from this part of a rank's rows on.
+NOTABLE_LOSS = 0.01
+LOST = {"kernel": "kernel", "comm_op": "communication op"}
+
+
+def analysis(function: F) -> F:
+    """Mark `function(store, ...)` as a public analysis.
+
+    The `Columns:` section of its docstring is the one place that says what its columns mean. Its frames get the
+    `attrs` `analysis`, `origin_ns`, `notes`, and `warnings`: those of the notes that say that data is left out.
+    """
+
+    @functools.wraps(function)
+    def wrapper(store: Store, *args: Any, **kwargs: Any) -> pd.DataFrame:
+        damage = -1
+        while damage != Store.damage_count:  # no part of an answer may rest on a rank that another part leaves out
+            damage = Store.damage_count
+            frame = function(store, *args, **kwargs)
+        others = {_store_in(value) for value in (*args, *kwargs.values())} - {None, store}
+        warnings = list(left_out(store))
+        warnings += [f"In {other.name}: {text}" for other in others if other for text in left_out(other)]
+        frame.attrs |= {"analysis": function.__name__, "origin_ns": store.origin_ns, "warnings": warnings}
+        return noted(frame, *warnings, *store.registry.notes)
+
+    ANALYSES[function.__name__] = wrapper
+    return cast(F, wrapper)
+
+
+def _store_in(value: Any) -> Store | None:
+    store = getattr(value, "_store", value)
+    return store if isinstance(store, Store) else None
+
+
+def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
+    """The frame, with more `attrs["notes"]`."""
+    frame.attrs["notes"] = list(dict.fromkeys([*frame.attrs.get("notes", ()), *filter(None, notes)]))
+    return frame
+
+
+def covering(frame: pd.DataFrame, store: Store, ranks: Iterable[int], table: str, what: str) -> pd.DataFrame:
+    """The frame, with a note if some of the chosen ranks, but not all, lack the table that it rests on."""
+    chosen, having = set(ranks), set(store.ranks_with(table))
+    if chosen & having and chosen - having:
+        lacking = spell(chosen - having, 4)
+        return noted(frame, f"This covers only rank {spell(chosen & having, 4)}. Rank {lacking} recorded no {what}.")
+    return frame
+
+
+def left_out(store: Store) -> Iterator[str]:
+    """A sentence for each kind of data that is missing from the answers, as far as it has been read."""
+    if store.damaged:
+        reason = store.without_location(next(iter(store.damaged.values())))
+        yield f"Rank {spell(store.damaged, 4)} cannot be read and is left out. {reason}"
+    by_table = defaultdict(list)
+    for loss in store.losses():
+        if loss.table in (*LOST, "lost_work") or loss.rows >= NOTABLE_LOSS * loss.total:
+            by_table[loss.table].append(loss)
+    for table, losses in sorted(by_table.items()):
+        rows, ranks = sum(loss.rows for loss in losses), spell({loss.rank for loss in losses}, 4)
+        if table == "lost_work":
+            yield f"Left out: {counted(rows, 'step')} of rank {ranks} whose device records are lost."
+        else:
+            what = counted(rows, LOST.get(table, f"{table} row"))
+            share = rows / sum(loss.total for loss in losses)
+            yield f"Left out: {what} of rank {ranks} ({share:.1%}) without usable times. See run.problems()."
+
+
+@functools.cache
+def meanings(name: str) -> dict[str, str]:
+    """What each column of an analysis means, from lines such as `count, total_ns: calls and their time`."""
+    section = re.search(r"^Columns:\n((?: {4}.*\n?)+)", inspect.getdoc(ANALYSES[name]) or "", re.MULTILINE)
+    lines = re.sub(r"\n {8}", " ", section[1]).splitlines() if section else []
+    entries = (line.strip().partition(": ") for line in lines)
+    return {column: meaning for columns, _, meaning in entries for column in columns.split(", ")}

@@ -1,0 +1,1 @@
+"""Who are the ranks, and how do they divide the job?"""
