@@ -67,6 +67,14 @@ class Columns:
         is_clean = f"NOT contains(@, '{group}') AND NOT contains(@, ' ') AND TRY_CAST({clean} AS DOUBLE) NOT NULL"
         return self._cell(place, is_clean, clean, mended)
 
+    def typed(self, column: str | int, sql_type: str) -> str:
+        """`number` as a value of a type. It is quicker than a cast of that, as most cells need no more than a cast."""
+        place = self._place(column)
+        mended = f"TRY_CAST({self.number(column)} AS {sql_type})"
+        if place is None or self.sheet.decimal_mark(place) != ".":
+            return mended
+        return f"(CASE WHEN c{place} <> 'N/A' THEN coalesce(TRY_CAST(c{place} AS {sql_type}), {mended}) END)"
+
     def is_data(self) -> str:
         """A data row has a label or a measure. Empty rows, units, totals and repeated headers have not."""
         places = self.sheet.places
@@ -76,7 +84,7 @@ class Columns:
         is_total = " OR ".join(f"regexp_full_match({self.text(place)}, '{TOTALS}')" for place in sorted(captions))
         is_typed = f"{self.text('type')} NOT NULL"
         title = literal(self.sheet.header[places[label]].strip(PADDING).replace("\0", ""))
-        has_measure = f"TRY_CAST({self.number(measure)} AS DOUBLE) NOT NULL"
+        has_measure = f"{self.typed(measure, 'DOUBLE')} NOT NULL"
         filled = " + ".join(f"({self.text(place)} NOT NULL)::INT" for place in sorted(self.used))
         return f"""CASE WHEN {has_measure} THEN CASE WHEN {is_typed} THEN true ELSE NOT coalesce({is_total}, false) END
             ELSE {filled} > 1 AND {self.text(label)} <> {title} END"""

@@ -32,7 +32,7 @@ def _kinds(cells: Columns) -> str:
     """The cells that say what a row is, still as text."""
     return f"""{cells.text("name")} AS listed_name, {cells.text("type")} AS op_type, {cells.word("core")} AS core,
         {_shapes(cells.text("input_shapes"))} AS input_shapes, {cells.number("duration")} AS duration,
-        {optional_id(cells.number("device"))} AS device"""
+        {cells.typed("device", "BIGINT")} AS device"""
 
 
 #: The rest of what a row is, from `_kinds` and `is_usable`.
@@ -44,40 +44,41 @@ DERIVED = f"""
         AND NOT coalesce({IS_CARRIER}, false) AS is_comm"""
 
 
-def _with_starts(cells: Columns, has_times: bool) -> str:
-    """The cells with `start_ns`, and `is_usable` where the row's times can be."""
-    if not has_times:
-        return "(SELECT *, NULL::BIGINT AS start_ns, NOT ragged AS is_usable FROM cells)"
-    in_micros = "start" in cells.sheet.places
-    return f"""(
-        SELECT *, CASE WHEN read_ns BETWEEN {kernel_list.earliest(cells.sheet)} AND {LATEST_NS} THEN read_ns END
-                AS start_ns,
-            NOT ragged AND start_ns NOT NULL AS is_usable
-        FROM (SELECT *, {time_ns("start") if in_micros else integer("start")} AS read_ns
-            FROM (SELECT *, {cells.number("start" if in_micros else "start_ns")} AS start FROM cells)))"""
-
-
 def _rows(cells: Columns, has_times: bool) -> str:
-    texts = ", ".join(f"{cells.number(name)} AS {name}" for name in (*IDS, "wait"))
+    in_micros = "start" in cells.sheet.places
+    start = cells.number("start" if in_micros else "start_ns") if has_times else "NULL::VARCHAR"
+    numbers = ", ".join(f"{cells.typed(name, 'BIGINT')} AS {name}" for name in IDS)
     ids = ", ".join(f"{optional_id(name)} AS {name}" for name in IDS)
     return f"""
         SELECT member, line, op_type, core, input_shapes, device, start_ns, {ids}, {duration_ns("wait")} AS wait_ns,
             {DERIVED}
-        FROM (SELECT member, line, start_ns, is_usable, {_kinds(cells)}, {texts}
-            FROM {_with_starts(cells, has_times)} WHERE {cells.is_data()})"""
+        FROM (
+            SELECT *, if(read_ns BETWEEN {kernel_list.earliest(cells.sheet)} AND {LATEST_NS}, read_ns, NULL) AS start_ns,
+                NOT ragged AND (start_ns NOT NULL OR {not has_times}) AS is_usable
+            FROM (SELECT *, {time_ns("start") if in_micros else integer("start")} AS read_ns FROM (
+                SELECT member, line, ragged, {_kinds(cells)}, {numbers}, {start} AS start,
+                    {"NULL::VARCHAR" if has_times else cells.number("wait")} AS wait
+                FROM cells WHERE {cells.is_data()})))"""
 
 
 def _counted(cells: Columns, has_times: bool) -> str:
-    """Equal rows are counted before their cells are mended, which saves most of that work."""
+    """Equal rows are counted before their cells are mended, and starts are read roughly. That saves most work."""
     kinds, is_data = _kinds(cells), cells.is_data()
     keys = ", ".join(f"c{place}" for place in sorted(cells.used))
+    start, has_start = "NULL::DOUBLE", "true"
+    if has_times:
+        in_micros = "start" in cells.sheet.places
+        start = f"{cells.typed('start', 'DOUBLE')} * 1000" if in_micros else cells.typed("start_ns", "DOUBLE")
+        has_start = f"coalesce(rough_ns BETWEEN {kernel_list.earliest(cells.sheet)} AND {LATEST_NS}, false)"
+    groups = f"""
+        SELECT member, {keys}, NOT ragged AND {has_start} AS is_usable, count(*) AS calls, min(rough_ns) AS first_ns,
+            max(rough_ns) AS last_ns
+        FROM (SELECT *, {start} AS rough_ns FROM cells) GROUP BY ALL"""
     return f"""
         SELECT member, op_type, core, input_shapes, device, calls, first_ns, last_ns, {DERIVED}
-        FROM (SELECT member, is_usable, calls, first_ns, last_ns, {kinds}
-            FROM (SELECT member, is_usable, {keys}, count(*) AS calls, min(start_ns) AS first_ns,
-                    max(start_ns) AS last_ns
-                FROM {_with_starts(cells, has_times)} GROUP BY ALL)
-            WHERE {is_data})"""
+        FROM (SELECT member, is_usable, calls, {kinds}, if(is_usable, first_ns, NULL)::BIGINT AS first_ns,
+                if(is_usable, last_ns, NULL)::BIGINT AS last_ns
+            FROM ({groups}) WHERE {is_data})"""
 
 
 def _details(cells: Columns) -> str:
@@ -86,7 +87,7 @@ def _details(cells: Columns) -> str:
         SELECT member, line, {", ".join(f"{cells.word(name)} AS {name}" for name in words)},
             {_shapes(cells.text("output_shapes"))} AS output_shapes, lower({cells.word("op_state")}) AS op_state,
             CASE {cells.word("hf32")} WHEN 'YES' THEN true WHEN 'NO' THEN false END AS hf32,
-            nullif({integer(cells.number("block_num"))}, 0) AS block_num,
+            nullif({cells.typed("block_num", "BIGINT")}, 0) AS block_num,
             {optional_id(cells.number("mix_block_num"))} AS mix_block_num, {cells.number("duration")} AS duration
         FROM cells"""
 
@@ -97,7 +98,7 @@ def _metrics(cells: Columns, names: Sequence[str]) -> str:
     read, scaled = [], []
     for name in names:
         place, factor = found.get(name, ("absent", 1))
-        read.append(f"TRY_CAST({cells.number(place)} AS DOUBLE) AS {name}")
+        read.append(f"{cells.typed(place, 'DOUBLE')} AS {name}")
         value = name if factor == 1 else f"round({name} * {factor}, 9)"
         scaled.append(f"if(isfinite({name}), {value}, NULL) AS pmu_{name}")
     return f"""SELECT member, line, {", ".join(scaled)}
