@@ -43,7 +43,7 @@ def tile(trace: Path, destination: Path, size: float) -> int:
 def measure(code: str, path: Path, cache: Path) -> tuple[float, float, float, str]:
     """Wall seconds, CPU seconds, peak GB and what was printed."""
     began = time.perf_counter()
-    command = [sys.executable, "-c", f"PATH = {str(path)!r}; {code}"]
+    command = [sys.executable, "-c", f"PATH = {str(path)!r}\n{code}"]
     with subprocess.Popen(command, env={**os.environ, "PROFNB_CACHE": str(cache)}, stdout=subprocess.PIPE) as process:
         printed = process.stdout.read().decode().strip()
         _, status, usage = os.wait4(process.pid, 0)

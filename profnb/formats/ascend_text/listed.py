@@ -75,10 +75,11 @@ def _counted(cells: Columns, has_times: bool) -> str:
             max(rough_ns) AS last_ns
         FROM (SELECT *, {start} AS rough_ns FROM cells) GROUP BY ALL"""
     return f"""
+        WITH groups AS MATERIALIZED ({groups})
         SELECT member, op_type, core, input_shapes, device, calls, first_ns, last_ns, {DERIVED}
         FROM (SELECT member, is_usable, calls, {kinds}, if(is_usable, first_ns, NULL)::BIGINT AS first_ns,
                 if(is_usable, last_ns, NULL)::BIGINT AS last_ns
-            FROM ({groups}) WHERE {is_data})"""
+            FROM groups WHERE {is_data})"""
 
 
 def _details(cells: Columns) -> str:

@@ -32,8 +32,14 @@ MOST_FAILURES = 200
 MOST_SAMPLED = 20_000
 
 
-def is_trace(beginning: bytes) -> bool:
-    return OPENING.match(beginning) is not None
+def _long_beginning(path: Path) -> bytes:
+    """The header of a large job lists all of its ranks, in each of its groups."""
+    with text_files.opened(path) as file:
+        return file.read(text_files.WHOLE_BYTES)
+
+
+def is_trace(path: Path) -> bool:
+    return OPENING.match(_long_beginning(path)) is not None
 
 
 def events_start(path: Path, beginning: bytes) -> int:
@@ -114,10 +120,9 @@ class TraceProbe:
     def __init__(self, path: Path) -> None:
         self.path = path
         look = text_files.look(path, ends_only=True)
-        if not look.is_whole and not is_trace(look.windows[0]):  # the header may be long
-            look = text_files.look(path)
-        start = events_start(path, look.windows[0])
-        self._before, self._head = look.windows[0][:start], look.windows[0][start:]
+        beginning = look.windows[0] if OPENING.match(look.windows[0]) else _long_beginning(path)
+        start = events_start(path, beginning)
+        self._before, self._head = beginning[:start], beginning[start:]
         self._tail = b""
         if look.has_end:
             self._tail = self._head[-text_files.WINDOW_BYTES :] if look.is_whole else look.windows[-1]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from profnb.formats import gpu_names, layout, text_files
+from profnb.formats import gpu_names, layout
 from profnb.formats.chrome.probe import Event, TraceProbe, args_of, is_trace
 from profnb.formats.kineto import categories
 from profnb.formats.owners import main_devices, rank_in_name
@@ -51,7 +51,7 @@ def candidates(files: Sequence[Path]) -> list[Path]:
 def read_sources(path: Path, problems: list[Problem]) -> list[Source] | None:
     """One for each GPU that the process used. None if the file is no trace of Kineto's."""
     stamped = stamp([path])
-    if not is_trace(text_files.look(path).windows[0]):
+    if not is_trace(path):
         return None
     probe = TraceProbe(path)
     if any(map(_is_ascends, probe.edge_events)):
