@@ -63,7 +63,7 @@ def _rows(cells: Columns, has_times: bool) -> str:
 
 def _counted(cells: Columns, has_times: bool) -> str:
     """Equal rows are counted before their cells are mended, and starts are read roughly. That saves most work."""
-    kinds, is_data = _kinds(cells), cells.is_data()
+    kinds = _kinds(cells)
     keys = ", ".join(f"c{place}" for place in sorted(cells.used))
     start, has_start = "NULL::DOUBLE", "true"
     if has_times:
@@ -73,13 +73,12 @@ def _counted(cells: Columns, has_times: bool) -> str:
     groups = f"""
         SELECT member, {keys}, NOT ragged AND {has_start} AS is_usable, count(*) AS calls, min(rough_ns) AS first_ns,
             max(rough_ns) AS last_ns
-        FROM (SELECT *, {start} AS rough_ns FROM cells) GROUP BY ALL"""
+        FROM (SELECT *, {start} AS rough_ns FROM cells WHERE {cells.is_data()}) GROUP BY ALL"""
     return f"""
-        WITH groups AS MATERIALIZED ({groups})
         SELECT member, op_type, core, input_shapes, device, calls, first_ns, last_ns, {DERIVED}
         FROM (SELECT member, is_usable, calls, {kinds}, if(is_usable, first_ns, NULL)::BIGINT AS first_ns,
                 if(is_usable, last_ns, NULL)::BIGINT AS last_ns
-            FROM groups WHERE {is_data})"""
+            FROM ({groups}))"""
 
 
 def _details(cells: Columns) -> str:
