@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +13,24 @@ from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
 from profnb.formats.text_files import exact_path
 from profnb.model.sqltext import integers, literal
+
+T = TypeVar("T")
+
+
+class once(Generic[T]):
+    """A property that is worked out on first use.
+
+    Before Python 3.12, `cached_property` has one lock for all instances, so ranks would be read one at a time.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        return value
 
 
 class Staging:

@@ -11,6 +11,7 @@ from profnb.formats.ascend_text import cells, columns
 from profnb.formats.chrome import parse
 from profnb.formats.discover import discover
 from profnb.model import TABLES
+from profnb.store import packs
 from tests.formats import traces
 from tests.formats.traces import HEADER, ascend_events, gpu_trace, kernel_rows, rows, totals, write, write_export
 
@@ -79,7 +80,7 @@ def test_statistics_and_steps_parse_no_trace(data, tmp_path, monkeypatch):
 def test_a_list_that_falls_short_of_the_profilers_totals_is_completed(tmp_path):
     output = write_export(tmp_path)
     write(output / "step_trace_time.csv", ["Step,Computing", "1,40.5", "2,40.5"])
-    write(output / "kernel_details.csv", [HEADER, *kernel_rows()[:3]])
+    write(output / "kernel_details.csv", [HEADER, *kernel_rows()[1:]])
     assert totals(profnb.open(tmp_path)) == {"MatMul": (2, 61_000), "Add": (2, 20_000)}
 
 
@@ -131,8 +132,6 @@ def test_a_long_list_is_read_on_after_a_fault(tmp_path, monkeypatch, fault):
 
 @pytest.mark.parametrize("capture", ["text/level0", "text/level1", "qwen3", "gpu/hta/all_to_all", "faults/rdma_text"])
 def test_ranks_that_are_read_together_give_what_each_gives_alone(data, tmp_path, monkeypatch, capture):
-    from profnb.store import packs
-
     def tables(fewest_packs):
         monkeypatch.setattr(packs, "FEWEST_PACKS", fewest_packs)
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / str(fewest_packs)))

@@ -77,7 +77,7 @@ def test_mindspore(fault):
     run = fault("mindspore")
     assert list(run.ranks.level) == ["Level1", "Level1"]
     assert list((run.step_breakdown().step_ns / 1e6).round()) == [20] * 6
-    linked = """SELECT k.name, o.name, count(*) FROM kernel k JOIN host_link USING (rank, connection_id)
+    linked = """SELECT k.name, o.name AS op, count(*) FROM kernel k JOIN host_link USING (rank, connection_id)
         JOIN host_op o USING (rank, host_op_id) GROUP BY ALL"""
     assert rows(run, linked) == [("aclnnMm_MatMulCommon_MatMulV2", "Kernel::KernelLaunch::Default/net/MatMul-op0", 6)]
     assert rows(run, "SELECT count(*) FROM task") == [(6,)]

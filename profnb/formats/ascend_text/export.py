@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from profnb.formats.ascend_text import columns, listed, side_files
@@ -11,26 +11,26 @@ from profnb.formats.ascend_text.lanes import AscendTrace
 from profnb.formats.ascend_text.listed import KernelLists
 from profnb.formats.ascend_text.sheet import Sheet
 from profnb.formats.chrome import trace
-from profnb.formats.staging import Staging
+from profnb.formats.staging import Staging, once
 
 
 class Export(Staging):
-    @cached_property
+    @once
     def has_trace(self) -> bool:
         return self.has(trace.ROLE)
 
-    @cached_property
+    @once
     def has_list(self) -> bool:
         return self.has(listed.ROLE)
 
     def has(self, role: str) -> bool:
         return role in self.first.roles
 
-    @cached_property
+    @once
     def trace(self) -> AscendTrace:
         return AscendTrace(self)
 
-    @cached_property
+    @once
     def lists(self) -> KernelLists:
         return KernelLists(self)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 from profnb.formats.ascend_text.trace_contents import DEVICE_BITS, HARDWARE
 from profnb.formats.chrome.trace import Trace
+from profnb.formats.staging import once
 from profnb.model.sqltext import integers
 
 RANK_SHIFT = 44  # above any pid
@@ -22,7 +22,7 @@ class Lane(NamedTuple):
 
 
 class AscendTrace(Trace):
-    @cached_property
+    @once
     def lanes(self) -> list[Lane]:
         rows = self.staging.fetch(f"""
             SELECT rank, pid, coalesce(min(label) FILTER (name = 'process_name'), ''),
@@ -30,7 +30,7 @@ class AscendTrace(Trace):
             FROM {self.labels} WHERE pid NOT NULL GROUP BY rank, pid ORDER BY rank, pid""")
         return [Lane(*row) for row in rows]
 
-    @cached_property
+    @once
     def _devices(self) -> dict[int, int]:
         """The device of each rank whose trace has several. Where opening did not tell it, it is the busiest."""
         found = defaultdict(set)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from profnb.formats import layout
 from profnb.formats.ascend_text import columns, kernel_list
 from profnb.formats.ascend_text.columns import Columns, Query
 from profnb.formats.ascend_text.sheet import Sheet
-from profnb.formats.staging import Staging
+from profnb.formats.staging import Staging, once
 from profnb.formats.text_numbers import LATEST_NS, duration_ns, integer, optional_id, time_ns
 from profnb.model.sqltext import integers
 
@@ -53,7 +53,8 @@ def _rows(cells: Columns, has_times: bool) -> str:
         SELECT member, line, op_type, core, input_shapes, device, start_ns, {ids}, {duration_ns("wait")} AS wait_ns,
             {DERIVED}
         FROM (
-            SELECT *, if(read_ns BETWEEN {kernel_list.earliest(cells.sheet)} AND {LATEST_NS}, read_ns, NULL) AS start_ns,
+            SELECT *, if(read_ns BETWEEN {kernel_list.earliest(cells.sheet)} AND {LATEST_NS}, read_ns, NULL)
+                    AS start_ns,
                 NOT ragged AND (start_ns NOT NULL OR {not has_times}) AS is_usable
             FROM (SELECT *, {time_ns("start") if in_micros else integer("start")} AS read_ns FROM (
                 SELECT member, line, ragged, {_kinds(cells)}, {numbers}, {start} AS start,
@@ -111,7 +112,7 @@ class KernelLists:
     def __init__(self, staging: Staging) -> None:
         self.staging = staging
 
-    @cached_property
+    @once
     def _sheets(self) -> list[Sheet]:
         """The first source's. Sources that are read together agree in all that is taken from these."""
         return [kernel_list.open_sheet(path) for path in self.staging.first.paths(ROLE)]
@@ -120,11 +121,11 @@ class KernelLists:
         others = list(self.staging.sources.values())[1:]
         return [self._sheets, *([kernel_list.open_sheet(path) for path in source.paths(ROLE)] for source in others)]
 
-    @cached_property
+    @once
     def has_times(self) -> bool:
         return not any(map(kernel_list.why_no_times, self._sheets))
 
-    @cached_property
+    @once
     def has_steps(self) -> bool:
         return any("step" in sheet.places for sheet in self._sheets)
 
@@ -134,21 +135,21 @@ class KernelLists:
 
         return self.staging.rows_of(self.staging.copy(name, write))
 
-    @cached_property
+    @once
     def _is_own_device(self) -> str:
         """A row that names no device is kept, unless several ranks would each keep it."""
         own = self.staging.own_device
         return f"device = {own}" if self.staging.first.shared else f"coalesce(device = {own}, true)"
 
-    @cached_property
+    @once
     def _all_devices(self) -> str:
         return self._copied("kernels", partial(_rows, has_times=self.has_times))
 
-    @cached_property
+    @once
     def rows(self) -> str:
         return f"(FROM {self._all_devices} WHERE {self._is_own_device})"
 
-    @cached_property
+    @once
     def counted(self) -> str:
         """The rows by kind and duration, with `calls`. It reads fewer columns than `rows`."""
         query = partial(_counted, has_times=self.has_times)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 
 from profnb.formats.chrome import parse
-from profnb.formats.staging import Staging
+from profnb.formats.staging import Staging, once
 from profnb.formats.text_numbers import LATEST_NS
 from profnb.model.sqltext import literal
 
@@ -16,7 +16,7 @@ class Trace:
     def __init__(self, staging: Staging) -> None:
         self.staging = staging
 
-    @cached_property
+    @once
     def events(self) -> str:
         """`event_id, ph, name, cat, pid, tid, id, start_ns, dur_ns`, and `args` or, for a framework op, `op_args`."""
         sources = self.staging.sources.values()
@@ -30,7 +30,7 @@ class Trace:
                 CASE WHEN start_ns NOT NULL THEN if(ph = 'X', dur, 0) END AS dur_ns
             FROM {self.staging.rows_of(copy)})"""
 
-    @cached_property
+    @once
     def labels(self) -> str:
         """The names of processes and threads: `name` says which, `label` is the text."""
         return self.staging.staged("labels", self._labels)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from profnb.formats.chrome.trace import Trace
 from profnb.formats.kineto.categories import CALLS, DEVICE_ANNOTATIONS, SYNCS, WORK, among
+from profnb.formats.staging import once
 from profnb.formats.text_numbers import integer, optional_id
 
 DEVICE_ARGS = {
@@ -20,7 +19,7 @@ EXTERNAL_ID = f"nullif({integer('coalesce(external, old_external)')}, 0)"
 
 
 class GpuTrace(Trace):
-    @cached_property
+    @once
     def all_devices(self) -> str:
         """The events on every GPU, with `device, stream, connection_id, external_id, graph_id`."""
         return self.staging.staged("devices", self._all_devices)
@@ -34,7 +33,7 @@ class GpuTrace(Trace):
                 nullif({optional_id("graph")}, 0) AS graph_id
             FROM {self.with_args(among(WORK, SYNCS, DEVICE_ANNOTATIONS), DEVICE_ARGS)}"""
 
-    @cached_property
+    @once
     def is_own_device(self) -> str:
         """A condition on `device`. Where opening did not tell the rank's GPU, it is the busiest one."""
         devices = {rank: source.device for rank, source in self.staging.sources.items()}
@@ -48,7 +47,7 @@ class GpuTrace(Trace):
         cells = "".join(f""", args ->> '$."{key}"' AS {name}""" for name, key in (args or {}).items())
         return f"(SELECT * {cells} FROM {self.all_devices} WHERE {self.is_own_device} AND ({condition}))"
 
-    @cached_property
+    @once
     def calls(self) -> str:
         """The calls of the runtime and the driver, with `connection_id`."""
         return self.staging.staged("calls", self._calls)
