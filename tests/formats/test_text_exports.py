@@ -136,7 +136,7 @@ def test_ranks_that_are_read_together_give_what_each_gives_alone(data, tmp_path,
         monkeypatch.setattr(packs, "FEWEST_PACKS", fewest_packs)
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / str(fewest_packs)))
         run = profnb.open(data / capture)
-        return {name: run.arrow(f"FROM {name} ORDER BY ALL") for name, table in TABLES.items() if table.recorded_by}
+        return {name: run._store.arrow(f"FROM {name} ORDER BY ALL") for name, table in TABLES.items() if table.recorded_by}
 
     forms = [source.form for source in discover(data / capture).sources]
     assert all(forms) and len(set(forms)) < len(forms)

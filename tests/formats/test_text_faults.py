@@ -83,7 +83,7 @@ def test_mindspore(fault):
     assert rows(run, "SELECT count(*) FROM task") == [(6,)]
     assert rows(run, "SELECT count(*) FROM host_op WHERE name IN ('Default', 'net')") == [(0,)]
     assert rows(run, "SELECT DISTINCT count * 2, dur_ns FROM comm_op") == [(60_000_000, 3_000_000)]
-    assert set(run.comm_bandwidth().filter(like="alg").round().values.ravel()) & {20, 20e9}
+    assert run.comm_bandwidth()[["bytes", "bandwidth_gbps"]].values.tolist() == [[60_000_000, 20]]
 
 
 def test_rdma_notifications_are_told_from_payloads(fault):

@@ -23,10 +23,6 @@ def comm_op(export: Export) -> str:
         FROM {summaries.ops(export)} ORDER BY rank, start_ns"""
 
 
-def listed_comm_op(export: Export) -> str:
-    return _described(export, merge.from_list(export, merge.COMM_OPS))
-
-
 def _described(export: Export, ops: str) -> str:
     """Without a communicator's name, its hash or the three digits of it in the op's name stand for it."""
     tags = [

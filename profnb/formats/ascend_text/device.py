@@ -14,21 +14,14 @@ TASK_IDS = f"id AS task_id, if(model_id + stream_task_id IS NULL, id, {REPLAYABL
 TYPED = f"* REPLACE (coalesce(op_type, {names.op_type_from('name')}) AS op_type)"
 
 
-def _kernels(tasks: str) -> str:
-    return f"SELECT {TYPED}, {TASK_IDS} FROM {tasks} WHERE is_work ORDER BY rank, start_ns, task_id"
-
-
 def kernel(export: Export) -> str:
-    return _kernels(merge.merged(export, merge.TASKS))
-
-
-def listed_kernel(export: Export) -> str:
-    return _kernels(merge.from_list(export, merge.TASKS))
+    return f"""SELECT {TYPED}, {TASK_IDS} FROM {merge.merged(export, merge.TASKS)}
+        WHERE is_work ORDER BY rank, start_ns, task_id"""
 
 
 def kernel_cost(export: Export) -> str | None:
     """From the list alone, if that is whole."""
-    if not export.has_list or merge.whole_lists(export, export.lists.counted, "calls") != set(export.sources):
+    if merge.whole_lists(export, export.lists.counted, "calls") != set(export.sources):
         return None
     return f"SELECT {TYPED} FROM {export.lists.counted} WHERE NOT is_comm"
 
@@ -62,9 +55,7 @@ def chip(export: Export) -> str:
 def left_out(export: Export) -> str | None:
     """It parses no trace that the list makes needless: such a list adds up to the profiler's own totals."""
     parts = [export.lists.left_out()] if export.has_list else []
-    if export.has_trace and not (
-        export.has_list and merge.whole_lists(export, export.lists.rows) == set(export.sources)
-    ):
+    if export.has_trace and not merge.lists_suffice(export):
         parts.append(traced.left_out(export.trace))
         for kind, what in ((merge.TASKS, "kernels"), (merge.COMM_OPS, "communication ops")):
             parts.append(f"""SELECT rank, '{what}' AS what, count(*) AS count, true AS is_fault,

@@ -1,8 +1,7 @@
 """Device work from a list of kernels, a trace, or both. What both hold is counted once.
 
 Each relation has `id`, the list's `line` and the trace's `event_id` (NULL where that file lacks the row), and
-`is_work`: whether the row is a kernel or a communication op, and not merely a task. A listed row's id is its line,
-so it is the same whether or not the trace is read.
+`is_work`: whether the row is a kernel or a communication op, and not merely a task. A listed row's id is its line.
 """
 
 from __future__ import annotations
@@ -70,14 +69,18 @@ def whole_lists(export: Export, rows: str, calls: str = "1") -> set[int]:
     return {rank for rank, size in sizes.items() if size > LARGE_TRACE_BYTES}
 
 
-def from_list(export: Export, kind: Kind) -> str:
+def lists_suffice(export: Export) -> bool:
+    return export.has_list and whole_lists(export, export.lists.rows) == set(export.sources)
+
+
+def _listed(export: Export, kind: Kind) -> str:
     return f"""(SELECT *, line AS id, true AS is_work, NULL::BIGINT AS connection_id, NULL::VARCHAR AS task_type,
         NULL::VARCHAR AS group_name FROM {export.lists.rows} WHERE {kind.is_listed})"""
 
 
 def merged(export: Export, kind: Kind) -> str:
     if not export.has_trace:
-        return from_list(export, kind)
+        return _listed(export, kind)
 
     def query() -> str:
         events = f"({kind.events(export.trace)} UNION ALL BY NAME {BLANKS})"

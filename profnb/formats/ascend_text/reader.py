@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from profnb.formats.ascend_text import communication, device, host, memory, merge, steps, summaries, traced
+from profnb.formats.ascend_text import communication, device, host, memory, steps, summaries, traced
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.lanes import AscendTrace
 from profnb.formats.chrome import framework
@@ -52,7 +52,7 @@ HOST_PARTS: dict[str, Callable[[AscendTrace], str]] = {
     "mstx": host.mstx,
     "host_event": host.host_event,
 }
-LISTED: dict[str, Callable[[Export], str]] = {"kernel": device.listed_kernel, "comm_op": communication.listed_comm_op}
+SHORTCUTS: dict[str, Callable[[Export], str | None]] = {"kernel_cost": device.kernel_cost, "work": steps.listed_work}
 
 
 class TextReader(Reader):
@@ -67,9 +67,4 @@ class TextReader(Reader):
         return PARTS[part](self.export) if part in PARTS else None
 
     def shortcut(self, name: str) -> str | None:
-        export = self.export
-        if name == "kernel_cost":
-            return device.kernel_cost(export)
-        if name in LISTED and export.has_list and merge.whole_lists(export, export.lists.rows) == set(export.sources):
-            return LISTED[name](export)
-        return None
+        return SHORTCUTS[name](self.export) if name in SHORTCUTS and self.export.has_list else None

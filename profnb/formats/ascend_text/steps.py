@@ -7,13 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from profnb.formats.ascend_text import summaries
+from profnb.formats import names
+from profnb.formats.ascend_text import merge, summaries
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.trace_contents import ITERATION
 from profnb.formats.chrome import framework, probe
 from profnb.formats.chrome.framework import IS_STEP, STEP_PREFIX
 from profnb.formats.chrome.trace import ROLE as TRACE
 from profnb.formats.text_numbers import LATEST_NS, duration_ns, time_ns
+
+ROUGH_SPAN_NS = 10**9  # opening sees only some of a capture's times
 
 
 def step(export: Export) -> str | None:
@@ -97,3 +100,19 @@ def listed_launch(export: Export, key: str) -> str | None:
     if export.has_list:
         return f"SELECT rank, line AS {key}, step, false AS replayed FROM {export.lists.rows}"
     return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.ops(export)}"
+
+
+def listed_work(export: Export) -> str | None:
+    """Kernels and ops with their steps, from the list alone. None unless it is whole and all of its times are sound."""
+    if not (export.lists.has_steps and export.lists.has_times and merge.lists_suffice(export)):
+        return None
+    rows = export.lists.rows
+    begin = export.of_rank(source.start_ns for source in export.sources.values())
+    end = export.of_rank(source.end_ns for source in export.sources.values())
+    is_sound = f"start_ns >= {begin} - {ROUGH_SPAN_NS} AND start_ns + dur_ns <= {end} + {ROUGH_SPAN_NS}"
+    # A graph's executions belong to the steps that launched them, which only the trace tells.
+    is_eager = "model_id IS NULL" if export.has_trace else "true"
+    if export.fetch(f"SELECT 1 FROM {rows} WHERE NOT coalesce({is_sound} AND {is_eager} AND step >= 0, false) LIMIT 1"):
+        return None
+    guessed = f"CASE WHEN is_comm THEN {names.comm_type_from('name')} ELSE {names.op_type_from('name')} END"
+    return f"SELECT rank, step, name, coalesce(op_type, {guessed}) AS op_type, is_comm, start_ns, dur_ns FROM {rows}"
