@@ -29,6 +29,7 @@ from profnb.synthetic.faults import (
 from profnb.synthetic.job import Cluster, Job
 from profnb.synthetic.machine import Machine
 from profnb.synthetic.recording import Recording, Tables
+from profnb.synthetic.serving import ServingJob, ServingTruth, SlowLayer, synthesize_serving
 from profnb.synthetic.training import Training
 from profnb.synthetic.truth import Truth, collect_truth
 
@@ -47,12 +48,16 @@ __all__ = [
     "MemoryLeak",
     "MissingOperator",
     "OnlineCompilation",
+    "ServingJob",
+    "ServingTruth",
     "SlowAllocator",
+    "SlowLayer",
     "SlowLink",
     "SlowOperator",
     "Throttling",
     "Truth",
     "synthesize",
+    "synthesize_serving",
 ]
 
 

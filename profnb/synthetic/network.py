@@ -11,15 +11,8 @@ from profnb.formats.layout import communicator_hash
 from profnb.synthetic.faults import SlowLink
 from profnb.synthetic.job import Groups
 from profnb.synthetic.machine import COMPUTE_STREAM, DEQUEUE, Machine
-from profnb.synthetic.schema import (
-    DATA_TYPE,
-    ENUM_INVALID,
-    ENUM_NA,
-    LINK_TYPE,
-    NOT_APPLICABLE,
-    RDMA_TYPE,
-    TRANSPORT_TYPE,
-)
+from profnb.synthetic.schema import DATA_TYPE
+from profnb.synthetic.transfers import UNRECORDED, Hop, subtasks
 
 HCCS_BYTES_PER_NS, ROCE_BYTES_PER_NS = 160, 24
 HANDSHAKE_NS, CLOSING_NS, END_JITTER_NS = 8000, 3000, 3000
@@ -46,16 +39,6 @@ class Call:
     link: int
     launched: np.ndarray
     start: np.ndarray
-
-
-@dataclass
-class Hop:
-    """What each rank sends to the peer `distance` places on in its group."""
-
-    distance: int
-    size: int
-    remote: np.ndarray
-    dur_ns: np.ndarray
 
 
 def group_tag(name: str) -> str:
@@ -190,45 +173,11 @@ class Network:
         machine.task(call.start - 500, end + 500, call.link, "AI_CORE", groups.stream, task_id=task_id)  # the wrapper
         if "subtasks" not in machine.job.details:
             return
-        for context, (start, stop, task_type, kind, plane, wire) in enumerate(_subtasks(call, met, end, hops)):
-            task = machine.task(start, stop, call.link, task_type, groups.stream, context=context, task_id=task_id)
-            if not machine.job.level:
-                kind, plane = "N/A", NOT_APPLICABLE
-                wire = (ENUM_NA, NOT_APPLICABLE, NOT_APPLICABLE, ENUM_NA, -1, ENUM_NA, ENUM_NA)
-            machine.record("COMMUNICATION_TASK_INFO", name, task, kind, plane, group, 0, *wire, op_id)
-
-
-def _subtasks(call: Call, met: np.ndarray, end: np.ndarray, hops: list[Hop]) -> list[tuple]:
-    """Start, end, the two task types, plane, and the columns rdmaType to linkType. Ranks are group-local.
-
-    Each peer has a plane: signal, wait for the last rank, send. Plane 0 then waits for the slowest link.
-    """
-    groups, own = call.groups, call.groups.position
-    sending = met + HANDSHAKE_NS
-    tasks: list[tuple] = []
-
-    def notify(peer: Any, transport: str) -> tuple:
-        return ENUM_INVALID, own, peer, TRANSPORT_TYPE[transport], 0, ENUM_INVALID, ENUM_INVALID
-
-    for plane, hop in enumerate(hops, 1):
-        peer = (own + hop.distance) % groups.size
-        tasks.append((call.start, call.start + 700, "Write Value", "Notify_Record", plane, notify(peer, "SDMA")))
-        tasks.append((call.start + 1500, sending - 500, "Notify Wait", "Notify_Wait", plane, notify(peer, "LOCAL")))
-        if hop.size:
-            reduces = call.kind == "allReduce"
-            wire = (
-                np.where(hop.remote, RDMA_TYPE["RDMA_SEND_PAYLOAD"], ENUM_INVALID),
-                own,
-                peer,
-                np.where(hop.remote, TRANSPORT_TYPE["RDMA"], TRANSPORT_TYPE["SDMA"]),
-                hop.size,
-                DATA_TYPE[call.data_type] if reduces else ENUM_INVALID,
-                np.where(hop.remote, LINK_TYPE["ROCE"], LINK_TYPE["HCCS"]),
-            )
-            kind = np.where(hop.remote, "RDMASend", "Reduce_Inline" if reduces else "Memcpy")
-            tasks.append(
-                (sending, sending + hop.dur_ns, np.where(hop.remote, "Write Value", "SDMA"), kind, plane, wire)
-            )
-    sent = sending + np.max([hop.dur_ns * bool(hop.size) for hop in hops], axis=0)
-    tasks.append((sent + 500, end, "Notify Wait", "Notify_Wait", 0, notify(own, "LOCAL")))
-    return tasks
+        reduced = DATA_TYPE[call.data_type] if call.kind == "allReduce" else None
+        parts = subtasks(groups, hops, reduced, call.start, met + HANDSHAKE_NS, end)
+        for context, part in enumerate(part for part in parts if np.any(machine.active & part.ranks)):
+            kind, plane, wire = (part.kind, part.plane, part.wire) if machine.job.level else UNRECORDED
+            with machine.only(part.ranks):
+                place = (call.link, part.task_type, groups.stream)
+                task = machine.task(part.start, part.end, *place, context=context, task_id=task_id)
+                machine.record("COMMUNICATION_TASK_INFO", name, task, kind, plane, group, 0, *wire, op_id)

@@ -6,6 +6,7 @@ from typing import Any
 from profnb.synthetic import synthesize
 from profnb.synthetic.faults import MS, ExtraOperator, LateRank, LoaderStall, MissingOperator, SlowOperator
 from profnb.synthetic.job import Job
+from profnb.synthetic.serving import ServingTruth, SlowLayer, synthesize_serving
 from profnb.synthetic.truth import Truth
 
 DAY_NS = 86_400 * 10**9
@@ -41,8 +42,17 @@ SAMPLES: dict[str, dict[str, Any]] = {
         "faults": [LoaderStall(250 * MS, steps=[9])],
     },
 }
+SERVING: dict[str, Any] = {
+    "ranks": 4,
+    "steps": 10,
+    "layers": 4,
+    "dense_layers": 1,
+    "seed": 1,
+    "faults": [LateRank(2, 400_000, "device"), SlowLayer(2, 1.5, ranks=[1])],
+}
 
 
-def write_samples(dest: Path) -> dict[str, Truth]:
+def write_samples(dest: Path) -> dict[str, Truth | ServingTruth]:
     """Writes each sample into a folder of its name."""
-    return {name: synthesize(dest / name, **options) for name, options in SAMPLES.items()}
+    truths: dict[str, Truth | ServingTruth] = {name: synthesize(dest / name, **SAMPLES[name]) for name in SAMPLES}
+    return truths | {"serving": synthesize_serving(dest / "serving", **SERVING)}

@@ -18,7 +18,7 @@ def test_committed_samples_equal_fresh_ones(tmp_path, query, tables):
         fresh = sorted(path.relative_to(tmp_path) for path in truth.path.rglob("*.*"))
         assert fresh == sorted(path.relative_to(SAMPLES) for path in (SAMPLES / name).rglob("*.*"))
         for path in fresh:
-            if path.suffix == ".json":
+            if path.suffix != ".db":
                 assert (tmp_path / path).read_text() == (SAMPLES / path).read_text()
                 continue
             assert tables(tmp_path / path) == tables(SAMPLES / path)
@@ -28,7 +28,7 @@ def test_committed_samples_equal_fresh_ones(tmp_path, query, tables):
 
 
 def test_samples_stay_small():
-    assert sum(path.stat().st_size for path in SAMPLES.rglob("*") if path.is_file()) < 5_000_000
+    assert sum(path.stat().st_size for path in SAMPLES.rglob("*") if path.is_file()) < 6_000_000
 
 
 def test_schema_equals_the_real_one(job, data, query, tables):
