@@ -108,7 +108,7 @@ def search(listing: Listing) -> Found:
     if not found.sources and not found.problems and not rank_folders:
         files = [file for files in candidates.values() for file in files if _has_suffix(file, SUFFIXES)]
         found.sources = _by_content(files, found.problems)
-    found.sources = _most_complete(found.sources)
+    found.sources = _most_complete(_once_each(found.sources))
     found.problems += _empty_folders(rank_folders, found)
     return _not_empty(found, listing.root)
 
@@ -140,6 +140,16 @@ def _by_content(files: list[Path], problems: list[Problem]) -> list[Source]:
     return sources
 
 
+def _once_each(sources: list[Source]) -> list[Source]:
+    """A source of several files may be found through each. The find that has most files is kept."""
+    fullest: dict[tuple[object, ...], Source] = {}
+    for source in sources:
+        key = source.path, source.process, source.device
+        if key not in fullest or len(source.files) > len(fullest[key].files):
+            fullest[key] = source
+    return list(fullest.values())
+
+
 def _most_complete(sources: list[Source]) -> list[Source]:
     """Of the ways in which a capture was exported (database or text, the framework's or msprof's), keep one."""
 
@@ -166,8 +176,6 @@ def _empty_folders(rank_folders: set[Path], found: Found) -> list[Problem]:
 
 
 def _why_empty(folder: Path) -> str:
-    if (folder / layout.OUTPUT_FOLDERS[0] / "analysis.db").exists():
-        return f"{folder} holds only analysis.db, a summary. Copy the rank's ascend_*_profiler*.db beside it."
     if any(any((folder / name).glob("*")) for name in layout.OUTPUT_FOLDERS):
         return f"{folder} holds no database, list of kernels or trace. Copy the rest of the export into it."
     return f"{folder} is a raw capture that was never parsed. {HOW_TO_PARSE}"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from profnb.formats import layout
 from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
@@ -35,8 +37,6 @@ def described(
 
 
 def as_sql(rows: list[dict[str, Any]], workspace: Workspace) -> str:
-    import pyarrow as pa
-
     numbers = dict.fromkeys(("rank", "position", "least_size"), pa.int64())
     types = {"group_name": pa.string(), "dimension": pa.string(), "members": pa.list_(pa.int64()), **numbers}
     workspace.connection.register("described_groups", pa.Table.from_pylist(rows, pa.schema(types)))

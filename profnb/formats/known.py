@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from profnb.formats import ascend_db, ascend_text, kineto
+from profnb.formats import ascend_db, ascend_text, kineto, nsight
 from profnb.formats.protocol import Format, Reader, Workspace
 from profnb.formats.source import Source
 
 #: A file belongs to the first format that takes it. Of two exports that hold the same, the earlier format's is read.
 FORMATS: list[Format] = [
+    nsight.FORMAT,
     ascend_db.FORMAT,
     kineto.FORMAT,
     ascend_text.FORMAT,

@@ -10,6 +10,7 @@ from profnb.formats import layout
 from profnb.formats.source import Problem, Source
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
 
@@ -22,7 +23,13 @@ class Workspace(Protocol):
     def connection(self) -> DuckDBPyConnection: ...
 
     def rows(self, query: str, /, **params: Any) -> list[tuple[Any, ...]]:
-        """Run a query, which may name the rank's model tables."""
+        """Run a query, which may name the rank's model tables.
+
+        Name the columns: `*` also builds those that the store derives, such as `step`, which may need this table.
+        """
+
+    def arrow(self, query: str, /, **params: Any) -> pa.Table:
+        """Likewise, as an Arrow table."""
 
     def scratch(self, name: str, write: Callable[[Path], object]) -> Path:
         """A cached file that depends on the source's files alone; `write` makes it if it is absent."""

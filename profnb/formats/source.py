@@ -35,7 +35,7 @@ class Source:
     folder: Path  # the rank folder, or the file itself if it lies loose
     tables: frozenset[str]  # the recorded model tables that it can fill
     device: int | None = None
-    shared: bool = False  # the file holds other devices too
+    shared: bool = False  # the file holds other ranks too
     recorded_rank: int | None = None
     host: str | None = None
     host_id: str | None = None
@@ -48,6 +48,8 @@ class Source:
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # what each of `files` is, in its format's words
     lacking: tuple[str, ...] = ()  # files that the profiler wrote with these options, but that are absent
+    has_other_devices: bool = False  # a database with tasks of other devices, whether ranks or not
+    process: int | None = None  # where one file holds several, which may give one number to different devices
     is_complete: bool = False  # no other export in its rank folder could hold more, so none is looked into
     stands_alone: bool = False  # other captures in its folder are not exports of the same one
     form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone

@@ -10,7 +10,8 @@ STALLS = {
     "api_call": {
         "compilation": r"^(aclopCompile|aclgrphBuild|aclrtcCompile|(cu|hip)ModuleLoad|nvrtcCompile)",
         "synchronisation": r"^(aclrtSynchronize|(cuda|hip)(Stream|Device|Event)Synchronize)",
-        "allocation": r"^(aclMallocMem|aclrt(Malloc|Free|MapMem|UnmapMem)|(cuda|hip)(Malloc|Free|HostM?[Aa]lloc)|cuMemMap)",
+        "allocation": r"^(aclMallocMem|aclrt(Malloc|Free|MapMem|UnmapMem)|cuMemMap"
+        r"|(cuda|hip)(Malloc|Free|HostAlloc|HostMalloc))",
         "copy": r"^(aclrt|cuda|hip)Memcpy",
     },
     "task": {"copy": r"(?i:memcpy)"},

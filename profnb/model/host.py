@@ -24,7 +24,7 @@ TABLES = [
         [
             HOST_OP_ID,
             Column("name", TEXT, "Such as `aten::mm`"),
-            Column("kind", TEXT, "`op`, `queue`, `python`, `mstx` or `annotation`"),
+            Column("kind", TEXT, "`op`, `queue`, `python` or `mstx`"),
             *THREAD,
             START,
             DURATION,

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profnb.errors import ProfnbError, ProfnbWarning
-from profnb.formats.ascend_db import files
 from profnb.formats.ascend_db.mstx2commop import write
 from profnb.formats.ascend_db.mstx2commop.rebuild import data_types, has_rows, rebuild
 from profnb.formats.discover import discover
 from profnb.formats.source import Source, stamp
+from profnb.formats.sqlite import files
 from profnb.model.units import counted
 from profnb.query.arguments import whole
 from profnb.query.export import write_atomically

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import duckdb
 
 from profnb.errors import ProfnbError
-from profnb.formats.ascend_db.files import damaged
+from profnb.formats.sqlite.files import damaged
 from profnb.store import engine
 from profnb.store.settings import Settings
 

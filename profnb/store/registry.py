@@ -75,8 +75,8 @@ class Registry:
             self.problems += its.problems
             for source in its.sources:
                 file = source.path.resolve() if stamps[source.stamp[0]] > 1 else source.path
-                if (file, source.device) not in seen:
-                    seen.add((file, source.device))
+                if (file, source.process, source.device) not in seen:
+                    seen.add((file, source.process, source.device))
                     is_below = len(source.folder.parts) > len(path.parts)
                     scopes[path if is_below else source.folder.parent].append(source)
         if not scopes:

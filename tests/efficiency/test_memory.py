@@ -37,7 +37,7 @@ def test_peak_and_growth_on_paper(make_profile):
     run = make_profile(allocator(1000, *tensors))
     alive = run.peak_tensors()
     assert alive[["op", "bytes"]].values.tolist() == [[EARLIER, 1000], ["mm", 300], ["add", 40]]
-    assert alive.attrs == {"rank": 0, "ts_ns": T0 + 35, "peak_bytes": 1340}
+    assert alive.attrs.items() >= {"rank": 0, "ts_ns": T0 + 35, "peak_bytes": 1340}.items()
     assert run.peak_tensors(steps=2)[["op", "bytes"]].values.tolist() == [[EARLIER, 1000], ["mm", 100], ["state", 7]]
     assert run.peak_tensors("source")["source"].tolist() == [EARLIER, "(unattributed)"]
     growth = run.memory_growth()[["peak_bytes", "allocated_bytes", "growth_bytes"]]

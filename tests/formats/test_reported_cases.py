@@ -49,12 +49,12 @@ def test_no_kernels_at_all(make_profile):
     assert run.step_breakdown()[["compute_ns", "exposed_comm_ns"]].values.tolist() == [[0, 500]]
 
 
-def test_ranks_that_are_truncated_or_only_summarised_are_named_and_left_out(tmp_path):
+def test_ranks_that_are_truncated_or_lack_their_export_are_named_and_left_out(tmp_path):
     write_run(tmp_path, *(one_kernel(10**rank, rank) for rank in range(4)))
-    cut, summarised = (next(tmp_path.glob(f"worker{rank}*/*/*.db")) for rank in (1, 2))
+    cut, lost = (next(tmp_path.glob(f"worker{rank}*/*/*.db")) for rank in (1, 2))
     os.truncate(cut, cut.stat().st_size // 2)
-    summarised.rename(summarised.with_name("analysis.db"))
-    with pytest.warns(ProfnbWarning, match="worker1.*truncated.*worker2.*only analysis.db"):
+    lost.rename(lost.with_name("export.log"))
+    with pytest.warns(ProfnbWarning, match="worker1.*truncated.*worker2.*holds no database"):
         run = profnb.open(tmp_path)
     assert list(run.ranks["rank"]) == [0, 3]
     assert totals(run) == {"Add": (2, 1001)}

@@ -4,126 +4,141 @@ from __future__ import annotations
 
 import hashlib
 import sqlite3
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
-from profnb.formats import layout
-from profnb.formats.ascend_db import files
-from profnb.formats.ascend_db.tables import RECORDED
+from profnb.errors import ProfnbError
+from profnb.formats import chip, layout
+from profnb.formats.ascend_db import analysis, halves, identity
+from profnb.formats.ascend_db.kernels import KERNEL_TASK_TYPES
+from profnb.formats.ascend_db.tables import NEEDS
+from profnb.formats.host_ranges import names_a_step
 from profnb.formats.source import Source, stamp
+from profnb.formats.sqlite import files
+from profnb.formats.sqlite.files import read
 
 EVENT_TABLES = {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP", "MSTX_EVENTS", "MEMORY_RECORD", "NPU_MEM"}
-KNOWN_TABLES = EVENT_TABLES.union(*RECORDED.values())
-PROBED_DEVICES = f"""SELECT (SELECT deviceId FROM TASK WHERE rowid >= (SELECT max(rowid) FROM TASK) * column1 / 64
-    ORDER BY rowid LIMIT 1) FROM (VALUES {", ".join(f"({i})" for i in range(65))})"""
+KNOWN_TABLES = EVENT_TABLES.union(*NEEDS.values())
 SCHEMA = """SELECT group_concat(name, '/'), group_concat(sql)
     FROM (SELECT name, sql FROM sqlite_master WHERE type = 'table' ORDER BY name)"""
-COMMUNICATION_MARKER = "SELECT 1 FROM {} WHERE value LIKE '%groupName%' OR value GLOB '[A-Za-z]*,*,*,*' LIMIT 1"
-
-Read = Callable[[str, str], list[Any]]
+MARKS_COMMUNICATION = "value LIKE '%groupName%' OR value GLOB '[A-Za-z]*,*,*,*'"
 
 
 def read_sources(path: Path) -> list[Source]:
-    """One source for each device in the file; none if it is not a rank database."""
+    """One source for each rank in the file, with the files beside it that complete it; none if it has no rank."""
+    sources = _of_file(path)
+    if sources:
+        sources = _with_other_half(sources)
+    return [_with_side_files(source) for source in sources]
+
+
+def _of_file(path: Path) -> list[Source]:
     folder = layout.rank_folder(path)
     watched = (path, files.wal_of(path), folder / layout.METADATA_FILE)
-    before = stamp(watched)
-    try:
-        files.check(path)
-        with files.peek(path) as db:
-            return _describe(db, Source(path, "db", watched, before, folder, frozenset()))
-    except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter where SQLite's message quotes the damage
-        raise files.damaged(path, error) from error
-    except OSError as error:
-        raise files.unreadable(path, error) from error
+    file = Source(path, "db", watched, stamp(watched), folder, frozenset(), roles=("database", "watched", "watched"))
+    with files.inspected(path) as db:
+        return _describe(db, file)
+
+
+def _with_other_half(sources: list[Source]) -> list[Source]:
+    for path in halves.other_halves(sources[0]):
+        with suppress(ProfnbError):  # it is reported where its own folder is searched
+            others = _of_file(path)
+            devices, frameworks = (others, sources) if halves.is_host_half(sources[0]) else (sources, others)
+            if frameworks and any(halves.belong_together(device, frameworks[0]) for device in devices):
+                main = next((device for device in devices if device.device == frameworks[0].device), devices[0])
+                return [halves.joined(device, frameworks[0], is_main=device is main) for device in devices]
+    return sources
+
+
+def _with_side_files(source: Source) -> Source:
+    """The profiler's summaries are used only in place of rows that the database lacks."""
+    if chip.is_recorded(source):
+        source = replace(source, tables=source.tables | {"chip"}, form=source.form and f"{source.form} chip")
+    if source.shared or {"kernel", "comm_task"} <= source.tables:
+        return source
+    path = source.path.with_name(analysis.NAME)
+    if path.is_file() and layout.is_frameworks(path):
+        with suppress(ProfnbError):
+            summed = analysis.added_to(source, path)
+            if "kernel" not in source.tables or "link_summary" in summed.tables:
+                return replace(summed, form="")
+    return source
 
 
 def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
     names, schema = db.execute(SCHEMA).fetchone()
     present = set((names or "").split("/"))
-    if "STRING_IDS" not in present or not present & EVENT_TABLES:
+    if not present & EVENT_TABLES:
         return []
-
-    def read(table: str, query: str) -> list[Any]:
-        try:
-            return db.execute(query.format(table)).fetchall() if table in present else []
-        except sqlite3.OperationalError as error:
-            if "no such column" not in str(error):
-                raise
-            return []
-
     known = sorted(present & KNOWN_TABLES)
     probes = ", ".join(f"EXISTS (SELECT 1 FROM {table})" for table in known)
     filled = set(compress(known, db.execute(f"SELECT {probes}").fetchone()))
-    tables = frozenset(name for name, needs in RECORDED.items() if needs & filled)
-    if "COMMUNICATION_OP" not in filled and "comm_op" in tables and not read("STRING_IDS", COMMUNICATION_MARKER):
-        tables -= {"comm_op"}
-    mapped = [tuple(map(layout.whole_number, r)) for r in read("RANK_DEVICE_MAP", "SELECT rankId, deviceId FROM {}")]
-    chips = dict(read("NPU_INFO", "SELECT id, name FROM {}"))
-    host_id, host = next(iter(read("HOST_INFO", "SELECT hostUid, hostName FROM {}")), (None, None))
-    start, end = _span(read)
-    devices = _devices(read, [device for _, device in mapped], list(chips))
-    form = repr((schema, sorted(filled), sorted(tables), replace(file, start_ns=start, end_ns=end).has_unix_clock))
-    sources = []
-    for device in devices:
-        facts = {
-            "form": hashlib.sha256(form.encode()).hexdigest()[:16] if len(devices) == 1 else "",
-            "tables": tables,
-            "is_complete": "kernel" in tables and layout.is_frameworks(file.path),
-            "device": device,
-            "shared": len(devices) > 1,
-            "host": str(host) if host else None,
-            "host_id": str(host_id) if host_id else None,
-            "chip": chips.get(device),
-            "level": layout.profiler_level(file.folder),
-            "start_ns": start,
-            "end_ns": end,
-            "taken": layout.time_in_name(file.folder, file.path),
-        }
-        sources.append(layout.identified(Source(**{**vars(file), **facts}), _mapped_rank(mapped, device, len(devices))))
-    return sources
+    if "STRING_IDS" not in present:
+        _refuse_unfinished(db, file.path)
+        return []
+    host_id, host_name = next(iter(read(db, "SELECT hostUid, hostName FROM HOST_INFO")), (None, None))
+    start, end = _span(db)
+    devices, has_strays = identity.devices(db)
+    tables = _tables(db, filled)
+    file = replace(
+        file,
+        tables=tables,
+        shared=len(devices) > 1,
+        has_other_devices=len(devices) > 1 or has_strays,
+        is_complete="kernel" in tables and layout.is_frameworks(file.path),
+        host=str(host_name) if host_name else None,
+        host_id=str(host_id) if host_id else None,
+        level=layout.profiler_level(file.folder),
+        start_ns=start,
+        end_ns=end,
+        taken=layout.time_in_name(file.folder, file.path),
+    )
+    form = repr((schema, sorted(filled), sorted(tables), file.has_unix_clock))
+    form = "" if file.has_other_devices else hashlib.sha256(form.encode()).hexdigest()[:16]
+    chips = dict(read(db, "SELECT id, nullif(name, 'UNKNOWN') FROM NPU_INFO"))
+    return [
+        layout.identified(replace(file, device=device.number, chip=chips.get(device.number), form=form), device.rank)
+        for device in devices
+    ]
 
 
-def _devices(read: Read, mapped: list[int | None], listed: list[Any]) -> list[int | None]:
-    """The devices that ran tasks. TASK is scanned only if something hints at more than one."""
-
-    def valid(rows: list[Any]) -> set[int]:
-        return {device for row in rows if (device := layout.whole_number(row[0])) is not None}
-
-    named = valid([(device,) for device in mapped + listed])
-    small = not read("TASK", "SELECT 1 FROM {} WHERE rowid > 20000 LIMIT 1")
-    active = set() if small else valid(read("TASK", PROBED_DEVICES))
-    if small or len(active | named) > 1:
-        active = valid(read("TASK", "SELECT DISTINCT deviceId FROM {}"))
-    active = active or valid(read("COMMUNICATION_OP", "SELECT DISTINCT deviceId FROM {}"))
-    if active:
-        return [*sorted(active)]
-    idle = valid([(device,) for device in mapped]) or valid(read("MEMORY_RECORD", "SELECT deviceId FROM {} LIMIT 1"))
-    return [max(idle or named, default=None)]
+def _refuse_unfinished(db: sqlite3.Connection, path: Path) -> None:
+    """msmonitor writes events as they come, and their names when it stops."""
+    columns = ("globalTaskId FROM TASK", "globalTid FROM CANN_API", "globalTid FROM MSTX_EVENTS")
+    if any(read(db, f"SELECT {column} LIMIT 1") for column in columns):
+        raise ProfnbError(
+            f"{path} is still being written, or its recording was cut short: it has events but not their names "
+            "(STRING_IDS), which are written last. Stop the recording, and open it again."
+        )
 
 
-def _mapped_rank(mapped: list[tuple[int | None, ...]], device: int | None, devices: int) -> int | None:
-    """A file with one working device belongs to its one rank, even if the map names another device."""
-    ranks = {rank for rank, on in mapped if on == device and rank is not None}
-    if not ranks and devices == 1:
-        ranks = {rank for rank, _ in mapped if rank is not None}
-    return ranks.pop() if len(ranks) == 1 else None
+def _tables(db: sqlite3.Connection, filled: set[str]) -> frozenset[str]:
+    """The model tables that the file can fill. Some it holds only indirectly, as its strings tell."""
+
+    def has_string(condition: str) -> bool:
+        return bool(read(db, f"SELECT 1 FROM STRING_IDS WHERE {condition} LIMIT 1"))
+
+    tables = {name for name, needs in NEEDS.items() if needs & filled}
+    if "comm_op" in tables and "COMMUNICATION_OP" not in filled and not has_string(MARKS_COMMUNICATION):
+        tables.remove("comm_op")
+    if "step" not in tables and tables & {"host_op", "mstx"} and has_string(names_a_step("value")):
+        tables.add("step")
+    if "kernel" not in tables and "task" in tables and has_string(f"value IN ({KERNEL_TASK_TYPES})"):
+        tables.add("kernel")
+    return frozenset(tables)
 
 
-def _span(read: Read) -> tuple[int | None, int | None]:
+def _span(db: sqlite3.Connection) -> tuple[int | None, int | None]:
     """The session's start and end or, failing that, those of the first and last rows."""
-    for start, end in read("SESSION_TIME_INFO", "SELECT startTimeNs, endTimeNs FROM {} LIMIT 1"):
+    for start, end in read(db, "SELECT startTimeNs, endTimeNs FROM SESSION_TIME_INFO LIMIT 1"):
         if isinstance(start, int) and start > 0:
             return start, end if isinstance(end, int) and end >= start else None
-    times = [
-        time
-        for table in ("TASK", "CANN_API", "PYTORCH_API", "MSTX_EVENTS", "COMMUNICATION_OP")
-        for order in ("ASC", "DESC")
-        for row in read(table, f"SELECT startNs + 0, endNs + 0 FROM {{}} ORDER BY rowid {order} LIMIT 8")
-        for time in row
-        if isinstance(time, int) and time > 0
-    ]
+    times = []
+    for table in ("TASK", "CANN_API", "PYTORCH_API", "MSTX_EVENTS", "COMMUNICATION_OP"):
+        for order in ("ASC", "DESC"):
+            rows = read(db, f"SELECT startNs + 0, endNs + 0 FROM {table} ORDER BY rowid {order} LIMIT 8")
+            times += [time for row in rows for time in row if isinstance(time, int) and time > 0]
     return min(times, default=None), max(times, default=None)

@@ -1,48 +1,55 @@
-"""Host and memory tables of the SQLite export, as model tables."""
+"""What ran on the host, and the memory that the framework held."""
 
 from __future__ import annotations
 
 import sqlite3
-from itertools import permutations
 
-from profnb.formats.ascend_db.rows import Db
+from profnb.formats import allocators
+from profnb.formats.ascend_db.fields import CONNECTION, COUNTED, THREAD, Known, times
+from profnb.formats.host_ranges import numbered_steps
+from profnb.formats.sqlite.fields import ROW_NUMBER, EnumId, Integer, StringId
+from profnb.formats.sqlite.rows import Db
 from profnb.model.sqltext import integers
 
-THREAD = "globalTid >> 32 AS pid, globalTid & 4294967295 AS tid"
 HOST_ONLY_MSTX = 4_000_000_000
 API_LEVELS = "MAP {5000: 'runtime', 5500: 'hccl', 10000: 'node', 15000: 'model', 20000: 'acl'}"
+HOST_OP_KINDS = "MAP {50002: 'queue', 50003: 'python', 50004: 'mstx'}"
 
 
 def step(db: Db) -> str:
-    steps = db.rows("STEP_TIME", "id times", unique="id")
-    return f"SELECT rank, id AS step, start_ns, dur_ns FROM {steps} WHERE id NOT NULL"
+    if db.is_filled("STEP_TIME"):
+        return f"FROM {db.rows('STEP_TIME', {'step': Integer('id'), **times(db)}, unique='id')} WHERE step NOT NULL"
+    ops = db.rows("PYTORCH_API", {"name": StringId("name"), **times(db)})
+    ranges = db.rows("MSTX_EVENTS", {"name": StringId("message"), **times(db)})
+    return numbered_steps(ops, ranges)
 
 
 def host_op(db: Db) -> str:
-    return f"""
-        SELECT rank, rowid AS host_op_id, name, {THREAD}, start_ns, dur_ns,
-            CASE WHEN type = 50003 THEN 'python' WHEN type = 50004 THEN 'mstx' WHEN type = 50002 THEN 'queue'
-                WHEN type IS NULL AND (name LIKE 'Enqueue%' OR name LIKE 'Dequeue%') THEN 'queue' ELSE 'op' END AS kind
-        FROM {db.rows("PYTORCH_API", "rowid times name$ type globalTid")}"""
+    fields = {"host_op_id": ROW_NUMBER, "name": StringId("name"), "type": Integer("type"), **THREAD, **times(db)}
+    is_queue = "type IS NULL AND (name LIKE 'Enqueue%' OR name LIKE 'Dequeue%')"
+    return f"""SELECT *, coalesce({HOST_OP_KINDS}[type], if({is_queue}, 'queue', 'op')) AS kind
+        FROM {db.rows("PYTORCH_API", fields)}"""
 
 
 def host_op_detail(db: Db) -> str:
-    return f"""
-        SELECT rank, rowid AS host_op_id, sequenceNumber AS sequence_number, fwdThreadId AS fwd_thread_id,
-            callchainId AS stack_id
-        FROM {db.rows("PYTORCH_API", "rowid sequenceNumber? fwdThreadId callchainId")}
-        WHERE coalesce(sequenceNumber, callchainId) NOT NULL"""
+    fields = {
+        "host_op_id": ROW_NUMBER,
+        "sequence_number": Known("sequenceNumber"),
+        "fwd_thread_id": Integer("fwdThreadId"),
+        "stack_id": Integer("callchainId"),
+    }
+    return f"FROM {db.rows('PYTORCH_API', fields)} WHERE coalesce(sequence_number, stack_id) NOT NULL"
 
 
 def host_op_inputs(db: Db) -> str:
+    fields = {"host_op_id": ROW_NUMBER, "shapes": StringId("inputShapes"), "types": StringId("inputDtypes")}
     has_inputs = db.has("PYTORCH_API", "inputShapes")
-    swapped = integers(rank for rank, member in db.members.items() if has_inputs and _swaps_inputs(member.sqlite))
-    shapes, types = (f"if(rank IN ({swapped}), {a}, {b})" for a, b in permutations(("inputDtypes", "inputShapes")))
+    swapping = [rank for rank, member in db.members.items() if has_inputs and _swaps_inputs(member.sqlite)]
+    is_swapped = f"rank IN ({integers(swapping)})"
     return f"""
-        SELECT rank, rowid AS host_op_id, replace({shapes}, E'\\r\\n', '') AS input_shapes,
-            replace({types}, E'\\r\\n', '') AS input_types
-        FROM {db.rows("PYTORCH_API", "rowid inputShapes$ inputDtypes$")}
-        WHERE coalesce(inputShapes, inputDtypes) NOT NULL"""
+        SELECT rank, host_op_id, replace(if({is_swapped}, types, shapes), E'\\r\\n', '') AS input_shapes,
+            replace(if({is_swapped}, shapes, types), E'\\r\\n', '') AS input_types
+        FROM {db.rows("PYTORCH_API", fields)} WHERE coalesce(shapes, types) NOT NULL"""
 
 
 def _swaps_inputs(db: sqlite3.Connection) -> bool:
@@ -53,64 +60,89 @@ def _swaps_inputs(db: sqlite3.Connection) -> bool:
 
 
 def host_link(db: Db) -> str:
+    ops = db.rows("PYTORCH_API", {"host_op_id": ROW_NUMBER, "list_id": CONNECTION})
+    lists = db.rows("CONNECTION_IDS", {"list_id": Integer("id"), "connection_id": CONNECTION})
     return f"""
-        SELECT DISTINCT p.rank, p.rowid AS host_op_id, c.connectionId AS connection_id
-        FROM {db.rows("PYTORCH_API", "rowid connectionId?")} p
-        JOIN {db.rows("CONNECTION_IDS", "id connectionId?")} c ON {db.same("c.id", "p.connectionId")}
-        WHERE c.connectionId NOT NULL ORDER BY p.rank, host_op_id"""
+        SELECT DISTINCT o.rank, host_op_id, connection_id
+        FROM {ops} o JOIN {lists} l ON {db.same("l.list_id", "o.list_id")}
+        WHERE connection_id NOT NULL ORDER BY o.rank, host_op_id"""
 
 
 def stack_frame(db: Db) -> str:
-    return f"""SELECT rank, id AS stack_id, stackDepth AS depth, stack AS frame
-        FROM {db.rows("PYTORCH_CALLCHAINS", "id stackDepth stack$")}"""
+    fields = {"stack_id": Integer("id"), "depth": Integer("stackDepth"), "frame": StringId("stack")}
+    return f"FROM {db.rows('PYTORCH_CALLCHAINS', fields)}"
 
 
 def api_call(db: Db) -> str:
-    return f"""
-        SELECT c.rank, c.rowid AS call_id, c.name, {THREAD}, start_ns, dur_ns, connectionId AS connection_id,
-            coalesce(e.name, {API_LEVELS}[type], type::VARCHAR) AS level
-        FROM {db.rows("CANN_API", "rowid times name$ type globalTid connectionId?")} c
-        LEFT JOIN {db.rows("ENUM_API_TYPE", "id name:text", unique="id")} e ON {db.same("e.id", "c.type")}"""
+    fields = {
+        "call_id": ROW_NUMBER,
+        "name": StringId("name"),
+        "type": Integer("type"),
+        "type_name": EnumId("type", "ENUM_API_TYPE"),
+        **THREAD,
+        **times(db),
+        "connection_id": CONNECTION,
+    }
+    return (
+        f"SELECT *, coalesce(type_name, {API_LEVELS}[type], type::VARCHAR) AS level FROM {db.rows('CANN_API', fields)}"
+    )
 
 
 def api_cost(db: Db) -> str:
-    return f"""SELECT c.rank, value AS name, dur_ns, calls
-        FROM (SELECT rank, name, dur_ns, count(*) AS calls FROM {db.rows("CANN_API", "times name")} GROUP BY ALL) c
-        LEFT JOIN {db.strings} s ON {db.same("s.id", "c.name")}"""
+    calls = db.rows("CANN_API", {"name_id": Integer("name"), **times(db)})
+    return f"""SELECT c.rank, value AS name, dur_ns, calls, first_ns, last_ns
+        FROM (SELECT rank, name_id, dur_ns, {COUNTED} FROM {calls} GROUP BY ALL) c
+        LEFT JOIN {db.strings} s ON {db.same("s.id", "c.name_id")}"""
 
 
 def launch(db: Db, *, of_comm_ops: bool = False) -> str:
     where = None
     if of_comm_ops and db.has("COMMUNICATION_OP", "connectionId") and db.has("CANN_API", "connectionId"):
         where = dict.fromkeys(db.members, "connectionId IN (SELECT connectionId FROM COMMUNICATION_OP)")
-    return f"""SELECT rank, connectionId AS connection_id, startNs AS start_ns
-        FROM {db.rows("CANN_API", "connectionId? startNs", unique="connectionId", where=where)}
-        WHERE connectionId NOT NULL AND startNs > 0"""
+    fields = {"connection_id": CONNECTION, "start_ns": Integer("startNs")}
+    calls = db.rows("CANN_API", fields, unique="connectionId", where=where)
+    return f"FROM {calls} WHERE connection_id NOT NULL AND start_ns > 0"
 
 
 def mstx(db: Db) -> str:
-    return f"""
-        SELECT rank, rowid AS event_id, message AS name, domainId AS domain, {THREAD}, start_ns, dur_ns,
-            ['marker', 'push/pop', 'start/end', 'marker_ex'][eventType + 1] AS kind,
-            nullif(connectionId, {HOST_ONLY_MSTX}) AS connection_id
-        FROM {db.rows("MSTX_EVENTS", "rowid times message$ domainId$ eventType? globalTid connectionId?")}"""
+    fields = {
+        "event_id": ROW_NUMBER,
+        "name": StringId("message"),
+        "domain": StringId("domainId"),
+        "type": Known("eventType"),
+        **THREAD,
+        **times(db, may_lack_end=True),
+        "link": CONNECTION,
+    }
+    return f"""SELECT *, ['marker', 'push/pop', 'start/end', 'marker_ex'][type + 1] AS kind,
+        nullif(link, {HOST_ONLY_MSTX}) AS connection_id FROM {db.rows("MSTX_EVENTS", fields)}"""
 
 
 def host_event(db: Db) -> str:
-    return f"""
-        SELECT rank, rowid AS event_id, 'Python GC' AS name, 'gc' AS kind, {THREAD}, start_ns, dur_ns
-        FROM {db.rows("GC_RECORD", "rowid times globalTid")}
-        UNION ALL SELECT rank, rowid, name, 'os', {THREAD}, start_ns, dur_ns
-        FROM {db.rows("OSRT_API", "rowid times name$ globalTid")}"""
+    fields = {"event_id": ROW_NUMBER, **THREAD, **times(db)}
+    return f"""SELECT *, 'Python GC' AS name, 'gc' AS kind FROM {db.rows("GC_RECORD", fields)}
+        UNION ALL SELECT *, 'os' FROM {db.rows("OSRT_API", {**fields, "name": StringId("name")})}"""
 
 
 def memory(db: Db) -> str:
-    records = db.rows("MEMORY_RECORD", "component$ timestamp|time_stamp totalAllocated totalReserved totalActive")
-    return f"""SELECT rank, component, "timestamp" AS ts_ns, totalAllocated AS allocated_bytes,
-        totalReserved AS reserved_bytes, totalActive AS active_bytes FROM {records} WHERE "timestamp" > 0"""
+    fields = {
+        "component": StringId("component"),
+        "ts_ns": Integer("timestamp", "time_stamp"),
+        "allocated_bytes": Integer("totalAllocated"),
+        "reserved_bytes": Integer("totalReserved"),
+        "active_bytes": Integer("totalActive"),
+    }
+    samples = f"FROM {db.rows('MEMORY_RECORD', fields)} WHERE ts_ns > 0"
+    return allocators.with_total(samples) if db.has_string(allocators.WORKSPACE) else samples
 
 
 def allocation(db: Db) -> str:
-    return f"""SELECT rank, rowid AS allocation_id, name, size AS bytes, nullif(allocationTime, 0) AS allocated_ns,
-        nullif(releaseTime, 0) AS released_ns
-        FROM {db.rows("OP_MEMORY", "rowid name$ size allocationTime releaseTime")}"""
+    fields = {
+        "allocation_id": ROW_NUMBER,
+        "name": StringId("name"),
+        "bytes": Integer("size"),
+        "allocated": Integer("allocationTime"),
+        "released": Integer("releaseTime"),
+    }
+    return f"""SELECT *, nullif(allocated, 0) AS allocated_ns, nullif(released, 0) AS released_ns
+        FROM {db.rows("OP_MEMORY", fields)}"""

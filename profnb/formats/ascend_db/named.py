@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from profnb.formats.ascend_db.rows import Db
+from profnb.formats.ascend_db.fields import times
+from profnb.formats.sqlite.fields import StringId
+from profnb.formats.sqlite.rows import Db
 from profnb.model.sqltext import integers, literal
 
 #: {model table: (vendor table, its name column)}
@@ -18,5 +20,4 @@ def named_rows(db: Db, model_table: str, pattern: str) -> str | None:
     where = dict.fromkeys(db.members, "0")
     for rank, ids in db.workspace.rows(query) if db.has(table, column) else ():
         where[rank] = f"{column} BETWEEN {min(ids)} AND {max(ids)} AND {column} IN ({integers(ids)})"  # quicker so
-    rows = db.rows(table, f"times {column}$", where=where)
-    return f"SELECT rank, {column} AS name, start_ns, dur_ns FROM {rows} WHERE dur_ns NOT NULL"
+    return f"FROM {db.rows(table, {'name': StringId(column), **times(db)}, where=where)} WHERE dur_ns NOT NULL"

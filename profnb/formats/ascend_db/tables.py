@@ -3,55 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from profnb.formats.ascend_db import communication, counters, device, host
-from profnb.formats.ascend_db.rows import Db
-from profnb.model import TABLES
-from profnb.model.sqltext import no_rows
+from profnb.formats.ascend_db import communication, counters, device, host, kernels
+from profnb.formats.ascend_db.left_out import left_out
+from profnb.formats.sqlite.rows import Db
 
-READERS: dict[str, tuple[set[str], Callable[[Db], str | None]]] = {
-    "kernel": ({"COMPUTE_TASK_INFO"}, device.kernel),
-    "kernel.detail": ({"COMPUTE_TASK_INFO"}, device.kernel_detail),
-    "task": ({"TASK"}, device.task),
-    "comm_task": ({"COMMUNICATION_TASK_INFO"}, device.comm_task),
-    "memcpy": ({"MEMCPY_INFO"}, device.memcpy),
-    "pmu": ({"TASK_PMU_INFO"}, device.pmu),
-    "reading": (set(counters.COUNTERS), counters.reading),
-    "ccu": ({"CCU"}, counters.ccu),
-    "step": ({"STEP_TIME"}, host.step),
-    "host_op": ({"PYTORCH_API"}, host.host_op),
-    "host_op.inputs": ({"PYTORCH_API"}, host.host_op_inputs),
-    "host_op.detail": ({"PYTORCH_API"}, host.host_op_detail),
-    "host_link": ({"CONNECTION_IDS"}, host.host_link),
-    "stack_frame": ({"PYTORCH_CALLCHAINS"}, host.stack_frame),
-    "api_call": ({"CANN_API"}, host.api_call),
-    "launch": ({"CANN_API", "MSTX_EVENTS"}, communication.launch),
-    "mstx": ({"MSTX_EVENTS"}, host.mstx),
-    "host_event": ({"GC_RECORD", "OSRT_API"}, host.host_event),
-    "memory": ({"MEMORY_RECORD"}, host.memory),
-    "allocation": ({"OP_MEMORY"}, host.allocation),
-    "comm_op": ({"COMMUNICATION_OP", "MSTX_EVENTS"}, communication.comm_op),
-    "comm_group": ({"COMMUNICATION_OP", "MSTX_EVENTS", "META_DATA"}, communication.comm_group),
+
+class Recorded(NamedTuple):
+    needs: set[str]
+    read: Callable[[Db], str | None]
+
+
+#: What CANN's profiler writes.
+OF_CANN = {
+    "kernel": Recorded({"COMPUTE_TASK_INFO"}, kernels.kernel),
+    "kernel.detail": Recorded({"COMPUTE_TASK_INFO"}, kernels.kernel_detail),
+    "task": Recorded({"TASK"}, device.task),
+    "comm_task": Recorded({"COMMUNICATION_TASK_INFO"}, device.comm_task),
+    "memcpy": Recorded({"MEMCPY_INFO"}, device.memcpy),
+    "pmu": Recorded({"TASK_PMU_INFO"}, device.pmu),
+    "ccu": Recorded({"CCU"}, device.ccu),
+    "reading": Recorded(set(counters.COUNTERS), counters.reading),
+    "api_call": Recorded({"CANN_API"}, host.api_call),
+    "launch": Recorded({"CANN_API", "MSTX_EVENTS"}, communication.launch),
+    "mstx": Recorded({"MSTX_EVENTS"}, host.mstx),
+    "comm_op": Recorded({"COMMUNICATION_OP", "MSTX_EVENTS"}, communication.comm_op),
+    "left_out": Recorded({"TASK", "COMPUTE_TASK_INFO"}, left_out),
 }
-RECORDED = {name: needs for name, (needs, _) in READERS.items() if "." not in name}
-
-
-def select(db: Db, part: str) -> str | None:
-    return READERS[part][1](db) if part in READERS else None
-
-
-def shortcut(db: Db, name: str) -> str | None:
-    if name == "kernel_cost":
-        return device.kernel(db, counted=True)
-    if name == "api_cost":
-        return host.api_cost(db)
-    if name == "frequency":
-        return counters.reading(db, [counters.FREQUENCY]) or no_rows(TABLES["reading"].all_columns)
-    if name == "comm_launch" and "mstx" not in db.source.tables:
-        return host.launch(db, of_comm_ops=True)
-    return None
-
-
-def may_name(db: Db, pattern: str) -> bool:
-    query = f"SELECT 1 FROM {db.strings} WHERE regexp_matches(value, $pattern) LIMIT 1"
-    return bool(db.workspace.rows(query, pattern=pattern))
+#: What the framework adds to that file, or writes into one of its own.
+OF_FRAMEWORK = {
+    "step": Recorded({"STEP_TIME"}, host.step),
+    "host_op": Recorded({"PYTORCH_API"}, host.host_op),
+    "host_op.inputs": Recorded({"PYTORCH_API"}, host.host_op_inputs),
+    "host_op.detail": Recorded({"PYTORCH_API"}, host.host_op_detail),
+    "host_link": Recorded({"CONNECTION_IDS"}, host.host_link),
+    "stack_frame": Recorded({"PYTORCH_CALLCHAINS"}, host.stack_frame),
+    "host_event": Recorded({"GC_RECORD", "OSRT_API"}, host.host_event),
+    "memory": Recorded({"MEMORY_RECORD"}, host.memory),
+    "allocation": Recorded({"OP_MEMORY"}, host.allocation),
+}
+READERS = OF_CANN | OF_FRAMEWORK
+NEEDS = {name: recorded.needs for name, recorded in READERS.items() if "." not in name}
+NEEDS["comm_group"] = {"COMMUNICATION_OP", "MSTX_EVENTS", "META_DATA"}

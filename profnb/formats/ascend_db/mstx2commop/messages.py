@@ -20,6 +20,7 @@ class Message(NamedTuple):
     data_type: str
     elements: int
     stream: int | None
+    peer: int | None = None  # of a send or receive, numbered within the group
 
 
 class Malformed(ValueError):
@@ -41,12 +42,14 @@ def parse(text: str) -> Message | None:
 
 def _from_json(text: str) -> Message | None:
     try:
-        stream, count, data_type, group, op = _fields(json.loads(text))
+        content = json.loads(text)
+        stream, count, data_type, group, op = _fields(content)
         f"{op}{group}".encode()  # JSON can spell text that no file can hold
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
     if isinstance(op, str) and op and isinstance(group, (str, int)) and (elements := _number(count)) is not None:
-        return Message(f"{op}_", str(group), str(data_type), elements, _number(stream))
+        peer = content.get("srcRank" if "recv" in op.lower() else "destRank")
+        return Message(f"{op}_", str(group), str(data_type), elements, _number(stream), _number(peer))
     return None
 
 

@@ -8,12 +8,11 @@ from collections import Counter, defaultdict
 from operator import itemgetter
 from typing import NamedTuple
 
-from profnb.formats.ascend_db.files import table_names
 from profnb.formats.ascend_db.host import HOST_ONLY_MSTX
 from profnb.formats.ascend_db.mstx2commop.messages import Malformed, Message, parse
 from profnb.formats.layout import communicator_hash
 from profnb.formats.names import NOT_APPLICABLE
-from profnb.interpreter import paused_gc
+from profnb.formats.sqlite.files import has_rows
 
 NO_LINK = f"(-1, {NOT_APPLICABLE}, {HOST_ONLY_MSTX})"
 TASK_COLUMNS = ("startNs", "endNs", "connectionId", "deviceId", "streamId", "taskType", "contextId")
@@ -37,17 +36,12 @@ class Rebuilt(NamedTuple):
     unpaired: int = 0  # markers without a task
 
 
-def has_rows(db: sqlite3.Connection, table: str) -> bool:
-    return table in table_names(db) and bool(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone())
-
-
 def data_types(db: sqlite3.Connection) -> dict[str, int]:
     """The file's element types, by upper-case name."""
     rows = db.execute("SELECT name, id FROM ENUM_HCCL_DATA_TYPE") if has_rows(db, "ENUM_HCCL_DATA_TYPE") else ()
     return {str(name).upper(): code for name, code in rows}
 
 
-@paused_gc()
 def rebuild(db: sqlite3.Connection, first_ns: int = 0, last_ns: int = 2**63) -> Rebuilt:
     """The ops whose markers were made between two times, ends included."""
     markers, malformed = _markers(db)

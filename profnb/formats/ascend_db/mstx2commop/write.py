@@ -7,8 +7,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from profnb.formats.ascend_db import files
 from profnb.formats.ascend_db.mstx2commop.rebuild import Op, data_types
+from profnb.formats.sqlite import files
 
 INVALID_TYPE = 65535
 COPY_MARK = int.from_bytes(b"pnb1", "big")  # the `application_id` of a converted copy
@@ -32,13 +32,12 @@ def add_table(path: Path, ops: list[Op], *, mark: bool = False) -> None:
         db.executemany("INSERT INTO STRING_IDS (id, value) VALUES (?, ?)", new)
         db.execute("DROP TABLE IF EXISTS COMMUNICATION_OP")
         db.execute(CREATE)
-        db.executemany(
-            "INSERT INTO COMMUNICATION_OP VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?, NULL, ?, ?)",
-            (
-                (i, ids[name], start, end, link, ids[group], types.get(element.upper(), invalid), count, ids[op_type])
-                for i, (name, start, end, link, _, (op_type, group, element, count, _)) in enumerate(ops)
-            ),
-        )
+        rows = []
+        for number, (name, start, end, connection, _, message) in enumerate(ops):
+            data_type = types.get(message.data_type.upper(), invalid)
+            what = (ids[message.group], data_type, message.elements, ids[message.op_type])
+            rows.append((number, ids[name], start, end, connection, *what))
+        db.executemany("INSERT INTO COMMUNICATION_OP VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?, NULL, ?, ?)", rows)
         if mark:
             db.execute(f"PRAGMA application_id = {COPY_MARK}")
         db.execute("COMMIT")

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from profnb.errors import ProfnbError
 
@@ -97,6 +98,33 @@ def peek(path: Path) -> Iterator[sqlite3.Connection]:
         snapshot(path, copy)
         with closing(connect(copy)) as db:
             yield db
+
+
+@contextmanager
+def inspected(path: Path) -> Iterator[sqlite3.Connection]:
+    """`peek`, for a file that may be anything. Every failure is explained."""
+    try:
+        check(path)
+        with peek(path) as db:
+            yield db
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter where SQLite's message quotes the damage
+        raise damaged(path, error) from error
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def read(db: sqlite3.Connection, query: str) -> list[Any]:
+    """The rows of a query; none if this version of the format lacks its table or a column."""
+    try:
+        return db.execute(query).fetchall()
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith(("no such column", "no such table")):
+            raise
+        return []
+
+
+def has_rows(db: sqlite3.Connection, table: str) -> bool:
+    return bool(read(db, f"SELECT 1 FROM {table} LIMIT 1"))
 
 
 def table_names(db: sqlite3.Connection) -> set[str]:

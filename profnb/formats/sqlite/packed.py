@@ -1,30 +1,26 @@
-"""The reader of many small rank databases at once."""
+"""Many small SQLite files of one form, read at once."""
 
 from __future__ import annotations
 
 import sqlite3
 from contextlib import ExitStack
 
-from profnb.formats.ascend_db import files, tables
-from profnb.formats.ascend_db.named import named_rows
-from profnb.formats.ascend_db.rows import Cells, Conditions, Db, Member, as_text
-from profnb.formats.protocol import Reader, Workspace
+import pyarrow as pa
+
+from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
+from profnb.formats.sqlite import files
+from profnb.formats.sqlite.rows import Cells, Conditions, Db, Member, as_text
 from profnb.model.sqltext import identifier
 
 
-class PackedDbs(Db, Reader):
+class PackedDbs(Db):
     """Setting up DuckDB's scanner costs more than a small table's rows, so SQLite hands over whole columns as JSON."""
 
-    select = tables.select
-    shortcut = tables.shortcut
-    may_name = tables.may_name
-    named = named_rows
-
-    def __init__(self, sources: dict[int, Source], workspace: Workspace) -> None:
+    def __init__(self, sources: dict[int, Source], workspace: Workspace, string_table: str) -> None:
         with ExitStack() as opened:
             members = {rank: Member(s, opened.enter_context(files.peek(s.path))) for rank, s in sources.items()}
-            super().__init__(members, workspace)
+            super().__init__(members, workspace, string_table, own={})
             for member in members.values():  # reusing a few pages is quicker than allocating one for each
                 member.sqlite.execute("PRAGMA cache_size = 32")
             self._opened = opened.pop_all()
@@ -33,12 +29,7 @@ class PackedDbs(Db, Reader):
     def close(self) -> None:
         self._opened.close()
 
-    def recover(self, error: Exception) -> bool:
-        return False
-
     def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
-        import pyarrow as pa
-
         key = table, *cells.items(), *(where or {}).items()
         if key not in self._scans:
             selects = [_arrays(table, cells, plain_type) for plain_type in ("BIGINT", "")]

@@ -1,33 +1,33 @@
-"""The reader of one rank database, which DuckDB attaches and scans."""
+"""One SQLite file, which DuckDB attaches and scans."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
-from profnb.formats.ascend_db import files, tables
-from profnb.formats.ascend_db.named import named_rows
-from profnb.formats.ascend_db.rows import Cells, Conditions, Db, Declared, Member, as_text
-from profnb.formats.protocol import Reader, Workspace
+from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
+from profnb.formats.sqlite import files
+from profnb.formats.sqlite.rows import Cells, Conditions, Db, Declared, Member, as_text
 from profnb.model.sqltext import identifier, literal
 
 
-class AttachedDb(Db, Reader):
-    select = tables.select
-    shortcut = tables.shortcut
-    may_name = tables.may_name
-    named = named_rows
-
-    def __init__(self, rank: int, source: Source, workspace: Workspace) -> None:
-        path = source.path
+class AttachedDb(Db):
+    def __init__(
+        self, path: Path, rank: int, source: Source, workspace: Workspace, string_table: str, own: Mapping[str, int]
+    ) -> None:
+        self.path = readable = path
         if files.is_wal_mode(path):  # attaching it would create files in the user's folder
-            path = workspace.scratch("snapshot.db", lambda copy: files.snapshot(source.path, copy))
-        self.rank, self.sqlite = rank, files.connect(path)
+            readable = workspace.scratch(f"snapshot{source.files.index(path)}.db", partial(files.snapshot, path))
+        self.rank, self.sqlite = rank, files.connect(readable)
         self.lenient = False  # read cells as text, so that one of the wrong type does not abort the scan
         self.has_stray_bytes = False  # some string is not UTF-8, which DuckDB refuses
-        super().__init__({rank: Member(source, self.sqlite)}, workspace)
-        workspace.connection.execute(f"ATTACH {literal(path)} AS {self.alias} (TYPE sqlite, READ_ONLY)")
+        super().__init__({rank: Member(source, self.sqlite)}, workspace, string_table, own)
+        workspace.connection.execute(f"ATTACH {literal(readable)} AS {self.alias} (TYPE sqlite, READ_ONLY)")
 
     def close(self) -> None:
         self.sqlite.close()
@@ -36,7 +36,7 @@ class AttachedDb(Db, Reader):
     def recover(self, error: Exception) -> bool:
         if "Invalid unicode" in str(error):
             if self.has_stray_bytes:
-                raise ProfnbError(f"{self.source.path} is damaged: it has text that is not UTF-8. Copy it again.")
+                raise ProfnbError(f"{self.path} is damaged: it has text that is not UTF-8. Copy it again.")
             self.has_stray_bytes = True
             return True
         retry = not self.lenient and "Mismatch Type" in str(error)
@@ -48,11 +48,9 @@ class AttachedDb(Db, Reader):
         return not column.is_key and bool(self.sqlite.execute(query).fetchone())
 
     def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
-        # The scanner turns NUMERIC into DOUBLE, which rounds times, and untyped columns into BLOB.
-        inexact = any(not c.type or (c.type in ("NUMERIC", "REAL") and c.name.endswith("Ns")) for c in cells)
-        if self.has_stray_bytes and table == "STRING_IDS":
+        if self.has_stray_bytes and table == self.string_table:
             rows = self._decoded_strings()
-        elif self.lenient or inexact or where:
+        elif self.lenient or where or any(map(_scanner_spoils, cells)):
             rows = self._through_text(table, cells, where[self.rank] if where else "1")
         else:
             rows = f"{self.alias}.{identifier(table)}"
@@ -70,12 +68,11 @@ class AttachedDb(Db, Reader):
         return self.copied(f"SELECT {_casts(cells)} FROM sqlite_query({literal(self.alias)}, {literal(query)})")
 
     def _decoded_strings(self) -> str:
-        import pyarrow as pa
-
-        rows = self.sqlite.execute("SELECT rowid, CAST(id AS INTEGER), CAST(value AS TEXT) FROM STRING_IDS").fetchall()
+        query = f"SELECT rowid, CAST(id AS INTEGER), CAST(value AS TEXT) FROM {self.string_table}"
+        rows = self.sqlite.execute(query).fetchall()
         columns = {name: [row[i] for row in rows] for i, name in enumerate(("rowid", "id", "value"))}
-        self.workspace.connection.register("decoded_strings", pa.table(columns))
-        return "decoded_strings"
+        self.workspace.connection.register(f"{self.alias}_strings", pa.table(columns))
+        return f"{self.alias}_strings"
 
     def vendor_views(self, names: Iterable[str]) -> dict[str, str]:
         """SQL for those of the file's own tables that are named: this device's rows, with exact integers."""
@@ -87,8 +84,8 @@ class AttachedDb(Db, Reader):
         rows = f"{self.alias}.{identifier(table)}"
         if self.lenient or any("INT" not in c.type and c.type != "TEXT" and t != "DOUBLE" for c, t in cells.items()):
             rows = self._through_text(table, cells)
-        mine = f"WHERE deviceId = {self.source.device}" if self.source.shared and self.has(table, "deviceId") else ""
-        return f"FROM (SELECT {_casts(cells)} FROM {rows}) {mine}"
+        mine = [f"{column} = {value}" for column, value in self.own.items() if self.has(table, column)]
+        return f"FROM (SELECT {_casts(cells)} FROM {rows}) WHERE {' AND '.join(mine) or 'true'}"
 
     def _exact_type(self, table: str, column: Declared) -> str:
         def holds(kind: str) -> bool:
@@ -102,6 +99,11 @@ class AttachedDb(Db, Reader):
         if column.type == "REAL" or holds("real"):
             return "DOUBLE"
         return "VARCHAR" if holds("text") and not holds("integer") else "BIGINT"
+
+
+def _scanner_spoils(column: Declared) -> bool:
+    """The scanner turns NUMERIC into DOUBLE, which rounds times, and untyped columns into BLOB."""
+    return not column.type or (column.type in ("NUMERIC", "REAL") and column.name.endswith("Ns"))
 
 
 def _casts(cells: Cells) -> str:
