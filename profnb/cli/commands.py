@@ -14,7 +14,7 @@ from profnb.cli import printable, say
 from profnb.cli.arguments import REGRESSED
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration, size
-from profnb.query.target import checked
+from profnb.query.export import destination
 
 if TYPE_CHECKING:
     from profnb import Profile
@@ -33,7 +33,7 @@ def _open(args: Namespace) -> Profile:
     path = getattr(args, "baseline", None)
     args.baseline = None if path is None else profnb.open(path, **options)
     if args.output is not None:
-        checked(args.output, [run, args.baseline])
+        destination(args.output)
     return run
 
 
@@ -167,7 +167,7 @@ def cache(args: Namespace) -> None:
     from profnb.store.cache import Cache
 
     if args.output is not None:
-        checked(args.output)
+        destination(args.output)
     store = Cache.default()
     if args.action == "clear":
         store.clear()

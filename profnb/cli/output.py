@@ -11,7 +11,7 @@ import pandas as pd
 
 from profnb.cli import printable
 from profnb.errors import ProfnbError
-from profnb.query.export import write_atomically
+from profnb.query.export import write_bytes
 from profnb.share.tables import encode
 from profnb.ui.cells import Col, is_missing
 
@@ -51,6 +51,6 @@ def emit(
         raise ProfnbError("Parquet is not for a terminal. Add -o FILE.")
     content = f"{text or readable(frame, columns)}\n".encode() if kind == "table" else encode(frame, kind)
     if args.output:
-        write_atomically(args.output, lambda draft: draft.write_bytes(content))
+        write_bytes(args.output, content)
     else:
         sys.stdout.buffer.write(content)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import shutil
 import sqlite3
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from profnb.errors import ProfnbError, ProfnbWarning
 from profnb.formats.ascend_db.mstx2commop import write
@@ -18,14 +22,10 @@ from profnb.formats.source import Source, stamp
 from profnb.formats.sqlite import files
 from profnb.model.units import counted
 from profnb.query.arguments import whole
-from profnb.query.export import write_atomically
+from profnb.query.export import PathLike, write_atomically
 from profnb.store.progress import progress
 from profnb.store.selection import spell
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-PathLike = str | os.PathLike[str]
 DEFAULT_FOLDER = Path("cluster_analysis_output", "Mstx2Commop")
 SIDE_FILES = ("profiler_info*.json", "profiler_metadata.json", "*/analysis.db", "device_*/info.json.*")
 PROBLEMS = {
@@ -49,8 +49,6 @@ def mstx2commop(
     Returns a row per file: `rank`, `file`, `status` (`converted` or `skipped`), the `reason` for skipping, `ops`,
     the markers that were `malformed`, `unpaired` or of an `unknown_type`, and the `output` file.
     """
-    import pandas as pd
-
     if in_place and out is not None:
         raise ProfnbError("Both out and in_place are given. Choose copies or a change in place.")
     path = _path(src, "src")
@@ -65,13 +63,16 @@ def mstx2commop(
 
     sources = {source.path: source for source in reversed(found.sources) if is_input(source.path)}
     targets = {file: folder / file.relative_to(root) for file in sorted(sources)}
-    spans = {file: _check(sources[file], None if in_place else target, step) for file, target in targets.items()}
+    spans = {file: _step_span(source, step) for file, source in sources.items()}
+    for file, source in sources.items():
+        if source.format == "db" and not in_place:
+            _refuse_to_replace(targets[file], _side_files(source, root, folder).values())
     rows: list[dict[str, Any]] = [{"file": str(problem.path), "reason": problem.reason} for problem in found.problems]
     with progress("Converting", len(targets), "files") as update:
         for done, (file, target) in enumerate(targets.items(), 1):
             outcome = _convert(sources[file], None if in_place else target, spans[file])
             if "output" in outcome and not in_place:
-                _copy_side_files(sources[file].folder, root, folder)
+                _copy_side_files(_side_files(sources[file], root, folder))
             rows.append({"rank": sources[file].recorded_rank, "file": str(file), **outcome})
             update(done)
     frame = pd.DataFrame(rows, columns=["rank", "file", "reason", "ops", *PROBLEMS, "output"])
@@ -89,16 +90,38 @@ def _path(value: PathLike, what: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(value)))
 
 
-def _check(source: Source, target: Path | None, step: int | None) -> tuple[int, ...]:
-    """Refuse what must be refused before anything is written. Returns the times of the step, if one is chosen."""
-    if source.format != "db":
-        return ()
-    if target and target.is_file():
-        if target.parent.resolve() / target.name in (source.path.resolve(), source.path.parent.resolve() / target.name):
-            raise ProfnbError(f"{target} is the capture itself. Choose another folder, or ask for in_place.")
-        if write.is_other_capture(source.path, target):
-            raise ProfnbError(f"{target} is another capture, which would be lost. Choose another folder as out.")
-    if step is None:
+def _side_files(source: Source, root: Path, out: Path) -> dict[Path, Path]:
+    """The files from which other tools take the rank and its groups, each with its copy's path, unless that is done."""
+    if not (source.folder.is_dir() and source.folder.is_relative_to(root)):
+        return {}
+    copies = {file: out / file.relative_to(root) for pattern in SIDE_FILES for file in source.folder.glob(pattern)}
+    return {file: copy for file, copy in copies.items() if not (copy.is_file() and filecmp.cmp(file, copy, False))}
+
+
+def _refuse_to_replace(copy: Path, side_copies: Iterable[Path]) -> None:
+    """Only an earlier converted copy may be replaced, and the side files that came with it."""
+    if _is_converted_copy(copy):
+        return
+    for path in (copy, *side_copies):
+        if path.exists():
+            raise ProfnbError(
+                f"{path} is part of a capture, which would be lost. Choose another folder as out, or ask for in_place."
+            )
+
+
+def _is_converted_copy(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with files.peek(path) as db:
+            return db.execute("PRAGMA application_id").fetchone()[0] == write.COPY_MARK
+    except (sqlite3.Error, ProfnbError):
+        return False
+
+
+def _step_span(source: Source, step: int | None) -> tuple[int, ...]:
+    """The start and end of the step, if one is chosen."""
+    if step is None or source.format != "db":
         return ()
     with files.peek(source.path) as db:
         steps = write.step_ranges(db)
@@ -132,17 +155,14 @@ def _convert(source: Source, target: Path | None, span: tuple[int, ...]) -> dict
             target.parent.mkdir(parents=True, exist_ok=True)
             for suffix in ("-wal", "-shm", "-journal"):  # an older copy's would be applied to the new one
                 target.with_name(target.name + suffix).unlink(missing_ok=True)
-            write_atomically(target, lambda draft: write.write_copy(source.path, draft, ops))
+            write_atomically(target, lambda draft: write.write_copy(source.path, draft, ops), is_own_copy=True)
     except (sqlite3.Error, OSError) as error:
         raise ProfnbError(f"{target or source.path} cannot be written ({error}). Choose another out.") from error
     unknown = sum(op.message.data_type.upper() not in types for op in ops)
     return {**counts, "ops": len(ops), "unknown_type": unknown, "output": str(target or source.path)}
 
 
-def _copy_side_files(rank_folder: Path, root: Path, out: Path) -> None:
-    """Other tools take the rank and its groups from these."""
-    if rank_folder.is_dir() and rank_folder.is_relative_to(root):
-        for file in (file for pattern in SIDE_FILES for file in rank_folder.glob(pattern)):
-            copy = out / file.relative_to(root)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(copy, partial(shutil.copyfile, file))
+def _copy_side_files(copies: dict[Path, Path]) -> None:
+    for file, copy in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(copy, partial(shutil.copyfile, file), is_own_copy=True)

@@ -15,7 +15,7 @@ from typing import Any
 import nbformat
 
 from profnb.errors import ProfnbError, ProfnbWarning
-from profnb.query.target import checked
+from profnb.query.export import destination
 from profnb.share import outputs
 from profnb.share.passwords import without_secrets
 from profnb.store.progress import progress
@@ -51,7 +51,7 @@ def export(
     """
     source = Path(notebook).expanduser()
     content = read(source)
-    target = checked(source.with_suffix(".html") if out is None else out)
+    target = destination(source.with_suffix(".html") if out is None else out)
     if execute:
         run(content, source)
     elif not any(cell.get("outputs") for cell in content.cells):

@@ -10,7 +10,7 @@ from typing import Any
 
 from profnb.errors import ProfnbError
 from profnb.profile import Profile, open
-from profnb.query.target import checked
+from profnb.query.export import destination
 from profnb.share.verdict import CaptureView, VerdictView
 from profnb.store import Selection
 from profnb.store.progress import progress
@@ -52,7 +52,7 @@ def report(
         base = run
     profiles = [run, base] if base and base is not run else [run]
     name = Scrubber.of(profiles, [run.name] if anonymize else None).text(run.name)
-    target = checked(f"{name}-report.html" if out is None else out, profiles)
+    target = destination(f"{name}-report.html" if out is None else out)
     chosen = _selection(run, ranks, steps)
     against = {f"base_{key}": ids for key, ids in _selection(base, base_ranks, base_steps).items()} if base else {}
 

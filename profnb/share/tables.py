@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from profnb.errors import ProfnbError
-from profnb.query.export import csv_text, write_atomically
+from profnb.query.export import csv_text, write_bytes
 
 
 def _plain(value: Any) -> Any:
@@ -54,5 +54,4 @@ def save_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
         raise ProfnbError(f"{path} has no known ending. Use one of: .{', .'.join(ENCODERS)}.")
     if not isinstance(frame, pd.DataFrame):
         raise ProfnbError(f"A {type(frame).__name__} is not a table. Give a DataFrame, such as view.frame.")
-    content = encode(frame, kind)
-    return write_atomically(path, lambda draft: draft.write_bytes(content))
+    return write_bytes(path, encode(frame, kind))

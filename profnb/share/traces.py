@@ -12,8 +12,7 @@ import pandas as pd
 
 from profnb.errors import ProfnbError
 from profnb.query.arguments import whole
-from profnb.query.export import write_atomically
-from profnb.query.target import checked
+from profnb.query.export import TRACE_OPENING, destination, write_atomically
 from profnb.share.trace_events import Window, Writer, within
 from profnb.store import Selection, Store
 from profnb.store.progress import progress
@@ -53,7 +52,7 @@ def trace(
     chosen = profile.pick_ranks(ranks)
     windows = _windows(profile, chosen, steps, start_ns, end_ns)
     scrubber = Scrubber.of([profile], [profile.name] if anonymize else None)
-    target = checked(f"{scrubber.text(profile.name)}-trace.json" if out is None else out, [profile])
+    target = destination(f"{scrubber.text(profile.name)}-trace.json" if out is None else out)
     offsets = dict.fromkeys(chosen, 0) | (_offsets(profile) if align else {})
     lanes = tracks(profile, chosen)
     origin, names = _survey(profile, lanes, windows, offsets, anonymize)
@@ -63,9 +62,9 @@ def trace(
 
     def write(draft: Path) -> None:
         opened = gzip.open(draft, "wb", 4) if target.suffix.lower() == ".gz" else draft.open("wb")  # noqa: SIM115
-        about = {"profile": scrubber.text(profile.name), "origin_ns": str(origin)}
+        name = json.dumps(scrubber.text(profile.name))
         with opened as file, progress("Writing the trace", len(chosen)) as update:
-            file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":['.encode())
+            file.write(f'{TRACE_OPENING}{name}, "origin_ns": "{origin}"}},"traceEvents":['.encode())
             separators = itertools.chain(["\n"], itertools.repeat(",\n"))
             for done, (rank, own) in enumerate(lanes.groupby("rank"), 1):
                 for event in writer.events(rank, own, windows[rank], origin - offsets[rank]) if windows[rank] else ():

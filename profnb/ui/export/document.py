@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from profnb.query.export import write_atomically
+from profnb.query.export import write_bytes
 from profnb.ui import assets
 from profnb.ui.export.privacy import Scrubber
 from profnb.ui.page import Html, join, tag
@@ -61,6 +61,4 @@ def write(path: Path, title: str, parts: Sequence[Part], scrubber: Scrubber, sty
         ]
     )
     page = tag("html", tag("head", head), tag("body", tag("main", body), *code), lang="en")
-    return write_atomically(
-        path, lambda draft: draft.write_bytes(f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))
-    )
+    return write_bytes(path, f"<!DOCTYPE html>\n{page}\n".encode(errors="replace"))

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from profnb.query.target import checked
+from profnb.query.export import destination
 from profnb.ui.export import document
 from profnb.ui.saved import profiles_of, save
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def save_view(view: View, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
     """Write a view, as it stands, as one interactive file. `anonymize` replaces hosts, addresses and home folders."""
     profiles = profiles_of(view)
-    target = checked(path, profiles)
+    target = destination(path)
     view.settle()
     title = title or " against ".join(profile.name for profile in profiles) or "profnb"
     parts = [save(view)]
