@@ -1,1 +1,1 @@
-"""Widgets: state and events. What they show comes from analyses and plots."""
+"""What all views and charts share: `View`, its blocks, background work, the theme, and the glue to notebooks."""

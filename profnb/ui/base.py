@@ -7,26 +7,36 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pandas as pd
 import traitlets
+from plotly.offline import get_plotlyjs
 
 from profnb.errors import ProfnbError
 from profnb.query.export import write_csv
 from profnb.store.progress import listener
-from profnb.ui import assets, notebook
+from profnb.ui import assets, notebook, saved
+from profnb.ui.background import PATIENCE_S, Background, Delay
 from profnb.ui.blocks import Embed, Group, Note
-from profnb.ui.delay import Delay
-from profnb.ui.page import Block, Mode, Page
-from profnb.ui.table import Download, Table, TableState
+from profnb.ui.export.views import save_view
+from profnb.ui.page import Block, Page, TableState
+from profnb.ui.table import Download, Table
+from profnb.ui.widget import Widget
 
 T = TypeVar("T")
 LAG_S = 0.08
 KEPT_MEMOS = 4
+#: Traits whose change lists other rows, so that tables go back to their first page.
+FILTERS = ("search", "ranks", "steps", "baseline", "compare", "base_ranks", "base_steps", "by")
+
+#: True while a click or key in the browser is being handled.
+_in_event: ContextVar[bool] = ContextVar("profnb_in_event", default=False)
+#: The view whose traits this thread is changing without a redraw.
+_quiet: ContextVar[object] = ContextVar("profnb_quiet_view", default=None)
 
 
 class Reply(NamedTuple):
@@ -36,82 +46,111 @@ class Reply(NamedTuple):
     buffers: list[Any]
 
 
-class View(notebook.Widget):
+class View(Widget):
     """State in traits, and `blocks()` to say what that state looks like. Any change of a trait redraws.
 
     A subclass sets its own attributes, then calls `super().__init__(**traits)`, which draws it.
     """
+
+    #: The key of the table whose rows are `frame`, where that is not the first.
+    main_table: ClassVar[str] = ""
 
     _esm = assets.script()
     _css = assets.style()
     _html = traitlets.Unicode().tag(sync=True)
     _mounts = traitlets.Unicode().tag(sync=True)  # apart from the HTML, so that charts travel only when they change
     _status = traitlets.Unicode().tag(sync=True)
+    _uid = traitlets.Unicode().tag(sync=True)
+    _revision = traitlets.Int().tag(sync=True)  # of the static form
 
     def __init__(self, **traits: Any) -> None:
         self.uid = uuid.uuid4().hex[:12]
-        self.parent_view: View | None = None
+        self.parent_view: Any = None
         self.shown: list[Block] = []
+        self.static_form = notebook.StaticForm(self)
         self._own_lock = threading.RLock()
         self._actions: dict[str, tuple[View, Callable[..., Any]]] = {}
         self._tables: dict[str, TableState] = {}
         self._memos: dict[str, list[tuple[Any, Any]]] = {}  # inputs and values, the last used first
-        self._background: dict[str, Future[Any]] = {}
-        self._holding, self._stale = 0, False
+        self._background = Background(self._redraw, self._report)
         self._lagging = Delay(LAG_S, self._redraw)
-        self._static = notebook.StaticForm(self)
-        state = [name for name in self.trait_names() if not (name.startswith("_") or View.class_traits().get(name))]
+        self._open_batches = 0
+        self._is_stale = False
+        self._has_heard_browser = False
+
+        state = [name for name in self.trait_names() if not name.startswith("_") and name not in View.class_traits()]
         if unknown := traits.keys() - set(state):
             raise ProfnbError(f"This view has no option {min(unknown)!r}. It has: {', '.join(state)}.")
         try:
-            super().__init__(**traits)
+            super().__init__(_uid=self.uid, **traits)
         except traitlets.TraitError as error:
             raise ProfnbError(str(error)) from None
-        self.observe(lambda _: self.refresh(), state)
+        self.observe(self._state_changed, state)
         self.on_msg(self._receive)
         self.refresh()
-
-    @property
-    def _lock(self) -> threading.RLock:
-        """One for a view and all inside it: a click locks from the inside out, and a redraw from the outside in."""
-        return self._own_lock if self.parent_view is None else self.parent_view._lock
 
     def blocks(self) -> Iterable[Block | None]:
         """Yield the controls first: if a later block raises a ProfnbError, it shows below them."""
         raise NotImplementedError
 
+    # What users call
+
     @property
     def frame(self) -> pd.DataFrame:
-        """The rows on screen: those of the view's first table."""
-        return next((table.on_screen(view).copy() for view, table in self._shown_tables()), pd.DataFrame())
+        """The rows on screen: those of the view's main table."""
+        for view, table in self._shown_tables():
+            return table.on_screen(view).copy()
+        return pd.DataFrame()
 
     def to_csv(self, path: str | os.PathLike[str]) -> Path:
         """Write all pages of `frame`, filtered and sorted as on screen."""
         for view, table in self._shown_tables():
-            return write_csv(table.fetch(view.table_state(table.key), None, None), path)
+            return write_csv(table.fetch(table.state(view), None, None), path)
         return write_csv(self.frame, path)
 
-    def save_html(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Write the view as one interactive file that needs no kernel and no network. Options: anonymize, title."""
-        import importlib
+    def save_html(self, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
+        """Write the view as one interactive file that needs no kernel and no network.
 
-        return importlib.import_module("profnb.ui.export.views").save_view(
-            self, path, **options
-        )  # a layer above this one
+        `anonymize` replaces host names, addresses and home folders.
+        """
+        return save_view(self, path, anonymize=anonymize, title=title)
 
-    def _shown_tables(self, blocks: Iterable[Block | None] | None = None) -> Iterator[tuple[View, Table]]:
-        for block in _flattened(self.shown if blocks is None else blocks):
-            if isinstance(block, Table):
-                yield self, block
-            elif isinstance(block, Embed):
-                yield from block.view._shown_tables()
+    def settle(self, timeout: float | None = None) -> None:
+        """Wait for the background work of this view and those inside it."""
+        if self._background.join(timeout):
+            for block in _flattened(self.shown):
+                if isinstance(block, Embed):
+                    block.view.settle(timeout)
 
-    def table_state(self, key: str) -> TableState:
-        return self._tables.get(key, TableState())
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Set several traits, and redraw once."""
+        with self.lock:
+            self._open_batches += 1
+            try:
+                yield
+            finally:
+                self._open_batches -= 1
+            if self._is_stale:
+                self.refresh()
 
-    def set_table_state(self, key: str, state: TableState) -> None:
-        self._tables[key] = state
-        self.publish()
+    def refresh(self) -> None:
+        """Redraw. An error shows in the widget, and is raised too unless a click caused it."""
+        if self.is_quiet:
+            return
+        self._is_stale = self._open_batches > 0
+        if not self._is_stale:
+            error = self._redraw()
+            if error and not _in_event.get():
+                raise error
+
+    def close(self) -> None:
+        """Remove the widget, and cancel its background work."""
+        if background := getattr(self, "_background", None):  # absent if `__init__` raised
+            background.close()
+        super().close()
+
+    # What subclasses call
 
     def memo(self, key: str, inputs: object, make: Callable[[], T], *, may_lag: bool = False) -> T:
         """`make()`, unless it was recently called for these `inputs`: for charts, which are slow to build.
@@ -120,60 +159,76 @@ class View(notebook.Widget):
         """
         kept = self._memos.get(key, [])
         found = next((entry for entry in kept if entry[0] == inputs), None)
-        if found is None and may_lag and kept and notebook.in_event.get():
+        if found is None and may_lag and kept and _in_event.get():
             self._lagging.start()
             return kept[0][1]
         found = found or (inputs, make())
-        self._memos[key] = [found, *(entry for entry in kept if entry is not found)][:KEPT_MEMOS]
+        others = [entry for entry in kept if entry is not found]
+        self._memos[key] = [found, *others][:KEPT_MEMOS]
         return found[1]
 
-    def later(self, key: str, compute: Callable[[], T]) -> T | None:
-        """The result of slow work, or None until a background thread has it; the view then redraws."""
-        if key not in self._background:
-            self._background[key] = Future()
-            threading.Thread(target=self._compute, args=(self._background[key], compute), daemon=True).start()
-        future = self._background[key]
-        return future.result() if future.done() else None
+    def soon(self, slot: str, inputs: object, compute: Callable[[], T], patience_s: float = PATIENCE_S) -> T | None:
+        """`compute()` if it ends within `patience_s`. Otherwise None, and the view redraws once it has ended.
 
-    def _compute(self, future: Future[Any], compute: Callable[[], Any]) -> None:
-        listener.set(self._report)
-        try:
-            future.set_result(compute())
-        except Exception as error:
-            future.set_exception(error)
-        self._redraw()
-
-    def settle(self, timeout: float | None = None) -> None:
-        """Wait for the background work of this view and those inside it."""
-        while pending := [future for future in list(self._background.values()) if not future.done()]:
-            if wait(pending, timeout).not_done:
-                return
-            self._redraw()
-        for block in _flattened(self.shown):
-            if isinstance(block, Embed):
-                block.view.settle(timeout)
+        It runs on a thread, once for these `inputs`, and its progress shows in the view. It is cancelled when a
+        later drawing asks its `slot` for other inputs, or not at all.
+        """
+        return self._background.result(slot, inputs, compute, patience_s)
 
     @contextmanager
-    def batch(self) -> Iterator[None]:
-        """Set several traits, and redraw once."""
-        with self._lock:
-            self._holding += 1
-            try:
-                yield
-            finally:
-                self._holding -= 1
-            if self._stale:
-                self.refresh()
+    def quietly(self) -> Iterator[None]:
+        """Change traits without redrawing."""
+        token = _quiet.set(self)
+        try:
+            yield
+        finally:
+            _quiet.reset(token)
 
-    def refresh(self) -> None:
-        """Redraw. An error shows in the widget, and is raised too unless a click caused it."""
-        self._stale = bool(self._holding)
-        if not self._stale and (error := self._redraw()) and not notebook.in_event.get():
-            raise error
+    @property
+    def is_quiet(self) -> bool:
+        return _quiet.get() is self
+
+    def update_static_form(self) -> None:
+        """Bring the notebook's saved output up to date after a change that needed no redraw."""
+        self.static_form.update()
+        if self.parent_view is not None:
+            self.parent_view.update_static_form()
+
+    def table_state(self, key: str) -> TableState:
+        return self._tables.get(key, TableState())
+
+    def set_table_state(self, key: str, state: TableState) -> None:
+        self._tables[key] = state
+        self.publish()
+
+    # Drawing
+
+    @property
+    def lock(self) -> threading.RLock:
+        """One for a view and all inside it: a click locks from the inside out, and a redraw from the outside in."""
+        return self._own_lock if self.parent_view is None else self.parent_view.lock
+
+    _lock = lock  # as the timeline still calls them
+    _static = property(lambda self: self.static_form)
+
+    def _state_changed(self, change: Any) -> None:
+        if change["name"] in FILTERS:
+            self._tables = {key: state._replace(page=1) for key, state in self._tables.items()}
+        self.refresh()
+
+    def _shown_tables(self, blocks: Iterable[Block | None] | None = None) -> Iterator[tuple[View, Table]]:
+        """The tables among the blocks, by default those on screen, each with its view. The main one comes first."""
+        found: list[tuple[Any, Table]] = []
+        for block in _flattened(self.shown if blocks is None else blocks):
+            if isinstance(block, Table):
+                found.append((self, block))
+            elif isinstance(block, Embed) and isinstance(block.view, View):
+                found += block.view._shown_tables()
+        return iter(sorted(found, key=lambda shown: shown[1].key != self.main_table))
 
     def _redraw(self) -> Exception | None:
         failure = None
-        with self._lock:
+        with self.lock:
             shown: list[Block] = []
             try:
                 shown.extend(block for block in self.blocks() if block is not None)
@@ -181,38 +236,46 @@ class View(notebook.Widget):
                     table.on_screen(view)
             except Exception as error:
                 failure = error
-                shown = [block for block in shown if all(t._served for _, t in self._shown_tables([block]))]
+                shown = [block for block in shown if self._has_its_rows(block)]
                 shown.append(Note(describe(error), "error"))
             self.shown = shown
+            self._background.end_drawing()
         self.publish()
         return failure
 
-    def render(self, mode: Mode) -> tuple[str, Page]:
-        page = Page(self, mode)
-        with self._lock:
-            return page.render(self.shown), page
+    def _has_its_rows(self, block: Block) -> bool:
+        return all(table.is_fetched for _, table in self._shown_tables([block]))
 
     def publish(self) -> None:
         """Send what is shown to the browser, without computing it again."""
         if self.parent_view is not None:
             self.parent_view.publish()
-        if self.parent_view is None or self._static.is_displayed:
-            with self._lock:
-                html, page = self.render("live")
-                self._actions = page.actions
-                with self.hold_sync():
-                    self._html, self._mounts = html, json.dumps(page.mounts, ensure_ascii=False)
-            self._static.update()
+            if not self.static_form.is_displayed:
+                return
+        with self.lock:
+            page = Page(self, "live")
+            # plotly.js comes from the kernel, which a running cell can keep from answering for hours.
+            page.previews = self.static_form.is_displayed and not self._has_heard_browser
+            html = page.render(self.shown)
+            self._actions = page.actions
+            with self.hold_sync():
+                self._html = str(html)
+                self._mounts = json.dumps(page.mounts, ensure_ascii=False)
+        self.static_form.update()
 
     def _report(self, text: str) -> None:
         self._status = text
         if self.parent_view is not None:
             self.parent_view._report(text)
 
+    # The browser and the notebook
+
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         reply: dict[str, Any] = {"id": message.get("id")}
         buffers: list[Any] = []
-        tokens = listener.set(self._report), notebook.in_event.set(True)
+        self._has_heard_browser = True
+        self.send({**reply, "started": True})
+        listening, in_event = listener.set(self._report), _in_event.set(True)
         try:
             result = self._act(message.get("action"), message.get("value"))
             if isinstance(result, Download):
@@ -222,26 +285,29 @@ class View(notebook.Widget):
         except (Exception, KeyboardInterrupt) as error:
             reply["error"] = describe(error)
         finally:
-            listener.reset(tokens[0])
-            notebook.in_event.reset(tokens[1])
+            listener.reset(listening)
+            _in_event.reset(in_event)
         self.send(reply, buffers)
 
     def _act(self, action: Any, value: Any) -> Any:
         if action == "plotly":
-            from plotly.offline import get_plotlyjs
-
             return Reply(None, [get_plotlyjs().encode()])
+        if action == "static form":
+            return Reply(self.static_form.output(), [])
         if action not in self._actions:  # the page changed after the click
             return None
         view, handler = self._actions[action]
         with view.batch():
             return handler(value)
 
+    def before_opening(self) -> None:
+        notebook.watch_boxes()
+
     def _ipython_display_(self) -> None:
-        self._static.display()
+        self.static_form.display()
 
     def _repr_html_(self) -> str:
-        return self._static.html()
+        return saved.static_html(self)
 
     def __repr__(self) -> str:
         return f"<profnb {type(self).__name__}>"
@@ -249,7 +315,10 @@ class View(notebook.Widget):
 
 def _flattened(blocks: Iterable[Block | None]) -> Iterator[Block | None]:
     for block in blocks:
-        yield from _flattened(block.blocks) if isinstance(block, Group) else [block]
+        if isinstance(block, Group):
+            yield from _flattened(block.blocks)
+        else:
+            yield block
 
 
 def describe(error: BaseException) -> str:

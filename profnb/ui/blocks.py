@@ -7,15 +7,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from profnb.ui.page import Block, Html, Page, join, tag
+import pandas as pd
+import plotly.graph_objects as go
+
+from profnb.ui.page import AnyView, Block, Html, Page, tag
 from profnb.ui.picture import picture
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
-
-    from profnb.ui.base import View
 
 Tone = Literal["", "warning", "error", "worse", "better"]
 INVITATION = re.compile(r"(?:^|(?<=\.) )Click [^.]*\.?")
@@ -37,13 +35,25 @@ class Heading:
 
 @dataclass
 class Note:
+    """A sentence or two. A page says each only once."""
+
     text: str
     tone: Tone = ""
 
     def html(self, page: Page) -> Html:
         text = self.text if self.tone else _possible(self.text, page)
         role = "alert" if self.tone == "error" else None
-        return tag("div", text, class_=f"pn-note {self.tone}", role=role) if text else Html()
+        return tag("div", text, class_=f"pn-note {self.tone}", role=role) if text and page.is_news(text) else Html()
+
+
+class Notes:
+    """The `attrs["notes"]` of frames behind tiles and charts. A `Table` shows those of its own rows."""
+
+    def __init__(self, *frames: pd.DataFrame | None) -> None:
+        self.texts = [text for frame in frames if frame is not None for text in frame.attrs.get("notes", ())]
+
+    def html(self, page: Page) -> Html:
+        return page.render(Note(text) for text in self.texts)
 
 
 @dataclass
@@ -101,6 +111,18 @@ class Card(Group):
     style = "pn-card"
 
 
+class Spotlight(Group):
+    """Blocks that scroll into view when a click brings them up, and again when a click changes `token`."""
+
+    def __init__(self, token: object, *blocks: Block | None) -> None:
+        super().__init__(*blocks)
+        self.token = token
+
+    def html(self, page: Page) -> Html:
+        token = f"{page.view.uid}/{self.token}" if page.live else None
+        return tag("div", page.render(self.blocks), class_=self.style, data_spotlight=token)
+
+
 @dataclass
 class Chart:
     """A plotly figure. `on_click` gets the clicked point's `x`, `y`, `customdata`, `id`, `curve` and `index`."""
@@ -129,25 +151,12 @@ class Chart:
 class Embed:
     """Another view, with its own state, inside this one."""
 
-    view: View
+    view: AnyView
 
     def html(self, page: Page) -> Html:
         self.view.parent_view = page.view
         with page.inside(self.view):
             return tag("div", page.render(self.view.shown), class_="pn-group", data_view=self.view.uid)
-
-
-class Controls:
-    """A bar of controls. Without a kernel it says in words what was chosen."""
-
-    def __init__(self, *controls: Control | None) -> None:
-        self.controls = [control for control in controls if control]
-
-    def html(self, page: Page) -> Html:
-        if page.live:
-            return tag("div", page.render(self.controls), class_="pn-controls")
-        chosen = " · ".join(filter(None, (control.summary(page.view) for control in self.controls)))
-        return tag("div", chosen, class_="pn-note") if chosen else Html()
 
 
 @dataclass
@@ -157,7 +166,8 @@ class Control:
     trait: str
     label: str
 
-    def summary(self, view: View) -> str:
+    def summary(self, view: AnyView) -> str:
+        """The choice in words, for where there is no kernel."""
         value = getattr(view, self.trait)
         return "" if value in ("", None) else f"{self.label}: {value}"
 
@@ -169,6 +179,19 @@ class Control:
         raise NotImplementedError
 
 
+class Controls:
+    """A bar of controls. Without a kernel it says in words what was chosen."""
+
+    def __init__(self, *controls: Control | None) -> None:
+        self.controls = [control for control in controls if control]
+
+    def html(self, page: Page) -> Html:
+        if page.live and self.controls:
+            return tag("div", page.render(self.controls), class_="pn-controls")
+        chosen = " · ".join(filter(None, (control.summary(page.view) for control in self.controls)))
+        return tag("div", chosen, class_="pn-note") if chosen else Html()
+
+
 @dataclass
 class Choice(Control):
     """Buttons for a few options, a drop-down list for many. `options` maps each value to its label."""
@@ -176,49 +199,63 @@ class Choice(Control):
     options: Mapping[Any, str]
     style: Literal["buttons", "list", "tabs"] = "buttons"
 
-    def summary(self, view: View) -> str:
-        chosen = self.options.get(getattr(view, self.trait), getattr(view, self.trait))
+    def summary(self, view: AnyView) -> str:
+        value = getattr(view, self.trait)
+        chosen = self.options.get(value, value)
         return f"{self.label}: {chosen}" if self.label else str(chosen)
 
     def html(self, page: Page) -> Html:
-        values, current = list(self.options), getattr(page.view, self.trait)
+        values = list(self.options)
+        current = getattr(page.view, self.trait)
         action = self.setter(page, lambda index: values[int(index)])
-        items: Sequence[tuple[int, tuple[Any, str]]] = list(enumerate(self.options.items()))
+        items = []
+        for index, (value, label) in enumerate(self.options.items()):
+            if self.style == "list":
+                items.append(tag("option", label, value=index, selected=bool(value == current)))
+            else:
+                pressed = "true" if value == current else "false"
+                items.append(tag("button", label, data_action=action, data_value=index, aria_pressed=pressed))
         if self.style == "list":
-            options = (tag("option", label, value=i, selected=value == current) for i, (value, label) in items)
-            return tag("label", self.label, tag("select", *options, data_action=action, aria_label=self.label))
-        buttons = (
-            tag("button", label, data_action=action, data_value=i, aria_pressed=str(value == current).lower())
-            for i, (value, label) in items
-        )
-        return tag("div", *buttons, class_=f"pn-{self.style}", role="group", aria_label=self.label)
+            return tag("label", self.label, tag("select", *items, data_action=action, aria_label=self.label))
+        return tag("div", *items, class_=f"pn-{self.style}", role="group", aria_label=self.label)
 
 
 @dataclass
 class Toggle(Control):
     hint: str = ""
 
-    def summary(self, view: View) -> str:
+    def summary(self, view: AnyView) -> str:
         return self.label if getattr(view, self.trait) else ""
 
     def html(self, page: Page) -> Html:
-        box = tag(
-            "input", type="checkbox", checked=bool(getattr(page.view, self.trait)), data_action=self.setter(page, bool)
-        )
+        is_on = bool(getattr(page.view, self.trait))
+        box = tag("input", type="checkbox", checked=is_on, data_action=self.setter(page, bool))
         return tag("label", box, self.label, title=self.hint or None)
 
 
 @dataclass
 class Entry(Control):
-    """A text box. It applies on Enter or, if `instant`, while typing; `suggestions` drop down from it."""
+    """A text box. It applies on Enter or, if `instant`, while typing; `suggestions` drop down from it.
+
+    Spaces around the text are dropped. `on_enter` is called after each entry, even one that changes nothing.
+    """
 
     placeholder: str = ""
     width: int = 8
     instant: bool = False
     suggestions: Sequence[object] = ()
+    on_enter: Callable[[], object] | None = None
 
     def html(self, page: Page) -> Html:
-        action, value = self.setter(page, str), getattr(page.view, self.trait)
+        view = page.view
+
+        def enter(text: str) -> None:
+            setattr(view, self.trait, str(text).strip())
+            if self.on_enter:
+                self.on_enter()
+
+        action = page.action(self.trait, enter)
+        value = getattr(view, self.trait)
         box = tag(
             "input",
             type="search" if self.instant else "text",
@@ -229,8 +266,9 @@ class Entry(Control):
             list=action if self.suggestions else None,
             data_action=action,
         )
-        offered = self.suggestions and tag("datalist", *(tag("option", value=s) for s in self.suggestions), id=action)
-        return tag("label", None if self.instant else self.label, box, offered or None)
+        options = [tag("option", value=suggestion) for suggestion in self.suggestions]
+        offered = tag("datalist", *options, id=action) if options else None
+        return tag("label", None if self.instant else self.label, box, offered)
 
 
 SEARCH = Entry("search", "Search", "Search", 13, instant=True)
@@ -239,13 +277,29 @@ SEARCH = Entry("search", "Search", "Search", 13, instant=True)
 class Button(Control):
     """`key` tells buttons with the same label apart."""
 
-    def __init__(self, label: str, on_click: Callable[[], object], key: str = "") -> None:
+    def __init__(self, label: str, on_click: Callable[[], object], key: str = "", *, enabled: bool = True) -> None:
         super().__init__(key or label, label)
         self.on_click = on_click
+        self.enabled = enabled
 
-    def summary(self, view: View) -> str:
+    def summary(self, view: AnyView) -> str:
         return ""
 
     def html(self, page: Page) -> Html:
+        if not page.live:
+            return Html()
         action = page.action(self.trait, lambda _: self.on_click())
-        return tag("button", self.label, data_action=action, class_="pn-button") if action else join([])
+        return tag("button", self.label, data_action=action, class_="pn-button", disabled=not self.enabled)
+
+
+class Text(Control):
+    """Words among controls."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", text)
+
+    def summary(self, view: AnyView) -> str:
+        return self.label
+
+    def html(self, page: Page) -> Html:
+        return tag("span", self.label, class_="pn-text", title=self.label)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +57,8 @@ class Col:
         if not isinstance(value, numbers.Real):
             return str(value)
         number: Any = value
+        if math.isinf(number):
+            return "∞" if number > 0 else "-∞"
         sign = "+" if self.is_diff and number else ""
         if self.name in INSTANTS:
             return f"{(number - origin_ns) / 1e6:,.3f} ms"
@@ -65,7 +68,7 @@ class Col:
             return units.size(number, signed=self.is_diff)
         if self.stem.endswith("share"):
             return f"{number * 100:{sign}.1f} %"
-        if self.stem.endswith(IDS):
+        if self.stem.endswith(IDS) and number == int(number):
             return str(int(number))
         return f"{number:{sign},.0f}" if number == round(number, 0) or abs(number) >= 1000 else f"{number:{sign}.4g}"
 

@@ -1,21 +1,5 @@
-"""Work that waits for a pause in the user's actions."""
+"""`Delay` is in `background.py`; the timeline still imports it from here."""
 
-from __future__ import annotations
+from profnb.ui.background import Delay
 
-import threading
-from collections.abc import Callable
-
-
-class Delay:
-    """Calls `work` on another thread, `seconds` after the last `start`."""
-
-    def __init__(self, seconds: float, work: Callable[[], object]) -> None:
-        self._seconds, self._work = seconds, work
-        self._timer: threading.Timer | None = None
-
-    def start(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = timer = threading.Timer(self._seconds, self._work)
-        timer.daemon = True
-        timer.start()
+__all__ = ["Delay"]

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import base64
-from typing import TYPE_CHECKING
+
+import plotly.graph_objects as go
 
 from profnb.ui.page import Html, tag
 from profnb.ui.svg import svg
 from profnb.ui.svg.ink import words
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 SVG_URI = "data:image/svg+xml;base64,"
 

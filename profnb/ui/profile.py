@@ -36,6 +36,8 @@ class ProfileView(View):
     steps = Ids()
     baseline = traitlets.Instance(Store, allow_none=True)
     compare = traitlets.Bool(False)
+    base_ranks = Ids()
+    base_steps = Ids()
 
     def __init__(self, profile: Store, **traits: Any) -> None:
         self.profile = profile

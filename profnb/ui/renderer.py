@@ -7,6 +7,8 @@ from typing import Any
 import plotly.io as pio
 from plotly.io.base_renderers import MimetypeRenderer
 
+from profnb.ui.svg import svg
+
 NAME = "profnb_picture"
 #: Defaults under which a figure has no other form. Any other is the user's choice.
 BARE = ("plotly_mimetype", "jupyterlab", "vscode", "nteract")
@@ -14,8 +16,6 @@ BARE = ("plotly_mimetype", "jupyterlab", "vscode", "nteract")
 
 class PictureRenderer(MimetypeRenderer):
     def to_mimebundle(self, fig_dict: dict[str, Any]) -> dict[str, str]:
-        from profnb.ui.svg import svg
-
         try:
             return {"image/svg+xml": svg(fig_dict)}
         except Exception:  # a user's own figure must show, whatever is in it

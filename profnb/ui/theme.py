@@ -1,4 +1,4 @@
-"""The look of every chart. Backgrounds are transparent and the greys suit light and dark pages."""
+"""The look of every chart. Backgrounds are transparent, to suit light and dark pages."""
 
 from __future__ import annotations
 
@@ -11,18 +11,28 @@ from typing import Any
 import plotly.graph_objects as go
 
 from profnb.model.units import unit_for
+from profnb.ui import renderer
+from profnb.ui.colours import (  # noqa: F401 (charts take their colours from here)
+    BASELINE,
+    BETTER,
+    BLUE,
+    DIVERGING,
+    GREEN,
+    GREY,
+    GRID,
+    INK,
+    ORANGE,
+    PALETTE,
+    PURPLE,
+    RED,
+    SEQUENTIAL,
+    TEAL,
+    WORSE,
+)
 
 if "ipykernel" in sys.modules:
-    from profnb.ui import renderer
-
     renderer.install()
 
-BLUE, ORANGE, GREEN, RED, PURPLE, TEAL = "#4c86e8", "#e8973a", "#3fa672", "#e05c5c", "#9a72d9", "#35aebd"
-GREY, INK, GRID = "#9aa3af", "#7b8494", "rgba(128,136,150,0.2)"
-PALETTE = [BLUE, ORANGE, GREEN, PURPLE, TEAL, RED, "#c9b037", "#d873b0", "#8c7a66", GREY]
-WORSE, BETTER, BASELINE = RED, GREEN, GREY
-SEQUENTIAL = [[0, "#dbe8fc"], [0.5, BLUE], [1, "#4b2a99"]]
-DIVERGING = [[0, GREEN], [0.5, "#e4e7ec"], [1, RED]]
 ROW_HEIGHT = 22
 
 _AXIS = {
@@ -48,6 +58,7 @@ TEMPLATE = {
             "xref": "container",
             "y": 1,
             "yanchor": "top",
+            "automargin": True,  # a legend that wraps then pushes the plot down, not itself into the title
             "pad": {"t": 10, "l": 4},
             "font": {"size": 13},
         },

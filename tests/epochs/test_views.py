@@ -148,3 +148,18 @@ view"""
         label.click(force=True)
         until(lambda: lab.python(page, "jumps"))
         assert lab.python(page, "jumps") == [12_000 + 298_647_946]  # step 9, and the gap before it
+
+
+@pytest.mark.parametrize("same_cell", [False, True])
+def test_in_jupyterlab_the_chart_follows_a_loop_in_the_same_kernel(lab, tmp_path, same_cell):
+    from playwright.sync_api import expect
+
+    write_slice(tmp_path, B)
+    show = f"from tests.epochs.feed import B, dataset\ndata = dataset('{tmp_path}')\ndisplay(data.view())\n"
+    train = "for epoch in data.epochs(B, count=3, timeout=100):\n    pass"
+    with lab.run(*([show + train] if same_cell else [show, train])) as page:
+        live = page.locator(".pn-live")
+        expect(live).to_contain_text("1 complete, 1 trained", timeout=20_000)
+        write_slice(tmp_path, B + 300)
+        expect(live).to_contain_text("2 complete, 2 trained", timeout=20_000)
+        expect(live.locator(".pn-chart > img, .pn-chart .main-svg").first).to_be_visible(timeout=20_000)

@@ -16,6 +16,7 @@ import nbformat
 ROOT = Path(__file__).parents[2]
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 TIMEOUT_MS = 120_000
+LAPTOP = (1366, 768)
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
@@ -66,9 +67,10 @@ class Lab:
         page.evaluate("([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, args])
 
     @contextmanager
-    def open(self, name, height=1300):
+    def open(self, name, size=None, height=1300):
         """A page showing a notebook in the lab's folder. Uncaught script errors fail the test."""
-        page = self.browser.new_page(viewport={"width": 1400, "height": height})
+        width, height = size or (1400, height)
+        page = self.browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(TIMEOUT_MS)
         errors = []
         page.on("pageerror", lambda error: errors.append(error.stack) if "blob:" in (error.stack or "") else None)
@@ -85,13 +87,13 @@ class Lab:
                 self.api(f"sessions/{session['id']}", "DELETE")
 
     @contextmanager
-    def run(self, *cells, name=None, height=1300):
+    def run(self, *cells, name=None, size=None, height=1300):
         """A page with these cells run, and a live view in it."""
         name = name or f"{secrets.token_hex(4)}.ipynb"
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(notebook, self.folder / name)
-        with self.open(name, height) as page:
+        with self.open(name, size, height) as page:
             page.wait_for_function(
                 "window.jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
             )
@@ -100,6 +102,13 @@ class Lab:
             page.locator(".pn-live").or_(failure).first.wait_for()
             assert not failure.count(), failure.first.inner_text()
             yield page
+
+    def reload(self, page):
+        """Reload the browser's tab; the kernel lives on."""
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.reload()
+        page.wait_for_selector("#jupyterlab-splash", state="detached")
+        page.wait_for_selector(".pn-live")
 
     def python(self, page, expression):
         """The value of an expression in the page's kernel; it must be JSON."""

@@ -65,8 +65,9 @@ class OverviewView(ProfileView):
         every, chosen = profile.pick_ranks(None), profile.pick_ranks(self.ranks)
         some = chosen if self.whole else self._affordable(chosen)
         stepped = some or chosen[:1]
-        steps = self.later(
-            f"steps {stepped}",
+        steps = self.soon(
+            "steps",
+            stepped,
             lambda: profile.query(f"SELECT step, dur_ns FROM step WHERE found_by <> '{WHOLE_CAPTURE}'", ranks=stepped),
         )
         hosts = ranks["host_id"].nunique()
@@ -108,7 +109,7 @@ class OverviewView(ProfileView):
         """Each part starts when the one before it is on screen."""
         profile, steps, is_whole = self.profile, self.steps or None, known_steps is None
         if profile.has_times:
-            times = self.later(f"split {ranks} {steps}", lambda: step_breakdown(profile, ranks, steps))
+            times = self.soon("split", (ranks, steps), lambda: step_breakdown(profile, ranks, steps))
             if times is None:
                 yield Heading("Where a step's time goes", "Reading…")
                 return
@@ -120,7 +121,7 @@ class OverviewView(ProfileView):
             rules = [name for name, rule in RULES.items() if is_whole or not rule.reads_all_ranks]
             return findings(profile, ranks, steps, rules=rules), overview.problems(profile, scan=False)
 
-        if (examined := self.later(f"findings {ranks} {steps} {is_whole}", examine)) is None:
+        if (examined := self.soon("findings", (ranks, steps, is_whole), examine)) is None:
             yield Heading("Top findings", "Looking…")
             return
         found, problems = examined

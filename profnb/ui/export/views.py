@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from profnb.query.export import destination
 from profnb.ui.export import document
+from profnb.ui.page import AnyView
 from profnb.ui.saved import profiles_of, save
 
-if TYPE_CHECKING:
-    from profnb.ui.base import View
 
-
-def save_view(view: View, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
+def save_view(view: AnyView, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
     """Write a view, as it stands, as one interactive file. `anonymize` replaces hosts, addresses and home folders."""
     profiles = profiles_of(view)
     target = destination(path)

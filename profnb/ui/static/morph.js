@@ -32,6 +32,8 @@ function patch(node, wanted) {
   }
   if (node.dataset.mount) {
     if (wanted.style.height) node.style.height = wanted.style.height;
+    const preview = wanted.querySelector(":scope > img");
+    if (preview) node.querySelector(":scope > img")?.replaceWith(preview);
     return;
   }
   const sameControl = node.dataset.action === wanted.dataset.action;
@@ -39,5 +41,7 @@ function patch(node, wanted) {
   for (const { name, value } of wanted.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   const { value, checked } = wanted;
   morph(node, wanted);
-  if (node.matches("input, select") && !(node.edited && sameControl)) Object.assign(node, { value, checked });
+  if (!node.matches("input, select") || (node.edited && sameControl)) return;
+  node.checked = checked;
+  if (node.value.trim() !== value) node.value = value; // a space just typed stays, though Python drops it
 }

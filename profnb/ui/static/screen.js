@@ -6,6 +6,7 @@ import { morph } from "./morph.js";
 
 const TYPING_PAUSE_MS = 120;
 const SLOW_MS = 400;
+const SETTLING_MS = 1500;
 
 export class Screen {
   constructor(parent, send) {
@@ -15,8 +16,9 @@ export class Screen {
     this.root = Object.assign(document.createElement("div"), { className: send ? "pn pn-live" : "pn" });
     this.root.innerHTML = `<div class="pn-status" role="status"></div><div class="pn-group"></div>`;
     [this.statusLine, this.body] = this.root.children;
-    this.root.dataset.lmSuppressShortcuts = "true";
+    this.root.tabIndex = -1; // JupyterLab's shortcuts work only while something in the notebook has the focus
     parent.append(this.root);
+    this.root.addEventListener("keydown", (event) => this.routeKey(event));
     for (const type of ["click", "change", "input", "keydown", "focusout"]) {
       this.root.addEventListener(type, (event) => this.handle(event));
     }
@@ -25,7 +27,12 @@ export class Screen {
   show({ html = "", mounts = {} }) {
     if (html !== this.html) {
       const template = Object.assign(document.createElement("template"), { innerHTML: (this.html = html) });
+      const hadFocus = this.root.contains(document.activeElement);
       morph(this.body, template.content);
+      if (hadFocus && (document.activeElement.disabled || !this.root.contains(document.activeElement))) {
+        this.root.focus({ preventScroll: true });
+      }
+      this.followSpotlights();
     }
     for (const [key, entry] of this.mounted) {
       if (!this.body.contains(entry.element) || entry.element.dataset.mount !== key) this.unmount(key);
@@ -33,6 +40,19 @@ export class Screen {
     for (const element of this.body.querySelectorAll("[data-mount]")) {
       this.update(element, mounts[element.dataset.mount]);
     }
+  }
+
+  // A spotlight that is new scrolls into view, if the user is at this view: not after a change made from Python.
+  followSpotlights() {
+    const elements = [...this.body.querySelectorAll("[data-spotlight]")];
+    const fresh = elements.findLast((element) => !this.spotlights?.has(element.dataset.spotlight));
+    this.spotlights = new Set(elements.map((element) => element.dataset.spotlight));
+    if (!fresh || !(this.waiting || this.root.contains(document.activeElement))) return;
+    // It may grow while its modules draw.
+    const growing = new ResizeObserver(() => fresh.scrollIntoView({ block: "nearest" }));
+    growing.observe(fresh);
+    setTimeout(() => growing.disconnect(), SETTLING_MS);
+    addEventListener("wheel", () => growing.disconnect(), { once: true, capture: true, passive: true });
   }
 
   update(element, { module, data, action }) {
@@ -46,7 +66,7 @@ export class Screen {
     const text = JSON.stringify(data);
     if (text === entry.text) return;
     entry.text = text;
-    entry.instance.then((instance) => instance.update(data)).catch((error) => this.status(error.message, true));
+    entry.instance.then((instance) => instance.update(data)).catch((error) => this.fail(error));
   }
 
   unmount(key) {
@@ -59,9 +79,30 @@ export class Screen {
     this.root.remove();
   }
 
-  status(text, isError = false) {
-    this.statusLine.textContent = text;
-    this.statusLine.classList.toggle("error", isError);
+  // An error stays until the next action, and progress until it is replaced.
+  fail(error) {
+    this.error = error?.message;
+    this.progress(this.progressText);
+  }
+
+  progress(text = "") {
+    this.progressText = text;
+    this.statusLine.replaceChildren();
+    if (this.error || text) this.statusLine.append(Object.assign(document.createElement("span"), { textContent: this.error || text }));
+    this.statusLine.classList.toggle("error", Boolean(this.error));
+  }
+
+  // A control keeps the keys that it uses. All others, such as Ctrl+S and Shift+Enter, are the notebook's.
+  routeKey(event) {
+    const { target, key } = event;
+    const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+    if (key === "Enter" && (hasModifier || event.shiftKey)) {
+      // JupyterLab runs no cell from a text box, and a button would take the key as a click.
+      if (!target.closest("[data-mount]")) this.root.focus({ preventScroll: true });
+    } else if (!hasModifier && key !== "Escape") {
+      const takesTyping = target.matches("select, textarea, input:not([type=checkbox])");
+      if (takesTyping || key === "Enter" || key === " ") event.stopPropagation();
+    }
   }
 
   handle(event) {
@@ -69,7 +110,7 @@ export class Screen {
     if (!target || event.target.closest("[data-mount]")) return;
     const { action, value } = target.dataset;
     if (target.matches("input, select")) {
-      if (event.type === "input") target.edited = true;
+      if (event.type === "input") Object.assign(target, { edited: true, entered: null });
       if (!isCommitted(event, target)) return;
       const apply = async () => {
         const sent = target.type === "checkbox" ? target.checked : target.value;
@@ -77,9 +118,10 @@ export class Screen {
         if (target.type === "checkbox" || target.value === sent) target.edited = false;
       };
       clearTimeout(target.timer);
+      if (target.type === "text") target.entered = target.value;
       if (target.type === "search" && this.waiting) target.timer = setTimeout(apply, TYPING_PAUSE_MS);
       else apply();
-    } else if (event.type === "click" || (event.key === "Enter" && !target.matches("button"))) {
+    } else if (event.type === "click" || (isPlainEnter(event) && !target.matches("button"))) {
       if (target.matches("tr") && !getSelection().isCollapsed && target.contains(getSelection().anchorNode)) return;
       if (action) this.act(action, value);
       else sortRows(target);
@@ -87,7 +129,7 @@ export class Screen {
   }
 
   async act(action, value) {
-    this.status("");
+    this.fail(null);
     this.root.setAttribute("aria-busy", ++this.waiting > 0);
     // By a timer: a delayed CSS transition would have the browser paint the whole view anew at every click.
     const dimming = setTimeout(() => this.root.classList.add("pn-slow"), SLOW_MS);
@@ -95,7 +137,7 @@ export class Screen {
       const { download, buffers } = await this.send(action, value);
       if (download) save(download, buffers[0]);
     } catch (error) {
-      this.status(error.message, true);
+      this.fail(error);
     } finally {
       this.root.setAttribute("aria-busy", --this.waiting > 0);
       clearTimeout(dimming);
@@ -104,11 +146,16 @@ export class Screen {
   }
 }
 
-// JupyterLab takes Enter's default action, after which a text box's change events cannot be relied on.
-function isCommitted({ type, key, isComposing }, input) {
+function isPlainEnter({ key, isComposing, shiftKey, ctrlKey, metaKey, altKey }) {
+  return key === "Enter" && !(isComposing || shiftKey || ctrlKey || metaKey || altKey);
+}
+
+// Enter always applies a text box. Leaving it, or picking a suggestion, applies what has not been entered yet.
+function isCommitted(event, input) {
+  const { type } = event;
   if (input.type !== "text") return type === (input.type === "search" ? "input" : "change");
-  const isFinished = type === "change" || type === "focusout" || (key === "Enter" && !isComposing);
-  return isFinished && input.edited;
+  const isLeft = type === "change" || type === "focusout";
+  return isPlainEnter(event) || (isLeft && input.edited && input.entered !== input.value);
 }
 
 function save(name, content) {
@@ -126,7 +173,7 @@ function sortRows(header) {
     other.querySelector("i")?.remove();
   }
   header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-  header.append(Object.assign(document.createElement("i"), { textContent: ascending ? " ▲" : " ▼" }));
+  header.append(Object.assign(document.createElement("i"), { textContent: ascending ? "\u00a0▲" : "\u00a0▼" }));
   const order = (row) => (ascending ? 1 : -1) * row.cells[header.cellIndex].dataset.order || Number.MAX_VALUE;
   const body = header.closest("table").tBodies[0];
   body.append(...[...body.rows].sort((a, b) => order(a) - order(b)));

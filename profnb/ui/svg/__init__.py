@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from plotly.io.json import to_json_plotly
 
-from profnb.ui import theme
+from profnb.ui import colours
 from profnb.ui.svg import tiles
 from profnb.ui.svg.axes import Axis, figure_of
 from profnb.ui.svg.ink import CHARACTER, LINE, Shades, at, element, fitted, label, width_of, words
@@ -51,7 +51,7 @@ class Drawing:
         self.layout = layout = figure.get("layout", {})
         self.width, self.height = width, layout.get("height") or 400
         self.title = words(at(layout, "title.text"))
-        self.palette = layout.get("colorway") or at(layout, "template.layout.colorway", theme.PALETTE)
+        self.palette = layout.get("colorway") or at(layout, "template.layout.colorway", colours.PALETTE)
         traces = [
             {"type": "scatter", **trace} for trace in figure.get("data", ()) if trace.get("visible", True) is True
         ]
@@ -131,7 +131,7 @@ class Drawing:
     def document(self, content: Iterator[str]) -> str:
         body = label(fitted(self.title, self.width * 0.85), 4, 14, font_size=13, font_weight=600) + "".join(content)
         size = {"width": self.width, "height": self.height, "viewBox": f"0 0 {self.width} {self.height}"}
-        font = {"font_family": "system-ui,sans-serif", "font_size": 11, "fill": theme.INK}
+        font = {"font_family": "system-ui,sans-serif", "font_size": 11, "fill": colours.INK}
         return element("svg", body or " ", xmlns="http://www.w3.org/2000/svg", **size, **font)
 
     def content(self, grain: float) -> Iterator[str]:
@@ -179,7 +179,7 @@ class Drawing:
 
     def _grid(self, axis: Axis, path: str) -> str:
         is_shown = axis.options.get("showgrid", axis.kind != "category" and "overlaying" not in axis.options)
-        return element("path", d=path, stroke=theme.GRID) if is_shown else ""
+        return element("path", d=path, stroke=colours.GRID) if is_shown else ""
 
     def _colour_bar(self, shades: Shades) -> Iterator[str]:
         x, top = self.right + 12, self.top + LINE * bool(shades.title)
@@ -206,7 +206,7 @@ class Drawing:
         kind = shape.get("type", "rect")
         path = f"M{x0:.0f} {y0:.0f}" + (f"L{x1:.0f} {y1:.0f}" if kind == "line" else f"H{x1:.0f}V{y1:.0f}H{x0:.0f}z")
         style = {"fill": shape.get("fillcolor", "none"), "opacity": str(shape.get("opacity", 1))}
-        outline = stroke(shape.get("line", {}), theme.INK, 1)
+        outline = stroke(shape.get("line", {}), colours.INK, 1)
         text = label(words(at(shape, "label.text")), min(x0, x1) + 3, min(y0, y1) + 8)
         return element("path", d=path, **style, **outline) + text if kind in ("line", "rect") else ""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from plotly.colors import hex_to_rgb, unlabel_rgb
 
-from profnb.ui.theme import GREY, INK
+from profnb.ui.colours import GREY, INK
 
 CHARACTER = 6.2  # the mean width of one, in pixels
 LINE = 14

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profnb.ui import theme
+from profnb.ui import colours
 from profnb.ui.svg.axes import Axis
 from profnb.ui.svg.ink import Shades, at, each, words
 
 Trace = dict[str, Any]
 Point = tuple[float, float]
-TOTALS = {"increasing": theme.WORSE, "decreasing": theme.BETTER, "totals": theme.BLUE}
+TOTALS = {"increasing": colours.WORSE, "decreasing": colours.BETTER, "totals": colours.BLUE}
 HEATMAP_CELLS, LABELLED_CELLS = 128, 16
 
 
@@ -125,7 +125,7 @@ class Panel:
     def _shades(self, marks: Marks, options: dict[str, Any], numbers: list[Any], has_bar: bool) -> Shades:
         if "coloraxis" in options:
             options, has_bar = self.layout.get(options["coloraxis"], {}), True
-        shades = Shades(options, numbers, at(self.layout, "template.layout.colorscale.sequential", theme.SEQUENTIAL))
+        shades = Shades(options, numbers, at(self.layout, "template.layout.colorscale.sequential", colours.SEQUENTIAL))
         marks.shades = shades if options.get("showscale", has_bar) else None
         return shades
 
