@@ -23,7 +23,7 @@ from profnb.ui import assets, notebook, saved
 from profnb.ui.background import PATIENCE_S, Background, Delay
 from profnb.ui.blocks import Embed, Group, Note
 from profnb.ui.export.views import save_view
-from profnb.ui.page import Block, Page, TableState
+from profnb.ui.page import Block, Mode, Page, TableState
 from profnb.ui.table import Download, Table
 from profnb.ui.widget import Widget
 
@@ -245,6 +245,12 @@ class View(Widget):
 
     def _has_its_rows(self, block: Block) -> bool:
         return all(table.is_fetched for _, table in self._shown_tables([block]))
+
+    def render(self, mode: Mode) -> tuple[str, Page]:
+        """The HTML of what is shown, and the page with its actions and mounts."""
+        page = Page(self, mode)
+        with self.lock:
+            return str(page.render(self.shown)), page
 
     def publish(self) -> None:
         """Send what is shown to the browser, without computing it again."""

@@ -50,10 +50,15 @@ class Notes:
     """The `attrs["notes"]` of frames behind tiles and charts. A `Table` shows those of its own rows."""
 
     def __init__(self, *frames: pd.DataFrame | None) -> None:
-        self.texts = [text for frame in frames if frame is not None for text in frame.attrs.get("notes", ())]
+        self.notes = [
+            Note(text, "warning" if text in frame.attrs.get("warnings", ()) else "")
+            for frame in frames
+            if frame is not None
+            for text in frame.attrs.get("notes", ())
+        ]
 
     def html(self, page: Page) -> Html:
-        return page.render(Note(text) for text in self.texts)
+        return page.render(self.notes)
 
 
 @dataclass

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from profnb.model import units
-
-INSTANTS = {"start_ns", "end_ns", "ts_ns", "launch_ns", "allocated_ns", "released_ns"}
-IDS = ("rank", "step", "stream", "pid", "tid", "device", "capture", "_id")
-LABELS = {"op_type": "Type", "dur": "Duration", "std": "Std dev", "input_shapes": "Input shapes", "block_num": "Blocks"}
+from profnb.model import columns, units
 
 
 @dataclass(frozen=True)
 class Col:
-    """`bar` draws the value's size in the cell; `format` turns a value that is not missing into text."""
+    """`bar` draws the value's size in the cell; `format` turns a value that is not missing into text.
+
+    `hint` is the header's tooltip, by default what the rows' analysis says that the column means.
+    """
 
     name: str
     label: str = ""
@@ -28,10 +27,11 @@ class Col:
     format: Callable[[Any], str] | None = None
     wrap: bool = False
     higher_is_better: bool = False
+    hint: str = ""
 
     @property
     def stem(self) -> str:
-        return self.name.removesuffix("_base").removesuffix("_diff")
+        return columns.stem(self.name)
 
     @property
     def is_diff(self) -> bool:
@@ -39,11 +39,12 @@ class Col:
 
     @property
     def title(self) -> str:
-        stem = self.stem.removesuffix("_ns").removesuffix("_bytes")
-        words = LABELS.get(stem) or stem.replace("_", " ").capitalize()
-        return self.label or (
-            f"Δ {words.lower()}" if self.is_diff else f"Base {words.lower()}" if self.name.endswith("_base") else words
-        )
+        return self.label or columns.label(self.name)
+
+    def tone(self, change: float) -> str:
+        """`better` or `worse`, for a difference that is not 0."""
+        wants_more = self.higher_is_better or columns.higher_is_better(self.name)
+        return "better" if (change > 0) == wants_more else "worse"
 
     def text(self, value: Any, origin_ns: int = 0) -> str:
         if is_missing(value):
@@ -54,23 +55,27 @@ class Col:
             return "yes" if value else "no"
         if isinstance(value, pd.Timestamp):
             return value.strftime("%Y-%m-%d %H:%M:%S %Z").strip()
-        if not isinstance(value, numbers.Real):
-            return str(value)
-        number: Any = value
+        return self._number(value, origin_ns) if isinstance(value, numbers.Real) else str(value)
+
+    def _number(self, number: Any, origin_ns: int) -> str:
         if math.isinf(number):
             return "∞" if number > 0 else "-∞"
+        unit = columns.unit(self.name)
         sign = "+" if self.is_diff and number else ""
-        if self.name in INSTANTS:
+        is_whole = number == int(number)
+        if unit == "instant":
             return f"{(number - origin_ns) / 1e6:,.3f} ms"
-        if self.stem.endswith("_ns"):
+        if unit == "duration":
             return units.duration(number, signed=self.is_diff)
-        if self.stem.endswith("bytes"):
+        if unit == "size":
             return units.size(number, signed=self.is_diff)
-        if self.stem.endswith("share"):
+        if unit == "share":
             return f"{number * 100:{sign}.1f} %"
-        if self.stem.endswith(IDS) and number == int(number):
+        if unit == "rate":
+            return f"{number:{sign},.2f}"
+        if unit == "id" and is_whole:
             return str(int(number))
-        return f"{number:{sign},.0f}" if number == round(number, 0) or abs(number) >= 1000 else f"{number:{sign}.4g}"
+        return f"{number:{sign},.0f}" if is_whole or abs(number) >= 1000 else f"{number:{sign}.4g}"
 
 
 #: A comparison's `status`, shown only for what is added or removed.
@@ -82,4 +87,9 @@ def percent_change(fraction: float) -> str:
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
+    return (
+        value is None
+        or value is pd.NA
+        or value is pd.NaT
+        or (isinstance(value, float | np.floating) and value != value)
+    )

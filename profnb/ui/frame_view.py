@@ -10,11 +10,12 @@ import pandas as pd
 import traitlets
 
 from profnb.errors import ProfnbError
+from profnb.model.columns import INSTANTS
 from profnb.query.arguments import one_of
 from profnb.query.paging import matching
 from profnb.ui.base import View
 from profnb.ui.blocks import SEARCH, Controls, Heading
-from profnb.ui.cells import INSTANTS, is_missing
+from profnb.ui.cells import is_missing
 from profnb.ui.page import Block, TableState
 from profnb.ui.table import Table
 

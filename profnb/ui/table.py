@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from profnb.errors import ProfnbError
+from profnb.query.analysis import ANALYSES, meanings
 from profnb.query.export import csv_text
 from profnb.query.paging import ordered_page, paged
 from profnb.ui.blocks import Notes
@@ -95,7 +96,7 @@ class Table:
         columns = [Col(column) if isinstance(column, str) else column for column in self.columns or map(str, rows)]
         columns = [column for column in columns if column.name in rows]
         numbers = {name for name, dtype in rows.dtypes.items() if _is_number(dtype)}
-        head = tag("tr", *(self._header(page, column, state, column.name in numbers) for column in columns))
+        head = tag("tr", *(self._header(page, column, rows, column.name in numbers) for column in columns))
         table = tag("table", tag("thead", head), self._body(page, rows, columns, numbers))
         footer = self._footer(page, rows, state) if self.footer or rows.attrs["pages"] > 1 else None
         return tag("div", notes, tag("div", table, class_="pn-scroll"), footer, class_="pn-table", data_table=self.key)
@@ -113,8 +114,9 @@ class Table:
             return self.fetch(state, rows.attrs["offset"] // size + 1, size)
         return rows.head(room)
 
-    def _header(self, page: Page, column: Col, state: TableState, is_number: bool) -> Html:
+    def _header(self, page: Page, column: Col, rows: pd.DataFrame, is_number: bool) -> Html:
         view = page.view
+        state = self.state(view)
         is_sorted = column.name == (state.sort or self.sort)
         ascending_next = not state.ascending if is_sorted else not is_number
         direction, arrow = ("ascending", "\u00a0▲") if state.ascending else ("descending", "\u00a0▼")
@@ -127,6 +129,7 @@ class Table:
             column.title,
             tag("i", arrow) if is_sorted else None,
             class_="num" if is_number else None,
+            title=_meaning(column, rows),
             aria_sort=direction if is_sorted else None,
             data_action=page.action(f"{self.key}.sort.{column.name}", sort if self.sortable else None),
             data_column=column.name,
@@ -166,7 +169,7 @@ class Table:
             has_bar = bool(largest and text)
             classes = {"num": is_number, "wrap": column.wrap, "bar": has_bar}
             if column.is_diff and is_number and text and value:
-                classes["worse" if (value > 0) != column.higher_is_better else "better"] = True
+                classes[column.tone(value)] = True
             cell = tag(
                 "td",
                 content,
@@ -203,6 +206,12 @@ class Table:
         if save := page.action(f"{self.key}.csv", download):
             parts.append(tag("button", "Export CSV", data_action=save, class_="pn-end"))
         return tag("div", *parts, class_="pn-footer")
+
+
+def _meaning(column: Col, rows: pd.DataFrame) -> str | None:
+    analysis = rows.attrs.get("analysis")
+    declared = meanings(analysis) if analysis in ANALYSES else {}
+    return column.hint or declared.get(column.name) or declared.get(column.stem)
 
 
 def _row(rows: pd.DataFrame, index: int) -> Row:

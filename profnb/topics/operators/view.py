@@ -22,7 +22,7 @@ from profnb.topics.operators.statistics import op_durations, op_stats
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Toggle
 from profnb.ui.cells import STATUS, Col, is_missing, percent_change
 from profnb.ui.page import Block
-from profnb.ui.profile import Ids, ProfileView, not_recorded, picker
+from profnb.ui.profile import ProfileView, not_recorded, picker
 from profnb.ui.table import Table, TableState
 
 LABELS = {"type": "Type", "name": "Name", "shape": "Shape", "comm": "Communication", "api": "CANN API"}
@@ -71,8 +71,6 @@ class OpsView(ProfileView):
     page_size = traitlets.Int(15)
     per_rank = traitlets.Bool(False)
     per_step = traitlets.Bool(False)
-    base_ranks = Ids()
-    base_steps = Ids()
     more = traitlets.Bool(False, help="Show every statistic")
     calls = traitlets.Bool(False, help="List single calls")
     group: Any = traitlets.Dict(help="The key of the group whose calls are listed")

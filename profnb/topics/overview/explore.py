@@ -3,78 +3,132 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import traitlets
 
 from profnb.query.arguments import one_of
-from profnb.store import Store
-from profnb.ui.blocks import Choice, Controls, Embed, Note
+from profnb.query.baseline import Baseline
+from profnb.store import Selection, Store
+from profnb.topics.communication.view import CommView
+from profnb.topics.compare.view import CompareView
+from profnb.topics.data_waits.view import EpochsView
+from profnb.topics.findings.view import FindingsView
+from profnb.topics.host.attribution_view import AttributionView
+from profnb.topics.host.idle_view import IdleView
+from profnb.topics.kernels.view import EfficiencyView
+from profnb.topics.memory.view import MemoryView
+from profnb.topics.operators.view import OpsView
+from profnb.topics.overview.view import OverviewView
+from profnb.topics.steps.view import StepsView
+from profnb.topics.timeline.view import TimelineView
+from profnb.ui.blocks import Choice, Controls, Embed, Note, Spotlight
 from profnb.ui.page import Block
 from profnb.ui.profile import ProfileView
 
-#: Each is a method of `run.view`.
+
+class Tab(NamedTuple):
+    label: str
+    view: type[ProfileView]
+    compares: bool = False  # whether it uses a baseline
+
+
+#: By the view's name in `run.view`.
 TABS = {
-    "overview": "Overview",
-    "findings": "Findings",
-    "steps": "Steps",
-    "ops": "Operators",
-    "attribution": "Attribution",
-    "idle": "Idle",
-    "comm": "Communication",
-    "efficiency": "Efficiency",
-    "memory": "Memory",
-    "epochs": "Epochs",
-    "compare": "Compare",
-    "timeline": "Timeline",
+    "overview": Tab("Overview", OverviewView),
+    "findings": Tab("Findings", FindingsView),
+    "steps": Tab("Steps", StepsView, compares=True),
+    "ops": Tab("Operators", OpsView, compares=True),
+    "attribution": Tab("Attribution", AttributionView),
+    "idle": Tab("Idle", IdleView, compares=True),
+    "comm": Tab("Communication", CommView, compares=True),
+    "efficiency": Tab("Efficiency", EfficiencyView),
+    "memory": Tab("Memory", MemoryView, compares=True),
+    "epochs": Tab("Epochs", EpochsView),
+    "compare": Tab("Compare", CompareView, compares=True),
+    "timeline": Tab("Timeline", TimelineView, compares=True),
 }
-SHARED = ("ranks", "steps", "baseline", "compare")
+SHARED = ("ranks", "steps", "baseline", "base_ranks", "base_steps", "compare")
 
 
 class ExploreView(ProfileView):
-    """A tab is built when first opened, and keeps its state. `view["ops"]` is a tab's view."""
+    """All views as tabs. A tab is built when first opened, and keeps its state. `view["ops"]` is a tab's view."""
 
     tab = traitlets.Unicode("overview")
 
-    def __init__(self, profile: Store, baseline: Store | None = None, **traits: Any) -> None:
+    def __init__(
+        self,
+        profile: Store,
+        baseline: Baseline = None,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        base_ranks: Selection = None,
+        base_steps: Selection = None,
+        tab: str = "overview",
+        **options: Any,
+    ) -> None:
+        """Args:
+        ranks, steps: those that every tab shows; by default all.
+        baseline, base_ranks, base_steps: what to compare with, as for `op_stats`.
+        tab: the one that is open, by its name in `run.view`.
+        """
         self._views: dict[str, Any] = {}
-        self._given: dict[str, dict[str, Any]] = {}
-        self._methods = profile.view  # type: ignore[attr-defined]
-        self._labels = {name: label for name, label in TABS.items() if name in dir(self._methods)}
-        super().__init__(profile, baseline=baseline, **traits)
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            baseline=baseline,
+            base_ranks=base_ranks,
+            base_steps=base_steps,
+            tab=tab,
+            **options,
+        )
 
     def __getitem__(self, tab: str) -> Any:
         """A tab's view, brought up to date with the selection. Hidden tabs are left alone until they are asked for."""
-        chosen = {name: getattr(self, name) for name in SHARED} | ({"compare": True} if tab == "compare" else {})
-        before = self._given.get(one_of(tab, self._labels, "tab"))
-        if before is None:
-            view = self._views[tab] = getattr(self._methods, tab)(shares_selection=True, **chosen)
-            view.on_jump = self.show_in_timeline
-        self._given[tab], view = chosen, self._views[tab]
-        if before and before != chosen:
-            with view.batch():
-                for name in (name for name in SHARED if chosen[name] != before[name]):
-                    setattr(view, name, chosen[name])
+        chosen = {name: getattr(self, name) for name in SHARED}
+        if one_of(tab, TABS, "tab") == "compare":
+            chosen["compare"] = True
+        if tab not in self._views:
+            view = self._views[tab] = TABS[tab].view(self.profile, shares_selection=True, **chosen)
+            view.on_jump = self._jump
+            view.observe(self._follow_tab, SHARED)
+        view = self._views[tab]
+        with view.batch():
+            for name, value in chosen.items():
+                setattr(view, name, value)
         return view
+
+    def _follow_tab(self, change: Any) -> None:
+        """A tab that changes the selection itself, as on a click on a bar, changes it for all."""
+        with self.quietly():
+            setattr(self, change["name"], change["new"])
+        self.publish()
 
     @property
     def frame(self) -> pd.DataFrame:
+        """That of the open tab."""
         return self[self.tab].frame
 
     def content(self) -> Iterator[Block | None]:
-        yield Controls(
-            Choice("tab", "Tab", self._labels, "tabs"), self.rank_picker(), self.step_picker(), self.compare_toggle()
-        )
-        if self.tab == "compare" and self.baseline is None:
-            yield Note("Give a run to compare with: run.view.explore(baseline=other).")
+        tab = TABS[one_of(self.tab, TABS, "tab")]
+        labels = {name: each.label for name, each in TABS.items()}
+        against = self.baseline_pickers() if tab.compares else []
+        yield Controls(Choice("tab", "Tab", labels, "tabs"), self.rank_picker(), self.step_picker(), *against)
+        self.profile.pick_steps(self.steps, self.ranks)  # one message for a bad choice, whichever tab is open
+        if self.tab == "compare" and not self.against:
+            yield Note(
+                "Tick Compare and enter baseline ranks or steps, or give another run: run.view.explore(baseline=other)."
+            )
             return
-        self.profile.pick_ranks(self.ranks), self.profile.pick_steps(self.steps)  # one message, whichever tab is open
-        yield Embed(self[self.tab])
+        if tab.compares:
+            yield self.missing_baseline()
+        shown = Embed(self[self.tab])
+        yield Spotlight(self._jumps, shown) if self.tab == "timeline" and self._jumps else shown
 
-    def show_in_timeline(
-        self, rank: int | None = None, start_ns: int | None = None, end_ns: int | None = None, search: str = ""
-    ) -> None:
-        """Switch to the timeline's tab, on a time range of a rank or on the slices with a name."""
-        self["timeline"].reveal(rank=rank, start_ns=start_ns, end_ns=end_ns, search=search)
+    def _jump(self, **target: Any) -> None:
+        self["timeline"].reveal(**target)
+        self._jumps += 1
         self.tab = "timeline"
