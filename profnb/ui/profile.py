@@ -39,9 +39,7 @@ class Ids(traitlets.Unicode):
             try:
                 ids = [operator.index(number) for number in (value if isinstance(value, Iterable) else [value])]
             except TypeError:
-                raise ProfnbError(
-                    f"{self.name}={value!r} is not understood. Give numbers, or text like '0-3'."
-                ) from None
+                raise ProfnbError(f"{self.name}={value!r} is not understood. Give numbers, or '0-3'.") from None
         return spell(ids, limit=len(ids))
 
 
