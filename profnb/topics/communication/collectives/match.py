@@ -23,6 +23,7 @@ from profnb.topics.communication.collectives.align import (
 )
 
 SEND, RECEIVE = 1, 2  # bits of an op's role; a collective has neither, and a batch of transfers both
+POOR_CLOCK_NS = 100_000_000  # the most by which a clock from collectives is taken to be off
 MOST_NAMESAKES = 8  # groups that may share one name, as they can where only three digits of it are recorded
 
 
@@ -110,6 +111,12 @@ def _pair_transfers(ops: Ops, role: NDArray[np.int8], members: list[Index], cloc
     places = [np.arange(run.start, run.stop) for run in runs(owner)]
     neighbours = list(pairwise([*places, places[0]]))
     everyone = np.arange(len(rows))
+    if len(members) == 2:
+        for senders, receivers in neighbours:
+            senders, receivers = senders[roles[senders] == SEND], receivers[roles[receivers] == RECEIVE]
+            i, j = _in_order(senders, receivers, ops.step[rows], end, elements)
+            leader[rows[j]] = rows[i]
+            free[i] = free[j] = False
     for senders, receivers in [*(pair for a, b in neighbours for pair in ((a, b), (b, a))), (everyone, everyone)]:
         senders = senders[free[senders] & (roles[senders] & SEND > 0)]
         receivers = receivers[free[receivers] & (roles[receivers] & RECEIVE > 0)]
@@ -121,6 +128,23 @@ def _pair_transfers(ops: Ops, role: NDArray[np.int8], members: list[Index], cloc
         keep &= ~np.isin(i, j[keep]) | (i < j)  # two batches find each other twice
         leader[rows[j[keep]]] = rows[i[keep]]
         free[i[keep]] = free[j[keep]] = False
+
+
+def _in_order(senders: Index, receivers: Index, step: Times, end: Times, elements: Times) -> tuple[Index, Index]:
+    """Between two ranks, what is sent in a step is received in the same order, if both recorded all of it.
+
+    That holds even where collectives end far apart, and so give a poor clock.
+    """
+    sent = {int(step[senders[run.start]]): senders[run] for run in runs(step[senders])}
+    pairs = [(np.arange(0), np.arange(0))]
+    for run in runs(step[receivers]):
+        j = receivers[run]
+        i = sent.get(int(step[j[0]]), j[:0])
+        if step[j[0]] < 0 or len(i) != len(j) or (elements[i] != elements[j]).any():
+            continue
+        if middle(np.abs(end[i] - end[j])) <= POOR_CLOCK_NS:
+            pairs.append((i, j))
+    return np.concatenate([i for i, _ in pairs]), np.concatenate([j for _, j in pairs])
 
 
 def _shift(own: Times, own_roles: NDArray[np.int8], other: Times, other_roles: NDArray[np.int8]) -> int:
