@@ -1,0 +1,1 @@
+"""Finding what waits for what within one step, across all ranks."""

@@ -1,0 +1,148 @@
+"""What device work waits for on its own device: its stream, and work on other streams."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from profnb.query.intervals import Times
+from profnb.topics.replay.dependencies.draft import Draft, Lookup, Reading, StepRows, greatest, previous
+from profnb.topics.replay.longest import Index, Mask
+from profnb.topics.replay.records import COMMUNICATION, IDLE, NEVER
+
+#: Work that starts this soon after other work has ended was plainly waiting for it.
+PROMPT_NS = 50_000
+#: Recorded times overlap a little even where one op follows another: by this part of the first, and at most so long.
+OVERLAP_OF_KERNEL, OVERLAP_OF_OP, MOST_OVERLAP_NS = 50, 8, 200_000
+
+
+class Device:
+    """The nodes of all ranks' device work. Arrays have an entry for each row of `rows.work`.
+
+    Attributes:
+        begins: the node that starts the work. For a communication op that is only its arrival.
+        ends: the node that ends it. A communication op's is added with its collective.
+        ready: when the work that it surely or probably waits for had ended.
+        gap_start, gap_after: when the device had last been busy before it, and with which row (-1 for none).
+    """
+
+    def __init__(self, draft: Draft, rows: StepRows, free: Index) -> None:
+        self.draft, self.rows, self.work, self.free = draft, rows, rows.work, free
+        work = rows.work
+        self.is_op = work.kind == COMMUNICATION
+        self.lane = self._lanes()
+        self.begins = draft.add(
+            np.where(self.is_op, IDLE, work.kind),
+            work.rank,
+            work.start,
+            np.where(self.is_op, work.start, work.end),
+            row=np.where(self.is_op, -1, np.arange(work.size)),
+            lane=np.where(self.is_op | (work.stream < 0), -1, self.lane),
+        )
+        self.ends = self.begins.copy()
+        overlap = (work.end - work.start) // np.where(self.is_op, OVERLAP_OF_OP, OVERLAP_OF_KERNEL)
+        self.nearly_ended = np.maximum(work.end - np.minimum(overlap, MOST_OVERLAP_NS), work.start + 1)
+        self.ready = rows.ranges.free[work.rank]
+        self.gap_start, self.gap_after = self._gaps()
+
+    def _lanes(self) -> Index:
+        """Each stream of each rank has a number, and so has each group's stream."""
+        stream = pd.factorize(self.work.stream)[0]
+        of_group = stream.max() + 1 + pd.factorize(self.rows.ops["group"].to_numpy())[0]
+        stream[self.is_op] = np.where(self.work.stream[self.is_op] >= 0, stream[self.is_op], of_group)
+        return pd.factorize(self.work.rank * (stream.max() + 1) + stream)[0]
+
+    def _gaps(self) -> tuple[Times, Index]:
+        work = self.work
+        reach = work.rank * (work.end.max() + 1) + work.end
+        is_latest = reach == np.maximum.accumulate(reach)
+        latest = np.maximum.accumulate(np.where(is_latest, np.arange(work.size), 0))
+        after = np.append(-1, np.where(work.rank[1:] == work.rank[:-1], latest[:-1], -1))
+        return np.where(after >= 0, work.end[after], self.rows.ranges.free[work.rank]), after
+
+    def link(self) -> None:
+        self._link_streams()
+        self._link_across_streams()
+
+    def last_of_lanes(self) -> Index:
+        """The rows that nothing follows in their stream."""
+        return self._last
+
+    def _link_streams(self) -> None:
+        """Work follows the last of its stream that had ended. That is the one before it, unless the two overlap."""
+        work, everything = self.work, np.arange(self.work.size)
+        before = previous(self.lane)
+        overlaps = (before >= 0) & (self.nearly_ended[before] > work.start)
+        # A known stream runs in order even so: a GPU can begin a kernel while the one before it finishes.
+        overlaps &= (work.stream < 0) | (work.end[before] > work.end)
+        if overlaps.any():
+            ended = Lookup(self.lane, self.nearly_ended)
+            before[overlaps] = ended.last_until(self.lane[overlaps], work.start[overlaps])
+        follows = before >= 0
+        self.draft.link(np.where(follows, self.ends[before], self.free[work.rank]), self.begins)
+        self.ready = np.where(follows, work.end[before], self.ready)
+        is_followed = np.zeros(work.size, bool)
+        is_followed[before[follows]] = True
+        self._last = everything[~is_followed]
+
+    def _link_across_streams(self) -> None:
+        """No capture says which event a stream waited for, so the times have to."""
+        work = self.work
+        source, target = self._neighbours()
+        after_event = self._after_event()[target]
+        held_up = self.nearly_ended[source] > self.ready[target]
+        prompt = held_up & (work.start[target] - work.end[source] <= PROMPT_NS)
+        # A communication op's stream always waits for the kernels that were launched before it.
+        is_input = self.is_op[target] & ~self.is_op[source]
+        readings = np.select(
+            [prompt | is_input, held_up | after_event, ~np.isin(work.rank[target], self.rows.events.rank)],
+            [Reading.SURE, Reading.PROBABLE, Reading.POSSIBLE],
+            0,
+        )
+        self.draft.link(self.ends[source], self.begins[target], readings)
+        likely = readings & Reading.LIKELY > 0
+        self.ready = np.maximum(self.ready, greatest(target[likely], work.end[source[likely]], work.size))
+
+    def _neighbours(self) -> tuple[Index, Index]:
+        """Pairs of work on different streams, of which the second is the first to start after the other's end.
+
+        Or the first is the last to end before the other's start. Kernels and communication are sought apart.
+        """
+        work, everything = self.work, np.arange(self.work.size)
+        is_launched = work.launch != NEVER
+        sources, targets = [], []
+        for among in (self.is_op, ~self.is_op):
+            # Work in the same stream is no news, and kernels seldom have several streams.
+            asking = everything if among is self.is_op or self._has_side_streams() else everything[self.is_op]
+            rank = work.rank[asking]
+            last = Lookup(work.rank, self.nearly_ended, among).last_until(rank, work.start[asking])
+            if is_launched.any():
+                launched = Lookup(work.rank, work.launch, among & is_launched)
+                earlier = launched.last_until(rank, work.launch[asking] - 1)
+                too_new = (work.launch[last] > work.launch[asking]) & is_launched[asking]
+                last = np.where(too_new, np.where(self.nearly_ended[earlier] <= work.start[asking], earlier, -1), last)
+            first = Lookup(work.rank, work.start, among).first_from(rank, self.nearly_ended[asking])
+            sources += [last, asking]
+            targets += [asking, first]
+        source, target = np.concatenate(sources), np.concatenate(targets)
+        keep = (source >= 0) & (target >= 0) & (self.lane[source] != self.lane[target])
+        source, target = source[keep], target[keep]
+        in_order = ~is_launched[target] | (work.launch[source] <= work.launch[target])
+        return source[in_order], target[in_order]
+
+    def _has_side_streams(self) -> bool:
+        lanes = np.count_nonzero(np.bincount(self.lane[~self.is_op]))
+        return bool(lanes > np.count_nonzero(np.bincount(self.work.rank[~self.is_op])))
+
+    def _after_event(self) -> Mask:
+        """Whether the stream was told to wait for an event just before this work."""
+        work, events = self.work, self.rows.events
+        found = np.zeros(work.size + 1, bool)
+        if events.size:
+            on_device = events.stream >= 0
+            streams = np.unique(np.append(work.stream, events.stream))
+            own, theirs = (each.rank * len(streams) + np.searchsorted(streams, each.stream) for each in (work, events))
+            found[Lookup(own, work.start).first_from(theirs[on_device], events.start[on_device])] = True
+            launches = Lookup(work.rank, work.launch, work.launch != NEVER)
+            found[launches.first_from(events.rank[~on_device], events.start[~on_device])] = True
+        return found[:-1]
