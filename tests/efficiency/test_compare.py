@@ -9,6 +9,7 @@ from profnb import ProfnbError
 from profnb.synthetic import LoaderStall, SlowOperator, synthesize
 from profnb.topics.compare.change_tree import change_tree
 from profnb.topics.compare.significance import Estimate, margin, t_quantile
+from profnb.topics.compare.step_change import StepChange
 from tests.support.tiny import T0, Db
 
 STEP = 1000
@@ -105,7 +106,7 @@ def test_other_steps_of_the_same_run():
     run = profnb.open(profnb.sample("loader_stall"))
     tree = run.compare(steps=9, base_steps="5-8")
     assert changes(tree)["data loader"] == pytest.approx(250e6, rel=0.02)
-    assert "Step 9" in run.compare(steps="5-12", base_steps="1-3").attrs["notes"][0]
+    assert 9 in [stall["step"] for stall in run.compare(steps="5-12", base_steps="1-3").attrs["stalls"]]
 
 
 def test_ranks_of_one_step_are_one_sample(level1, level0, data):
@@ -220,3 +221,51 @@ def test_a_slow_spell_is_not_mistaken_for_many_independent_steps(make_profile):
 
     tree = drifting(0).compare(drifting(np.pi))
     assert tree.attrs["change"] > 0.03 and tree.attrs["verdict"] == "noise"
+
+
+def timed(lengths):
+    db, begin = Db(), T0
+    for step, length in enumerate(lengths):
+        db.step(step, begin, length).kernel("MatMul", begin + 10, 50_000_000)
+        begin += length
+    return db
+
+
+@pytest.mark.parametrize("count", [6, 20])
+def test_a_stall_is_named_and_hides_no_regression(make_profile, count):
+    calm = [100_000_000 + step * 10_000 for step in range(count)]
+    slower = [length + 33_000_000 for length in calm]
+    stalled, base_stalled = ([ns + 900_000_000 * (i == 3) for i, ns in enumerate(side)] for side in (slower, calm))
+    tree = make_profile(timed(stalled)).compare(make_profile(timed(calm)))
+    assert tree.attrs["verdict"] == tree["verdict"][0] == "regression" and tree["low_ns"][0] > 0
+    assert tree.attrs["typical_change"] == pytest.approx(0.33, abs=0.001)
+    assert tree.attrs["stalls"] == [{"step": 3, "extra_ns": pytest.approx(900e6, rel=0.001)}]
+    assert "Typical step" in tree.attrs["summary"] and "has 1 stall" in tree.attrs["summary"]
+    assert tree.query("verdict == 'stall'")["name"].tolist() == ["idle", "after the last kernel"]
+
+    attrs = make_profile(timed(slower)).compare(make_profile(timed(base_stalled))).attrs
+    assert (attrs["verdict"], attrs["slowdown"]) == ("regression", pytest.approx(0.33, abs=0.001))
+
+
+def slowdown(now, base):
+    sides = (pd.DataFrame({"ns": ns}).rename_axis("step").reset_index() for ns in (now, base))
+    batched = (side.assign(batch=side["step"] * min(len(side), 20) // len(side)) for side in sides)
+    return StepChange.of(*batched, 0.95, 0.01).slowdown
+
+
+def test_adding_time_to_any_step_never_lowers_the_slowdown():
+    random = np.random.RandomState(0)
+    for _ in range(40):
+        base, now = (random.lognormal(18, random.choice([0.01, 0.1, 0.6]), random.randint(1, 30)) for _ in range(2))
+        now *= random.uniform(0.9, 1.4)
+        found = []
+        for _ in range(4):
+            found.append(slowdown(now, base))
+            now[random.randint(len(now))] += 10 ** random.uniform(5, 10)
+        assert found == sorted(found)
+
+
+def test_equal_runs_seldom_fail_a_gate_of_five_percent():
+    random = np.random.RandomState(0)
+    alarms = [slowdown(*random.lognormal(18, 0.05, (2, random.choice([3, 6, 20])))) > 0.05 for _ in range(200)]
+    assert np.mean(alarms) <= 0.04

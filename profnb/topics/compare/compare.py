@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 from profnb.errors import ProfnbError
-from profnb.model.units import counted, duration
+from profnb.model.units import counted
 from profnb.query.analysis import analysis
 from profnb.query.arguments import amount, one_of
-from profnb.store import Selection, Store, remembered, store_of
+from profnb.query.baseline import Baseline, Comparison
+from profnb.store import Selection, Store, remembered
 from profnb.topics.compare.change_tree import change_tree
+from profnb.topics.compare.step_change import StepChange
 from profnb.topics.compare.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side
 from profnb.topics.host.attribution import UNATTRIBUTED
 
@@ -26,14 +28,17 @@ RESTS = {
 }
 #: With less kernel time than this in types that both runs have, they ran on different kinds of device.
 LEAST_SHARED = 0.1
-UNUSUAL_STEP = 2
+#: A step this many times shorter than the median is probably cut off.
+SHORT_STEP = 2
+#: A row that rose by this part of what stalls cost is where they happened.
+STALL_SHARE = 0.25
 
 
 @analysis
 @remembered
 def compare(
     profile: Store,
-    baseline: Store | None = None,
+    baseline: Baseline = None,
     by: str | Sequence[str] | None = None,
     ranks: Selection = None,
     steps: Selection = None,
@@ -53,7 +58,7 @@ def compare(
         baseline: another run. Without one, `base_ranks` and `base_steps` choose from this run.
         by: `type`, `name`, `shape`, `op`, `module`, `source` or `phase`, or a list of them, outermost first.
             By default `type` or, if the runs share next to no kernels, as on a GPU and an NPU, `op`.
-        base_ranks, base_steps: by default all of another run's, and the same as `ranks` and `steps` in this run.
+        base_ranks, base_steps: by default `ranks` and `steps` where the baseline has them all, and else all it has.
         confidence: of the step's interval, and of all the other intervals together.
         tolerance: the least relative change that counts, since even equal runs differ by more than their steps.
         causes: False splits idle time by its place in the step, which needs no host calls to be read.
@@ -63,17 +68,22 @@ def compare(
         time_ns_base, time_ns, time_ns_diff, change: per step and rank; `change` is the difference over the base.
         low_ns, high_ns: the interval of the difference; missing if either side has one step.
         verdict: `regression`, `improvement`, `noise` (the interval holds 0), `negligible` (below `tolerance`
-            of its own time, or a tenth of that of the step) or, without an interval, `unknown`.
+            of its own time, or a tenth of that of the step), `stall` (the time of a few long steps)
+            or, without an interval, `unknown`.
         count_base, count, status: calls per step and rank; `added`, `removed` or `both`.
 
     `attrs` has the step's `verdict`, `change`, `change_low` and `change_high` as fractions, `step_ns` and
-    `step_ns_base`, the numbers of `steps` and `base_steps`, `by`, a one-line `summary`, and `notes`.
+    `step_ns_base`, the numbers of `steps` and `base_steps`, `by`, a one-line `summary`, and `notes`. For the median
+    step it has `typical_ns`, `typical_ns_base`, `typical_change` and `typical_verdict`; `stalls` and `base_stalls` list
+    each `step` that was far longer, with its `extra_ns`. `slowdown` is what a CI job should test.
     """
-
-    risk = 1 - amount(confidence, "confidence", most=0.999999)
+    confidence = amount(confidence, "confidence", most=0.999999)
     tolerance = 0 if tolerance == 0 else amount(tolerance, "tolerance", most=1)
     levels = _levels("type" if by is None else by)
-    sides = _sides(profile, ranks, steps, baseline, base_ranks, base_steps)
+    comparison = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    if comparison is None:
+        raise ProfnbError("There is nothing to compare with. Give a baseline, base_steps or base_ranks.")
+    sides = _sides(comparison)
     places = _idle_places(sides)
     causes = bool(causes) and len(places) == 3 and all(side.store.has("host_op") for side in sides)
     costs = [side.costs(levels, causes=causes) for side in sides]
@@ -85,35 +95,37 @@ def compare(
     notes += _fill_missing(costs, levels, sides)
     leaves = [_leaves(side, rows, places, causes) for side, rows in zip(sides, costs, strict=True)]
     sizes = [side.rows.groupby("batch").size().to_numpy(dtype=float) for side in sides]
-    tree = change_tree(leaves, sizes, levels, risk, tolerance)
+    tree = change_tree(leaves, sizes, levels, 1 - confidence, tolerance)
+    times = [_step_times(side, places) for side in sides]
+    change = StepChange.of(times[0], times[1], confidence, tolerance)
+    _judge_step(tree, change, sides[0].step_count)
     tree.loc[0, "name"] = "step" if len(places) == 3 else "device time"
     if not sides[0].timed:
         for column in ("part", "name", "path"):
             tree[column] = tree[column].str.replace(f"^{COMMUNICATION}", "communication", regex=True)
-    tree.attrs = {**_headline(tree.iloc[0], sides, confidence), "by": levels, "notes": notes}
+    tree.attrs = {
+        **change.attrs(tree["name"][0]),
+        "steps": sides[0].step_count,
+        "base_steps": sides[1].step_count,
+        "by": levels,
+        "notes": [*notes, comparison.note()],
+    }
     return tree
 
 
 def _levels(by: Any) -> list[str]:
-    names = by if isinstance(by, (list, tuple)) and by else ["type", "shape"] if by == "shape" else [by]
+    if by == "shape":
+        return ["type", "shape"]
+    names = by if isinstance(by, (list, tuple)) and by else [by]
     return list(dict.fromkeys(one_of(name, LEVELS, "by") for name in names))
 
 
-def _sides(
-    profile: Store, ranks: Selection, steps: Selection, baseline: Any, base_ranks: Selection, base_steps: Selection
-) -> list[Side]:
+def _sides(comparison: Comparison) -> list[Side]:
     """This run, then the baseline."""
-    if baseline is None and (base_ranks is not None or base_steps is not None):
-        baseline = profile
-        base_ranks, base_steps = (
-            ranks if base_ranks is None else base_ranks,
-            steps if base_steps is None else base_steps,
-        )
-    baseline = store_of(baseline)
-    timed = profile.has_times and baseline.has_times
-    now = Side.of(profile, ranks, steps, timed=timed)
+    timed = all(scope.store.has_times for scope in comparison.sides)
+    now = Side.of(*comparison.now, timed=timed)
     try:
-        return [now, Side.of(baseline, base_ranks, base_steps, timed=timed)]
+        return [now, Side.of(*comparison.base, timed=timed)]
     except ProfnbError as error:
         raise ProfnbError(f"In the baseline: {error}") from None
 
@@ -199,32 +211,22 @@ def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
             yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."
         if side.timed and side.step_count > 2:
             times = side.rows.groupby("step")["step_ns"].mean()
-            ratios = times / times.median()
-            for step in (ratios.idxmax(), ratios.idxmin()):
-                if not 1 / UNUSUAL_STEP <= ratios[step] <= UNUSUAL_STEP:
-                    yield f"Step {step} of {label} takes {ratios[step]:.2f} times the median; that widens intervals."
+            if times.min() * SHORT_STEP < times.median():
+                yield f"Step {times.idxmin()} of {label} takes {times.min() / times.median():.2f} times the median."
 
 
-def _headline(step: pd.Series, sides: list[Side], confidence: float) -> dict[str, Any]:
-    base, verdict = float(step["time_ns_base"]), step["verdict"]
-    change, low, high = (float(step[name]) / (base or float("nan")) for name in ("time_ns_diff", "low_ns", "high_ns"))
-    interval = f"{confidence * 100:g} % interval {low * 100:+.1f} to {high * 100:+.1f} %"
-    judged = {
-        "regression": f"a regression ({interval})",
-        "improvement": f"an improvement ({interval})",
-        "noise": f"within noise ({interval})",
-        "negligible": f"too small to count ({interval})",
-        "unknown": "with only one step on a side, a regression cannot be told from noise",
-    }
-    return {
-        "verdict": verdict,
-        "change": change,
-        "change_low": None if verdict == "unknown" else low,
-        "change_high": None if verdict == "unknown" else high,
-        "step_ns": float(step["time_ns"]),
-        "step_ns_base": base,
-        "steps": sides[0].step_count,
-        "base_steps": sides[1].step_count,
-        "summary": f"{step['name'].capitalize()}: {duration(base)} → {duration(step['time_ns'])}"
-        f" ({change * 100:+.1f} %); {judged[verdict]}.",
-    }
+def _step_times(side: Side, places: list[str]) -> pd.DataFrame:
+    """The `ns` of each rank and step, as far as both sides know it."""
+    rows = side.rows
+    return rows.assign(ns=rows["compute_ns"] + rows["exposed_comm_ns"] + _idle_times(rows, places).sum(axis=1))
+
+
+def _judge_step(tree: pd.DataFrame, change: StepChange, step_count: int) -> None:
+    """Give row 0 its interval and verdict, and mark the rows whose rise is no noise but a stall."""
+    difference, noise = tree["time_ns_diff"][0], change.mean.noise_ns
+    tree.loc[0, ["low_ns", "high_ns"]] = difference - noise, difference + noise
+    if change.stalls:
+        stalled_ns = sum(change.stalls.values()) / step_count
+        holds_stall = (tree["verdict"] == "noise") & (tree["time_ns_diff"] >= STALL_SHARE * stalled_ns)
+        tree.loc[holds_stall, "verdict"] = "stall"
+    tree.loc[0, "verdict"] = change.verdict

@@ -11,6 +11,7 @@ import traitlets
 from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Comparison
 from profnb.query.paging import matching
 from profnb.store import Store
 from profnb.topics.compare import chart as plot
@@ -31,7 +32,7 @@ DRILLS = {
 }
 LABELS = {"type": "Operator type", "op": "Framework op", "module": "Module", "source": "Source line"}
 LEAST_CHART_HEIGHT = 260
-TONES: dict[str, Tone] = {"regression": "worse", "improvement": "better"}
+TONES: dict[str, Tone] = {"regression": "worse", "stall": "worse", "improvement": "better"}
 
 
 def _signed(ns: float) -> str:
@@ -93,7 +94,7 @@ class CompareView(ProfileView):
             self.rank_picker(),
             self.step_picker(),
             picker("base_ranks", "Baseline ranks", other.pick_ranks(None)) if len(other.registry) > 1 else None,
-            picker("base_steps", "Baseline steps", other.step_ids) if other.step_ids else None,
+            picker("base_steps", "Baseline steps", other.step_ids()) if other.has_steps() else None,
         )
         if not has_base:
             yield Note("Enter baseline ranks or steps, or compare with another run: run.view.compare(other).")
@@ -104,8 +105,8 @@ class CompareView(ProfileView):
         node = next(iter(tree.index[tree["path"] == PATH_SEPARATOR.join(self.focus)]), 0) if self.focus else 0
 
         yield Heading(tree.attrs["summary"])
-        yield Row(*(_tile(row) for row in tree[tree["depth"] == 1].itertuples()))
-        yield from (Note(note, "warning") for note in tree.attrs["notes"])
+        yield Row(*(_tile(row) for row in tree[tree["depth"] == 1].itertuples()), *stall_tiles(tree))
+        yield from (Note(note) for note in tree.attrs["notes"])
         yield Controls(
             Choice("by", "Split by", LABELS),
             Button("← Back", self.back) if node else None,
@@ -118,13 +119,13 @@ class CompareView(ProfileView):
 
     def _charts(self, tree: pd.DataFrame, node: int, options: dict[str, Any]) -> Row:
         waterfall = Chart("waterfall", plot.waterfall(tree, node, 10 if node else 5), self._open_bar)
-        other = self.baseline or self.profile
-        if node or tree.attrs["verdict"] == "unknown" or not (self.profile.has_times and other.has_times):
+        choice = {name: options[name] for name in ("ranks", "steps", "baseline", "base_ranks", "base_steps")}
+        comparison = Comparison.of(self.profile, **choice)
+        is_timed = comparison is not None and all(side.store.has_times for side in comparison.sides)
+        if comparison is None or not is_timed or node or tree.attrs["verdict"] == "unknown":
             return Row(waterfall)
-        same = {} if self.baseline else self.selection
-        base = step_breakdown(other, *(options[f"base_{name}"] or same.get(name) for name in ("ranks", "steps")))
-        height = max(waterfall.figure.layout.height, LEAST_CHART_HEIGHT)
-        steps = plot.step_times(step_breakdown(self.profile, **self.selection), base, height)
+        now, base = comparison.both(step_breakdown)
+        steps = plot.step_times(now, base, max(waterfall.figure.layout.height, LEAST_CHART_HEIGHT))
         return Row(waterfall, Chart("steps", steps))
 
     def _table(self, tree: pd.DataFrame, node: int) -> Iterator[Block]:
@@ -139,7 +140,7 @@ class CompareView(ProfileView):
             tree["path"][node] if node else "Largest changes", f"Per step and rank, {sides}. Click a row to open it."
         )
         name = Col("name", LABELS.get(DRILLS[self.by][max(0, len(self.focus) - 1)], "Input shapes") if node else "Name")
-        interval = INTERVAL * (tree.attrs["verdict"] != "unknown")
+        interval = [] if tree.attrs["verdict"] == "unknown" else INTERVAL
         columns = [*([] if node else [Col("part")]), name, *CHANGES, *interval, *CALLS]
         yield Table("changes", rows, columns, on_click=self.drill, page_size=12, empty="No change matches.")
 
@@ -167,6 +168,20 @@ class CompareView(ProfileView):
         self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=search)
 
 
+def stall_tiles(tree: pd.DataFrame) -> Iterator[Tile]:
+    """Where either side stalled: the change in the typical step, and this run's stalls."""
+    attrs = tree.attrs
+    if attrs["stalls"] or attrs["base_stalls"]:
+        now, base = attrs["typical_ns"], attrs["typical_ns_base"]
+        tone = TONES.get(attrs["typical_verdict"], "")
+        yield Tile("Typical step", _signed(now - base), f"{duration(base)} → {duration(now)}", tone)
+    if attrs["stalls"]:
+        lost = sum(stall["extra_ns"] for stall in attrs["stalls"])
+        yield Tile("Stalls", duration(lost), f"lost in {counted(len(attrs['stalls']), 'step')}", "worse")
+
+
 def _tile(row: Any) -> Tile:
-    detail = f"{duration(row.time_ns_base)} → {duration(row.time_ns)}" + f", {row.verdict}" * (row.verdict != "unknown")
+    detail = f"{duration(row.time_ns_base)} → {duration(row.time_ns)}"
+    if row.verdict != "unknown":
+        detail += f", {row.verdict}"
     return Tile(row.name.capitalize(), _signed(row.time_ns_diff), detail, TONES.get(row.verdict, ""))
