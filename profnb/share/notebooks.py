@@ -13,11 +13,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from profnb.errors import ProfnbError, ProfnbWarning
 from profnb.query.export import destination
 from profnb.share import outputs
-from profnb.share.passwords import without_secrets
+from profnb.share.passwords import MASK, Secrets, without_secrets
 from profnb.store.progress import progress
 from profnb.ui.export import document
 from profnb.ui.export.privacy import Scrubber, in_markup, strings
@@ -46,7 +50,7 @@ def export(
     Args:
         out: by default the notebook's path, ending in `.html`.
         execute: run it first, in this Python. Otherwise its saved outputs are used.
-        anonymize: replace host names, addresses and home folders.
+        anonymize: replace host names, addresses and absolute paths.
         no_input: leave the code out.
     """
     source = Path(notebook).expanduser()
@@ -60,12 +64,20 @@ def export(
         views = [Saved.unpack(data[MIME]) for data in _bundles(content) if MIME in data]
         texts = [cell.source for cell in content.cells] + list(_output_texts(content))
         scrubber = Scrubber()
-        for location in _locations(texts, {name for view in views for name in view.names}):
-            scrubber.replace(location, "")
+        shown = [(view.html, view.mounts) for view in views]
+        secrets = Secrets(
+            code=[cell.source for cell in content.cells if cell.cell_type == "code"],
+            texts=[cell.source for cell in content.cells if cell.cell_type != "code"]
+            + [html.unescape(text) for text in _output_texts(content)],
+        )
+        scrubber.mask(secrets.values, MASK)
         if anonymize:
             hosts = {host for view in views for host in view.hosts}.union(*map(outputs.hosts_in, texts))
-            scrubber.anonymize(hosts, [texts, source.stem, [(view.html, view.mounts) for view in views]])
-        parts = [part for cell in content.cells for part in _cell(cell, source.parent, scrubber, no_input)]
+            scrubber.anonymize(hosts, [texts, source.stem, shown])
+        else:
+            for location in _locations(texts, {name for view in views for name in view.names}):
+                scrubber.replace(location, "")
+        parts = [part for cell in content.cells for part in _cell(cell, source.parent, scrubber, secrets, no_input)]
     except ProfnbError as error:
         raise ProfnbError(f"{source} cannot be exported: {error}. Export it with --execute.") from None
     return document.write(target, source.stem, parts, scrubber, outputs.code_style())
@@ -85,11 +97,6 @@ def read(path: Path) -> nbformat.NotebookNode:
 
 def run(notebook: nbformat.NotebookNode, path: Path) -> None:
     """Execute a notebook in its own folder, with this Python whatever kernel it names."""
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-    from nbclient import NotebookClient
-    from nbclient.exceptions import CellExecutionError, DeadKernelError
-
     notebook.metadata.pop("widgets", None)
     client = NotebookClient(notebook, store_widget_state=False, record_timing=False, coalesce_streams=True)
     client.km = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
@@ -137,12 +144,13 @@ def _locations(texts: list[str], names: set[str]) -> set[str]:
     return found
 
 
-def _cell(cell: Any, folder: Path, scrubber: Scrubber, no_input: bool) -> Iterator[document.Part]:
-    source = without_secrets(cell.source)
+def _cell(cell: Any, folder: Path, scrubber: Scrubber, secrets: Secrets, no_input: bool) -> Iterator[document.Part]:
+    source = secrets.masked_code(cell.source) if cell.cell_type == "code" else without_secrets(cell.source)
+    source = scrubber.text(source) if cell.cell_type == "code" else source  # before colouring splits a path
     if cell.cell_type == "markdown":
         yield outputs.markdown(source, folder, cell.get("attachments"))
     elif cell.cell_type == "code" and source.strip() and not no_input:
-        yield outputs.code(scrubber.text(source))  # before colouring splits a path
+        yield outputs.code(source)
     elif cell.cell_type == "raw":
         yield tag("div", tag("pre", source), class_="cell")
     for item in cell.get("outputs", ()):

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import mistune
+import nh3
 import plotly.graph_objects as go
 from bs4 import BeautifulSoup, Tag
 from pygments import highlight  # type: ignore[import-untyped]
@@ -26,8 +27,9 @@ from profnb.ui.page import Html, tag
 
 PLOTLY = "application/vnd.plotly.v1+json"
 IMAGES = ("image/png", "image/jpeg", "image/gif")
-ACTIVE = ["script", "link", "meta", "base", "iframe", "frame", "object", "embed", "source", "track"]
-LOADING = ("src", "srcset", "poster", "background", "ping", "href", "xlink:href")
+#: What an output may keep. The page's content security policy also stops whatever a style would fetch.
+TAGS = nh3.ALLOWED_TAGS | {"style", "tfoot", "font", "section", "label", "progress"}
+ATTRIBUTES = {**nh3.ALLOWED_ATTRIBUTES, "*": {"class", "id", "style", "title", "align", "colspan", "rowspan", "open"}}
 REMOTE_STYLE = re.compile(r"""@import[^;]*;?|url\(\s*(?!["']?(?:data:|#))[^)]*\)""", re.IGNORECASE)
 NEW_PLOT = re.compile(r"""Plotly\.newPlot\(\s*["'][\w-]+["'],\s*(?=\[)""")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -54,20 +56,29 @@ def markdown(source: str, folder: Path, attachments: dict[str, Any] | None = Non
 def inert(markup: str, folder: Path) -> Html:
     """Without scripts and whatever would be fetched. Pictures on disk are embedded; remote ones become links."""
     soup = BeautifulSoup(markup, "html.parser")
-    for element in soup.find_all(ACTIVE):
-        element.decompose()
-    for element in soup.find_all(True):
-        if element.name == "img":
-            _embed(element, folder)
-        elif element.name == "style":
-            element.string = REMOTE_STYLE.sub("", element.string or "")
-        for name, value in list(element.attrs.items()):
-            is_link = element.name == "a" and name == "href"
-            if name.startswith("on") or (name in LOADING and not is_link and not str(value).startswith(("data:", "#"))):
-                del element[name]
-            elif name == "style":
-                element[name] = REMOTE_STYLE.sub("", str(value))
-    return tag("div", Html(soup.decode()), class_="cell")
+    for drawing in soup.select("svg:not(svg svg)"):  # as a picture, it can neither run nor fetch anything
+        drawing["xmlns"] = "http://www.w3.org/2000/svg"
+        source = drawing.decode().replace(" viewbox=", " viewBox=")
+        drawing.replace_with(soup.new_tag("img", src=_uri("image/svg+xml", source.encode())))
+    for image in soup.find_all("img"):
+        _embed(image, folder)
+    for sheet in soup.find_all("style"):
+        sheet.string = REMOTE_STYLE.sub("", sheet.string or "")
+    clean = nh3.clean(
+        soup.decode(),
+        tags=TAGS,
+        clean_content_tags={"script", "iframe", "object"},
+        attributes=ATTRIBUTES,
+        attribute_filter=_kept_attribute,
+        url_schemes={"http", "https", "mailto", "data"},
+    )
+    return tag("div", Html(clean), class_="cell")
+
+
+def _kept_attribute(_element: str, name: str, value: str) -> str | None:
+    if name == "href" and value.strip().lower().startswith("data:"):
+        return None
+    return REMOTE_STYLE.sub("", value) if name == "style" else value
 
 
 def _embed(image: Tag, folder: Path) -> None:

@@ -17,6 +17,7 @@ from profnb.share.trace_events import Window, Writer, within
 from profnb.store import Selection, Store
 from profnb.store.progress import progress
 from profnb.store.selection import is_all
+from profnb.topics.communication.clocks import clock_offsets
 from profnb.topics.steps.breakdown import step_breakdown
 from profnb.topics.timeline.slices import tracks
 from profnb.ui.export.privacy import Scrubber
@@ -46,7 +47,7 @@ def trace(
         steps: each reaches from its start on the host to the end of the last work that it launched.
         start_ns, end_ns: the window, in recorded Unix nanoseconds.
         align: correct each rank's times by `clock_offsets`.
-        anonymize: replace host names, addresses and home folders.
+        anonymize: replace host names, addresses and absolute paths.
     """
     profile.need_times()
     chosen = profile.pick_ranks(ranks)
@@ -76,8 +77,6 @@ def trace(
 
 
 def _offsets(profile: Store) -> dict[int, int]:
-    from profnb.topics.communication.clocks import clock_offsets
-
     return clock_offsets(profile).set_index("rank")["offset_ns"].fillna(0).astype(int).to_dict()
 
 

@@ -1,8 +1,14 @@
 import base64
+import random
+import re
+import string
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from profnb.share.passwords import without_secrets
+import profnb
+from profnb.share.passwords import Secrets, without_secrets
 from profnb.ui import theme
 from profnb.ui.export.privacy import Scrubber
 
@@ -22,9 +28,12 @@ def anonymous(*content, hosts=("gpu-7.corp.example", "table")):
         ("10.0.0.1 to 10.0.0.12.", "address-1 to address-2."),
         ("fe80::1ff:fe23:4567:890a%eth0_6", "address-1%eth0_6"),
         ("2001:db8::8%eth0 00:1a:2B:3c:4d:5e", "address-2%eth0 address-1"),
-        ("/home/li.wei/job/train.py(3): f", "~/job/train.py(3): f"),
-        ("/mnt/nfs/home/李伟/a.py /data/李伟/b.py", "~/a.py /data/user/b.py"),
-        ("/Users/Ann/a.py C:\\Users\\Bob\\a.py /root/a.py", "~/a.py ~\\a.py ~/a.py"),
+        ("/home/li.wei/job/train.py(3): f", "folder-1/train.py(3): f"),
+        ("/mnt/nfs/users/李伟/a.py /data/li.wei", "folder-1/a.py folder-2"),
+        ("/Users/Ann Lee/a.py C:\\Users\\Bob\\a.py /root/a.py", "folder-1/a.py folder-2/a.py folder-3/a.py"),
+        ("/data/ann/env/site-packages/torch/nn/a.py", "folder-1/torch/nn/a.py"),
+        ("P=/data/ann:/u/ann hdfs://nn:80/user/ann, 存到/data/ann", "P=folder-1:folder-2 folder-3, 存到folder-1"),
+        ("GB/s a / b Default/net/Add </b> https://a.org/b/c", "GB/s a / b Default/net/Add </b> https://a.org/b/c"),
         ("GPU-7 and gpu-7.corp.example_12", "host-2 and host-2_12"),
         ("node9_4242_20260105090000123_ascend_pt", "host-1_4242_20260105090000123_ascend_pt"),
         ("aten::add c10d::bad 12:30:01 gpu-70 1.2.3 stable", "aten::add c10d::bad 12:30:01 gpu-70 1.2.3 stable"),
@@ -68,5 +77,43 @@ def test_secrets_are_masked(text):
 
 
 def test_ordinary_code_is_not_masked():
-    code = "tokens = 4096\ntoken=5\nf(password=ask())\nurl = 'http://host:80/a@b'"
-    assert without_secrets(code) == code
+    code = "tokens = 4096\ntoken=5\nf(password=ask())\nurl = 'http://host:80/a@b'\neos_token = 'stop'\ntoken = ids[0]"
+    assert Secrets([code], []).masked_code(code) == code
+
+
+FORMS = [
+    'os.environ.setdefault("HF_TOKEN", "@")',
+    'password: str = "@"',
+    'password = f"@{suffix}"',
+    "api_key = '''\n@\n'''",
+    'secret = ("x"\n  "@")',
+    "%env HF_TOKEN=@",
+    "%env DB_PASSWORD @",
+    "!login --password @ --verbose",
+    "!login --token=@",
+    'run(["login", "--password", "@"])',
+    'headers = {"Authorization": "Bearer @"}',
+    'config = {"ugis": {"default": "ann,@", "nn:80": "bob,@"}}',
+    "%%writefile feed.yaml\nio:\n  ugis:\n    default: ann,@\n    nn:80: 'bob,@'\n  size: 3",
+    'mine = "@"\nlogin(token=mine)',
+    'get(url, auth=("ann", "@"))',
+    "%%bash\nexport API_KEY=@",
+]
+
+
+def test_no_secret_and_no_echo_of_one_is_exported(tmp_path, monkeypatch):
+    def printing(source, text):
+        outputs = [
+            new_output("stream", text=f"got {text}"),
+            new_output("display_data", {"text/html": f"<p>{text}</p>"}),
+        ]
+        return new_code_cell(source, outputs=outputs)
+
+    cells = [printing(form.replace("@", f"hunter{n}z"), f"hunter{n}z") for n, form in enumerate(FORMS)]
+    monkeypatch.setenv("MY_TOKEN", "hunter-from-outside")
+    token = "hf_" + "".join(random.Random(0).choices(string.ascii_letters, k=34))
+    cells += [printing("show()", "hunter-from-outside"), printing(f'login("{token}")', token)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "n.ipynb")
+    page = profnb.export(tmp_path / "n.ipynb").read_text("utf-8").partition("<main>")[2].partition("</main>")[0]
+    assert re.findall(r"hunter[\w-]*", page) == [] and token not in page
+    assert page.count("got ***") == len(cells) and "verbose" in page

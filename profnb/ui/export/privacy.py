@@ -8,25 +8,26 @@ import ipaddress
 import re
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
+from markupsafe import escape
+
 from profnb.store import Store
+from profnb.ui.export.paths import Folders
 from profnb.ui.saved import hosts_of
 
-PART = r"""[^/\\\s"'<>…:;,()|]+"""
-HOME = re.compile(rf"(?:(?<![\w.~])(?:/{PART}){{0,6}}?/(?:home\d*|Users)/|\b[A-Za-z]:\\+Users\\+)({PART})")
-ROOT_HOME = r"(?<![\w.~/])/root(?![\w.-])"
 IPV4 = r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
 IPV6 = r"(?<![A-Za-z\d:])(?:[\dA-Fa-f]{0,4}:){2,7}[\dA-Fa-f]{0,4}(?![A-Za-z\d:])"
 MAC = re.compile(r"(?:[\dA-Fa-f]{2}:){5}[\dA-Fa-f]{2}")
 ADDRESS = re.compile(f"{IPV4}|{IPV6}")
 #: torch_npu and MindSpore name a rank folder by host, process and time.
 HOST_IN_FOLDER = re.compile(r"(?<![\w.-])([A-Za-z\d][\w.-]*?)_\d+_\d{14,17}_ascend_(?:pt|ms)")
-#: The ends of an address or home folder that a label has cut off.
+#: The ends of an address that a label has cut off.
 CUT_ADDRESS = re.compile(r"(?<![\d.])\d{1,3}\.\d{1,3}\.[\d.]*(?=…)|(?<=…)[\d.]+(?=%\w)")
 CUTS = ("…", "...")
 SHORTEST_FRAGMENT = 3
+#: A secret of this length is replaced even inside a longer word.
+UNMISTAKABLE = 8
 
 MARKUP = re.compile(r"<(style|script)\b.*?</\1>|<[^<>]*>|[^<]+", re.DOTALL)
 ATTRIBUTE = re.compile(r'(\s(?:title|alt|value|href|aria-label|placeholder|data-badge)=")([^"]*)')
@@ -40,7 +41,7 @@ def in_markup(markup: str, change: Callable[[str], str]) -> str:
 
     def escaped(text: str) -> str:
         plain = html.unescape(text)
-        return text if (changed := change(plain)) == plain else html.escape(changed)
+        return text if (changed := change(plain)) == plain else str(escape(changed))
 
     def picture(match: re.Match[str]) -> str:
         drawing = base64.b64decode(match[2]).decode(errors="replace")
@@ -51,7 +52,7 @@ def in_markup(markup: str, change: Callable[[str], str]) -> str:
             return escaped(match[0])
         return SVG_SOURCE.sub(picture, ATTRIBUTE.sub(lambda found: found[1] + escaped(found[2]), match[0]))
 
-    return MARKUP.sub(piece, markup)
+    return MARKUP.sub(piece, str(markup))
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -82,6 +83,8 @@ class Scrubber:
         self._pattern: re.Pattern[str] | None = None
         self._done: dict[str, str] = {}
         self._is_anonymous = False
+        self._folders = Folders()
+        self._secrets: re.Pattern[str] | None = None
 
     @staticmethod
     def of(profiles: Sequence[Store], content: Any = None) -> Scrubber:
@@ -97,8 +100,16 @@ class Scrubber:
         self._stand_ins.setdefault(text.lower(), stand_in)
         self._pattern, self._done = None, {}
 
+    def mask(self, secrets: Iterable[str], mask: str) -> None:
+        """Replace these before anything else can take them apart."""
+        longest_first = sorted(secrets, key=len, reverse=True)
+        for secret in longest_first:
+            self.replace(secret, mask)  # for their cut-off ends
+        unmistakable = [re.escape(secret) for secret in longest_first if len(secret) >= UNMISTAKABLE]
+        self._secrets, self._mask = re.compile("|".join(unmistakable) or "(?!)"), mask
+
     def anonymize(self, hosts: Iterable[str], content: Any) -> None:
-        """Learn the hosts, addresses and home folders in `content`. Those that differ get different stand-ins."""
+        """Hide absolute paths, and the hosts and addresses in `content`. Those that differ get different stand-ins."""
         self._is_anonymous = True
         whole = "\n".join(html.unescape(text) for text in set(strings(content)) if not PACKED_NUMBERS.fullmatch(text))
         named = HOST_IN_FOLDER.findall(whole) if "_ascend_" in whole else []
@@ -109,12 +120,6 @@ class Scrubber:
                     self.replace(spelling, f"host-{number}")
         for number, address in enumerate(sorted(filter(_is_address, set(ADDRESS.findall(whole)))), 1):
             self.replace(address, f"address-{number}")
-        for home in HOME.finditer(f"{whole}\n{Path.home()}"):
-            self.replace(home[0], "~")
-            if not home.string.startswith(CUTS, home.end()):
-                self.replace(f"/{home[1]}/", "/user/")
-        if len(Path.home().parts) > 2:
-            self.replace(str(Path.home()), "~")
 
     def _compile(self) -> re.Pattern[str]:
         self._heads: dict[str, str] = {}
@@ -130,13 +135,15 @@ class Scrubber:
         return re.compile("|".join(options) or "(?!)", re.IGNORECASE)
 
     def text(self, text: str) -> str:
-        if not self._stand_ins or PACKED_NUMBERS.fullmatch(text):
+        if self._secrets:
+            text = self._secrets.sub(self._mask, text)
+        if not (self._stand_ins or self._is_anonymous) or PACKED_NUMBERS.fullmatch(text):
             return text
         if text not in self._done:
             self._pattern = self._pattern or self._compile()
             clean = self._pattern.sub(lambda match: self._stand_ins.get(match[0].lower(), "…"), text)
             if self._is_anonymous:
-                clean = CUT_ADDRESS.sub("address", re.sub(ROOT_HOME, "~", clean))
+                clean = CUT_ADDRESS.sub("address", self._folders.hidden(clean))
             for cut in CUTS:
                 if cut in clean:
                     pieces = clean.split(cut)
@@ -157,7 +164,7 @@ class Scrubber:
         return piece
 
     def html(self, markup: str) -> str:
-        return in_markup(markup, self.text) if self._stand_ins else markup
+        return in_markup(markup, self.text) if self._stand_ins or self._is_anonymous else markup
 
     def data(self, value: Any) -> Any:
         """JSON values. Keys and packed numbers stay."""

@@ -12,7 +12,7 @@ from profnb.ui.saved import profiles_of, save
 
 
 def save_view(view: AnyView, path: str | os.PathLike[str], *, anonymize: bool = False, title: str = "") -> Path:
-    """Write a view, as it stands, as one interactive file. `anonymize` replaces hosts, addresses and home folders."""
+    """Write a view, as it stands, as one interactive file. `anonymize` replaces hosts, addresses and absolute paths."""
     profiles = profiles_of(view)
     target = destination(path)
     view.settle()
