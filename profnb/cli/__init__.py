@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 
 from profnb.cli.arguments import FAILED, parse
+from profnb.cli.table_commands import TABLE_COMMANDS
+from profnb.cli.terminal import say
 from profnb.errors import ProfnbError, ProfnbWarning
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -22,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")
             from profnb.cli import commands
 
-            status = getattr(commands, args.command)(args)
+            run = commands.table if args.command in TABLE_COMMANDS else getattr(commands, args.command)
+            status = run(args)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:
@@ -37,13 +40,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         unexpected = f"{type(error).__name__}: {error} (set PROFNB_DEBUG=1 for a traceback)"
         say(f"error: {error if isinstance(error, ProfnbError) else unexpected}")
         return FAILED
-
-
-def say(text: str) -> None:
-    """One line on stderr."""
-    print("profnb:", printable(" ".join(text.split())), file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -7,6 +7,8 @@ import math
 from pathlib import Path
 from typing import Any, NoReturn
 
+from profnb.cli.table_commands import TABLE_COMMANDS, count
+
 #: Exit statuses. A CI job can tell a slower run from a broken one.
 REGRESSED, FAILED = 1, 2
 FORMATS = ("table", "csv", "json", "parquet")
@@ -29,12 +31,6 @@ def percentage(text: str) -> float:
     if not 0 <= number < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a percentage. Write it like 5%")
     return number / 100
-
-
-def count(text: str) -> int:
-    if not int(text):
-        raise argparse.ArgumentTypeError("0 keeps nothing. Give 1 or more, or leave it out")
-    return int(text)
 
 
 def levels(text: str) -> list[str]:
@@ -67,7 +63,7 @@ def _table(command: Parser) -> None:
 
 def _file(command: Parser, name: str, default: str) -> None:
     command.add_argument("-o", "--output", metavar=name, help=f"default: {default}")
-    command.add_argument("--anonymize", action="store_true", help="replace host names, addresses and home folders")
+    command.add_argument("--anonymize", action="store_true", help="replace host names, addresses and absolute paths")
 
 
 def build() -> Parser:
@@ -86,25 +82,15 @@ def build() -> Parser:
     _profile(command)
     _table(command)
 
-    command = add("ops", "Operator statistics")
-    _profile(command)
-    command.add_argument(
-        "--by", type=str.lower, default="type", help="type (default), name, shape, core, comm, comm_name or api"
-    )
-    _selection(command)
-    _baseline(command)
-    command.add_argument("--per-rank", action="store_true", help="a row for each rank")
-    command.add_argument("--per-step", action="store_true", help="divide counts and totals by the number of steps")
-    command.add_argument("--search", default="", metavar="TEXT", help="keep groups whose name contains it")
-    command.add_argument("--sort", default="total_ns", metavar="COLUMN", help="default: total_ns")
-    command.add_argument("--ascending", action="store_true", help="smallest first")
-    command.add_argument("--top", type=count, metavar="K", help="keep K groups (default: all)")
-    _table(command)
-
-    command = add("steps", "Compute, communication and free time of each step")
-    _profile(command)
-    _selection(command)
-    _table(command)
+    for name, declared in TABLE_COMMANDS.items():
+        command = add(name, declared.summary)
+        _profile(command)
+        _selection(command)
+        if declared.compared_columns:
+            _baseline(command)
+        for option, settings in declared.options.items():
+            command.add_argument(f"--{option.replace('_', '-')}", **settings)
+        _table(command)
 
     command = add("findings", "What slows the run down, costliest first")
     _profile(command)
@@ -123,7 +109,7 @@ def build() -> Parser:
         metavar="LEVELS",
         help="type (default), name, shape, op, module, source or phase; or op,type",
     )
-    gate = f"exit with {REGRESSED} if a step takes longer by more than this, such as 5%%"
+    gate = f"exit with {REGRESSED} if the mean or typical step takes longer by more than this, such as 5%%"
     command.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=gate)
     _table(command)
 

@@ -1,33 +1,38 @@
-"""One function for each command. Each calls the API of the same name, and imports only what it needs."""
+"""One function for each command. What only one of them needs, and is slow to import, is imported there."""
 
 from __future__ import annotations
 
 import sys
 import textwrap
 from argparse import Namespace
+from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 import profnb
-from profnb import share
-from profnb.cli import printable, say
 from profnb.cli.arguments import REGRESSED
+from profnb.cli.output import emit, readable
+from profnb.cli.table_commands import TABLE_COMMANDS
+from profnb.cli.terminal import printable, say
 from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration, size
+from profnb.profile import Profile
+from profnb.query.analysis import left_out, noted
 from profnb.query.export import destination
+from profnb.store import store_of
+from profnb.store.cache import Cache
+from profnb.store.selection import spell
+from profnb.ui.cells import Col
 
-if TYPE_CHECKING:
-    from profnb import Profile
-
-KEYS = ["rank", "op_type", "name", "input_shapes", "group_name", "core"]
-PLAIN = ["count", "total_ns", "share", "mean_ns", "min_ns", "median_ns", "max_ns"]
-COMPARED = ["status", "count_base", "count", "total_ns_base", "total_ns", "total_ns_diff", "mean_ns_diff"]
-STEP_PARTS = ["step_ns", "compute_ns", "comm_ns", "overlap_ns", "exposed_comm_ns", "free_ns", "preparing_ns"]
+SELECTION = ("ranks", "steps")
+BASELINE = ("baseline", "base_ranks", "base_steps")
 CHANGES_SHOWN = 15
 
 
 def _open(args: Namespace) -> Profile:
-    """The profile; `args.baseline` is opened too, and `args.output` checked against both."""
+    """The profile; `args.baseline` is opened too, and `args.output` is checked."""
     options = {"step": args.step_name, "memory_limit": args.memory_limit}
     run = profnb.open(args.path, capture=args.capture, **options)
     path = getattr(args, "baseline", None)
@@ -37,17 +42,23 @@ def _open(args: Namespace) -> Profile:
     return run
 
 
-def _given(args: Namespace, names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names.split()}
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}
 
 
-def _wrote(path: Path) -> None:
+def _notes(*profiles: Profile | None) -> list[str]:
+    """What limits every answer about these profiles."""
+    stores = [store_of(profile) for profile in profiles if profile is not None]
+    return list(dict.fromkeys(note for store in stores for note in (*left_out(store), *store.registry.notes)))
+
+
+def _wrote(path: Path, *profiles: Profile | None) -> None:
     say(f"wrote {path} ({size(path.stat().st_size)})")
+    for note in _notes(*profiles):
+        say(f"note: {note}")
 
 
 def version(_: Namespace) -> None:
-    from importlib import metadata
-
     print("profnb", metadata.version("profnb"))
 
 
@@ -60,42 +71,34 @@ def lab(args: Namespace) -> int:
 
 
 def info(args: Namespace) -> None:
-    from profnb.cli.output import emit, readable
-    from profnb.store.selection import spell
-
     run = _open(args)
     ranks, steps = run.ranks, run.sql("SELECT step, dur_ns FROM step")
     facts = [counted(len(ranks), "rank"), "no steps"]
-    if len(steps):
+    if store_of(run).has_steps():
         facts[1:] = f"steps {spell(steps['step'].unique())}", f"median step {duration(steps['dur_ns'].median())}"
     columns = ["rank", "host", "device", "recorded_rank", "chip", "level", "file"]
     parts = [printable(f"{run.name}: {', '.join(facts)}")]
-    parts.append(readable(ranks.assign(file=ranks["file"].map(run.without_location)), columns))
+    parts.append(readable(ranks.assign(file=ranks["file"].map(store_of(run).without_location)), columns))
     if len(captures := run.captures) > 1:
         parts.append(f"Captures (choose one with --capture):\n{readable(captures, list(captures))}")
     if len(missing := run.missing()):
         parts.append(f"Not in this capture:\n{readable(missing, list(missing))}")
-    emit(args, ranks, text="\n\n".join(parts))
+    emit(args, noted(ranks, *_notes(run)), text="\n\n".join(parts))
 
 
-def ops(args: Namespace) -> None:
-    from profnb.cli.output import emit
-
-    run = _open(args)
-    names = "by ranks steps baseline base_ranks base_steps per_rank per_step search sort ascending top"
-    stats = run.op_stats(**_given(args, names))
-    emit(args, stats, list(dict.fromkeys([*KEYS, *(COMPARED if "status" in stats else PLAIN), args.sort])))
-
-
-def steps(args: Namespace) -> None:
-    from profnb.cli.output import emit
-
-    emit(args, _open(args).step_breakdown(args.ranks, args.steps), ["rank", "step", *STEP_PARTS, "remainder_ns"])
+def table(args: Namespace) -> None:
+    """Any of `TABLE_COMMANDS`."""
+    command, run = TABLE_COMMANDS[args.command], _open(args)
+    against = _given(args, *BASELINE) if command.compared_columns else {}
+    frame = getattr(run, command.analysis)(**_given(args, *SELECTION, *command.options), **against)
+    is_compared = any(value is not None for value in against.values())
+    columns = list(command.compared_columns if is_compared else command.columns or frame.columns)
+    if "sort" in args and args.sort not in columns:
+        columns.append(args.sort)
+    emit(args, frame, columns)
 
 
 def findings(args: Namespace) -> None:
-    from profnb.cli.output import emit
-
     found = _open(args).findings(args.ranks, args.steps, args.top)
     entries = []
     for number, row in enumerate(found.itertuples(), 1):
@@ -106,16 +109,13 @@ def findings(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> int:
-    from profnb.cli.output import emit, readable
-    from profnb.ui.cells import Col
-
     if args.base is not None and args.baseline is not None:
         raise ProfnbError("The baseline is given twice. Leave out --baseline.")
     args.baseline, limit = args.baseline or args.base, args.fail_above
     if not (args.baseline or args.base_ranks or args.base_steps):
         raise ProfnbError("There is nothing to compare with. Give a BASELINE, --base-steps or --base-ranks.")
     run = _open(args)
-    options = _given(args, "baseline ranks steps base_ranks base_steps")
+    options = _given(args, *SELECTION, *BASELINE)
     options |= {"tolerance": limit} if limit is not None and limit < 0.01 else {}
     tree = run.compare(by=args.by or None, **options)
     largest = tree.loc[tree["depth"] > 1, "time_ns_diff"].abs().nlargest(CHANGES_SHOWN).index
@@ -124,48 +124,39 @@ def compare(args: Namespace) -> int:
     change = Col("change", format=lambda share: f"{share * 100:+,.1f} %")
     columns = [Col("time_ns_base", "Baseline"), Col("time_ns", "This run"), Col("time_ns_diff"), change]
     emit(args, tree, text=f"{tree.attrs['summary']}\n\n{readable(shown, ['name', *columns, 'verdict'])}")
-    for note in tree.attrs["notes"]:
-        say(f"note: {note}")
-    # With one step on a side nothing can be called noise, and the measured change decides.
-    if limit is not None and tree.attrs["verdict"] in ("regression", "unknown") and tree.attrs["change"] > limit:
-        say(f"regression: a step takes {tree.attrs['change']:.1%} longer, and the limit is {limit * 100:g}%")
+    if limit is not None and tree.attrs["slowdown"] > limit:
+        say(f"regression: a step takes {tree.attrs['slowdown']:.1%} longer, and the limit is {limit * 100:g}%")
         return REGRESSED
     return 0
 
 
 def sql(args: Namespace) -> None:
-    from profnb.cli.output import emit
-
     run = _open(args)
-    emit(args, (run.raw_sql if args.raw else run.sql)(sys.stdin.read() if args.query == "-" else args.query))
+    query = sys.stdin.read() if args.query == "-" else args.query
+    frame = run.raw_sql(query) if args.raw else run.sql(query)
+    emit(args, noted(frame, *_notes(run)))
 
 
 def report(args: Namespace) -> None:
     run = _open(args)
-    _wrote(share.report(run, args.output, **_given(args, "baseline ranks steps base_ranks base_steps anonymize")))
+    _wrote(run.report(args.output, **_given(args, *SELECTION, *BASELINE, "anonymize")), run, args.baseline)
 
 
 def export(args: Namespace) -> None:
-    _wrote(share.export(args.notebook, args.output, **_given(args, "execute no_input anonymize")))
+    _wrote(profnb.export(args.notebook, args.output, **_given(args, "execute", "no_input", "anonymize")))
 
 
 def trace(args: Namespace) -> None:
-    _wrote(share.trace(_open(args), args.output, **_given(args, "ranks steps start_ns end_ns align anonymize")))
+    run = _open(args)
+    _wrote(run.trace(args.output, **_given(args, *SELECTION, "start_ns", "end_ns", "align", "anonymize")), run)
 
 
 def mstx2commop(args: Namespace) -> None:
-    from profnb.cli.output import emit
-
     done = profnb.mstx2commop(args.src, args.out, in_place=args.in_place, step=args.step)
     emit(args, done, [name for name in done if done[name].notna().any()])
 
 
 def cache(args: Namespace) -> None:
-    import pandas as pd
-
-    from profnb.cli.output import emit
-    from profnb.store.cache import Cache
-
     if args.output is not None:
         destination(args.output)
     store = Cache.default()

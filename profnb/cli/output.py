@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from profnb.cli import printable
+from profnb.cli.terminal import printable, say
 from profnb.errors import ProfnbError
 from profnb.query.export import write_bytes
 from profnb.share.tables import encode
@@ -45,7 +45,7 @@ def readable(frame: pd.DataFrame, columns: Sequence[Col | str] | None = None) ->
 def emit(
     args: argparse.Namespace, frame: pd.DataFrame, columns: Sequence[Col | str] | None = None, text: str | None = None
 ) -> None:
-    """Write the whole frame in a machine's format or, for people, `text` or else a table of `columns`."""
+    """Write the whole frame in a machine's format or, for people, `text` or else a table of `columns`. Notes follow."""
     kind = args.format
     if kind == "parquet" and not args.output and sys.stdout.isatty():
         raise ProfnbError("Parquet is not for a terminal. Add -o FILE.")
@@ -54,3 +54,6 @@ def emit(
         write_bytes(args.output, content)
     else:
         sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+    for note in frame.attrs.get("notes", ()):
+        say(f"note: {note}")

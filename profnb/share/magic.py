@@ -48,10 +48,14 @@ def _query(line: str, query: str, variables: dict[str, Any]) -> pd.DataFrame:
     parser.add_argument("--raw", action="store_true")
     parser.add_argument("-o", "--output")
     args = parser.parse_argstring(line)
-    profiles = {name: value for name, value in variables.items() if isinstance(value, Store) and name[0] != "_"}
+    profiles = {
+        name: value
+        for name, value in variables.items()
+        if isinstance(getattr(value, "_store", None), Store) and name[0] != "_"
+    }
     is_clear = args.profile is None and len(set(map(id, profiles.values()))) == 1
     profile = next(iter(profiles.values())) if is_clear else variables.get(args.profile)
-    if not isinstance(profile, Store):
+    if profile is None or not isinstance(getattr(profile, "_store", None), Store):
         advice = f"Name one of: {', '.join(profiles)}." if profiles else "Open one first: run = profnb.open(path)."
         given = f", not {args.profile!r}" if args.profile else ""
         raise ProfnbError(f"%%profnb_sql needs a profile{given}. {advice}")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from profnb.errors import ProfnbError
-from profnb.profile import Profile, open
-from profnb.query.export import destination
+from profnb.query.baseline import Baseline, Comparison
+from profnb.query.export import PathLike, destination
+from profnb.share.sections import SECTION_BUDGET, SECTIONS, Section
 from profnb.share.verdict import CaptureView, VerdictView
-from profnb.store import Selection
+from profnb.store import Selection, Store, store_of
 from profnb.store.progress import progress
 from profnb.ui.base import View
 from profnb.ui.export import document
@@ -20,18 +20,15 @@ from profnb.ui.export.privacy import Scrubber
 from profnb.ui.page import tag
 from profnb.ui.saved import Saved, hosts_of, save
 
-#: Bytes for a block: 200 rows of a table, and the timeline's slices.
-SECTION_BUDGET, TIMELINE_BUDGET = 240_000, 3_000_000
-ALL_FINDINGS = 50
-#: Attribution, efficiency and memory are costly and alike on all ranks: they cover the first ranks within these.
+#: Costly sections cover the first ranks within these limits.
 DETAIL_RANKS, DETAIL_BYTES = 16, 1_000_000_000
 
 
 def report(
-    profile: Profile | str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    store: Store,
+    out: PathLike | None = None,
     *,
-    baseline: Profile | str | os.PathLike[str] | None = None,
+    baseline: Baseline = None,
     ranks: Selection = None,
     steps: Selection = None,
     base_ranks: Selection = None,
@@ -41,75 +38,55 @@ def report(
     """Write a report as one interactive file that needs no kernel and no network.
 
     Args:
-        profile, baseline: profiles, or their paths.
         out: by default NAME-report.html.
-        base_ranks, base_steps: by default all of the baseline's.
-        anonymize: replace host names, addresses and home folders.
+        base_ranks, base_steps: by default `ranks` and `steps` where the baseline has them all, and else all it has.
+        anonymize: replace host names, addresses and absolute paths.
     """
-    run = profile if isinstance(profile, Profile) else open(profile)
-    base = baseline if baseline is None or isinstance(baseline, Profile) else open(baseline)
-    if base is None and (base_ranks is not None or base_steps is not None):
-        base = run
-    profiles = [run, base] if base and base is not run else [run]
-    name = Scrubber.of(profiles, [run.name] if anonymize else None).text(run.name)
+    store = store_of(store)
+    chosen = _selection(store, ranks, steps)
+    comparison = Comparison.of(store, ranks, steps, baseline, base_ranks, base_steps)
+    stores, against = [store], {}
+    if comparison:
+        base = comparison.base
+        stores = [store] if base.store is store else [store, base.store]
+        against = {"baseline": base.store, "base_ranks": base.ranks, "base_steps": base.steps or base.step_ids}
+    name = Scrubber.of(stores, [store.name] if anonymize else None).text(store.name)
     target = destination(f"{name}-report.html" if out is None else out)
-    chosen = _selection(run, ranks, steps)
-    against = {f"base_{key}": ids for key, ids in _selection(base, base_ranks, base_steps).items()} if base else {}
 
-    title = " against ".join(one.name for one in profiles)
-    sections = list(_sections(run, base, chosen, against))
-    links = (tag("a", heading, href=f"#s{i}") for i, (heading, _) in enumerate(sections) if i)
-    parts: list[document.Part] = [tag("h1", title)]
-    with progress("Writing the report", len(sections), "sections") as update:
-        for i, (heading, make) in enumerate(sections):
-            parts += [tag("h2", heading, id=f"s{i}")] * bool(i)
-            parts.append(_saved(make, TIMELINE_BUDGET if heading == "Timeline" else SECTION_BUDGET, profiles))
-            parts += [tag("nav", "Evidence:", *links)] * (i == 0)
-            update(i + 1)
+    evidence = [
+        (section.heading, partial(section.view, store, **_options(section, store, chosen, against)), section.budget)
+        for section in SECTIONS
+        if all(map(store.has, section.tables)) and section.applies(store) and (against or not section.needs_baseline)
+    ]
+    evidence.append(("The capture", partial(CaptureView, store), SECTION_BUDGET))
+    links = [tag("a", heading, href=f"#s{number}") for number, (heading, _, _) in enumerate(evidence, 1)]
+    title = " against ".join(one.name for one in stores)
+    with progress("Writing the report", len(evidence), "sections") as update:
+        verdict = _saved(partial(VerdictView, store, **chosen, **against), SECTION_BUDGET, stores)
+        parts: list[document.Part] = [tag("h1", title), verdict, tag("nav", "Evidence:", *links)]
+        for number, (heading, make, budget) in enumerate(evidence, 1):
+            parts += [tag("h2", heading, id=f"s{number}"), _saved(make, budget, stores)]
+            update(number)
     return document.write(target, title, parts, document.scrubber_for(title, parts, anonymize))
 
 
-def _selection(profile: Profile, ranks: Selection, steps: Selection) -> dict[str, Any]:
+def _selection(store: Store, ranks: Selection, steps: Selection) -> dict[str, Any]:
     """What was chosen, checked before any section is made."""
-    chosen = {"ranks": None if ranks is None else profile.pick_ranks(ranks), "steps": profile.pick_steps(steps)}
+    chosen = {"ranks": None if ranks is None else store.pick_ranks(ranks), "steps": store.pick_steps(steps, ranks)}
     return {name: ids for name, ids in chosen.items() if ids}
 
 
-def _sections(
-    run: Profile, base: Profile | None, chosen: dict[str, Any], against: dict[str, Any]
-) -> Iterator[tuple[str, Callable[[], View]]]:
-    """Those that the capture has the data for."""
-    view, ranks = run.view, run.pick_ranks(chosen.get("ranks"))
-    affordable = run.first_within(ranks[:DETAIL_RANKS], DETAIL_BYTES) or ranks[:1]
-    some = chosen | ({"ranks": affordable} if affordable != ranks else {})
-    yield "Verdict", partial(VerdictView, run, baseline=base, **chosen, **against)
-    if base:
-        yield "What changed", partial(view.compare, base, **chosen, **against)
-    yield "Steps", partial(view.steps, baseline=base if base is not run else None, **chosen)
-    yield "Timeline", partial(_timeline, run, chosen)
-    if run.has("comm_op"):
-        yield "Communication", partial(view.comm, **chosen)
-    if run.has("kernel"):
-        yield "Operators", partial(view.ops, **chosen)
-        yield "Idle time", partial(view.idle, **chosen)
-    if run.has("kernel") and run.has("host_op"):
-        yield "Where device time comes from", partial(view.attribution, **some)
-    if run.has("pmu"):
-        yield "Kernel efficiency", partial(view.efficiency, **some)
-    if run.has("memory"):
-        yield "Memory", partial(view.memory, **some)
-    yield "All findings", partial(view.findings, top=ALL_FINDINGS, **chosen)
-    yield "The capture", partial(CaptureView, run)
+def _options(section: Section, store: Store, chosen: dict[str, Any], against: dict[str, Any]) -> dict[str, Any]:
+    options = {**section.options, **chosen, **(against if section.compares else {})}
+    if section.is_costly:
+        ranks = store.pick_ranks(chosen.get("ranks"))
+        affordable = store.first_within(ranks[:DETAIL_RANKS], DETAIL_BYTES) or ranks[:1]
+        if affordable != ranks:
+            options["ranks"] = affordable
+    return options
 
 
-def _timeline(run: Profile, chosen: dict[str, Any]) -> View:
-    """On the step of median length: the file then has that step in detail, and the rest in outline."""
-    lengths = run.step_breakdown(**chosen).groupby("step")["step_ns"].max().sort_values(kind="stable")
-    typical = {"steps": int(lengths.index[len(lengths) // 2])} if len(lengths) > 1 else {}
-    return run.view.timeline(**chosen | typical)
-
-
-def _saved(make: Callable[[], View], budget: int, profiles: list[Profile]) -> Saved:
+def _saved(make: Callable[[], View], budget: int, profiles: list[Store]) -> Saved:
     """A section that cannot be made says why, and the others stand."""
     try:
         view = make()

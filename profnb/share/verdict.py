@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -11,16 +11,16 @@ from profnb.errors import ProfnbError
 from profnb.model.units import counted, duration
 from profnb.store.selection import spell
 from profnb.topics.compare.compare import compare
-from profnb.topics.compare.view import CHANGES, TONES
+from profnb.topics.compare.view import CHANGES, TONES, stall_tiles
 from profnb.topics.findings import findings
 from profnb.topics.findings.view import cards
 from profnb.topics.overview import contents as overview
-from profnb.topics.overview.view import OverviewView, Split
+from profnb.topics.overview.view import OverviewView
 from profnb.topics.steps.breakdown import step_breakdown
-from profnb.topics.steps.chart import parts
+from profnb.ui import theme
 from profnb.ui.blocks import Heading, Note, Row, Tile
 from profnb.ui.cells import Col
-from profnb.ui.page import Block
+from profnb.ui.page import Block, Html, Page, tag
 from profnb.ui.profile import Ids, ProfileView
 from profnb.ui.table import Table
 
@@ -33,6 +33,28 @@ def largest_changes(tree: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values("time_ns_diff", key=abs, ascending=False, kind="stable")
 
 
+@dataclass
+class StepSplit:
+    """The mean step of a `step_breakdown` as one bar, in parts that add up to it and mean what they do below."""
+
+    breakdown: pd.DataFrame
+
+    def html(self, page: Page) -> Html:
+        step, compute, exposed = self.breakdown[["step_ns", "compute_ns", "exposed_comm_ns"]].mean()
+        rest = step - compute - exposed
+        parts = [
+            ("Compute", compute, theme.BLUE),
+            ("Exposed communication", exposed, theme.ORANGE),
+            ("Idle" if rest >= 0 else "Device past the step's end", rest, theme.GREY),
+        ]
+        bar, key = [], []
+        for name, ns, colour in (part for part in parts if part[1]):
+            share, style = ns / max(step, 1), f"background:{colour}"
+            bar.append(tag("i", style=f"{style};flex:{max(share, 0):.5f}", title=name))
+            key.append(tag("span", tag("i", style=style), f"{name} ", tag("b", duration(ns)), f" {share:.0%} "))
+        return tag("div", tag("div", *bar, class_="pn-split"), tag("div", *key, class_="pn-split-key"))
+
+
 class VerdictView(ProfileView):
     """Step time, its split, what changed and the top findings."""
 
@@ -41,44 +63,57 @@ class VerdictView(ProfileView):
 
     def content(self) -> Iterator[Block | None]:
         self._tiles: list[Tile] = []
+        self._limits: list[str] = []
         below: list[Block] = []
-        for part in (self._split, self._changes, self._findings):
+        for part in (self._step_split, self._changes, self._top_findings):
             try:
                 below += part()
             except ProfnbError as error:
-                if (note := Note(str(error), "warning")) not in below:
-                    below.append(note)
+                self._limits.append(str(error))
         ranks = self.profile.pick_ranks(self.ranks)
         yield Row(*self._tiles, Tile("Ranks", f"{len(ranks):,}", spell(ranks, 4)))
         if left_out := len(self.profile.registry.problems):
             yield Note(f"Left out: {counted(left_out, 'file')} that could not be read. See “The capture”.", "warning")
+        yield from map(Note, dict.fromkeys(self._limits))
         yield from below
 
-    def _split(self) -> Iterator[Block]:
-        if len(times := step_breakdown(self.profile, **self.selection)):
-            lengths, ids = times["step_ns"], times["step"].unique()
-            extremes = f"{duration(lengths.min())} to {duration(lengths.max())}"
-            has_steps = self.profile.has_steps()
-            self._tiles.append(Tile("Mean step" if has_steps else "Capture", duration(lengths.mean()), extremes))
-            self._tiles.append(Tile("Steps", *((f"{len(ids):,}", spell(ids, 4)) if has_steps else ("none", ""))))
-            yield Heading(f"Where {'a step' if has_steps else 'the capture'}'s time goes")
-            yield Split(parts(times).mean())
+    def _step_split(self) -> Iterator[Block]:
+        times = step_breakdown(self.profile, **self.selection)
+        self._limits += times.attrs["notes"]
+        if times.empty:
+            return
+        lengths, ids = times["step_ns"], times["step"].unique()
+        extremes = f"{duration(lengths.min())} to {duration(lengths.max())}"
+        if self.profile.has_steps():
+            self._tiles.append(Tile("Mean step", duration(lengths.mean()), extremes))
+            self._tiles.append(Tile("Steps", f"{len(ids):,}", spell(ids, 4)))
+            yield Heading("Where a step's time goes")
+        else:
+            self._tiles += [Tile("Capture", duration(lengths.mean()), extremes), Tile("Steps", "none")]
+            yield Heading("Where the capture's time goes")
+        yield StepSplit(times)
 
     def _changes(self) -> Iterator[Block]:
         if self.baseline is None:
             return
-        against: dict[str, Any] = {"base_ranks": self.base_ranks or None, "base_steps": self.base_steps or None}
-        tree = compare(self.profile, self.baseline, None, self.ranks or None, self.steps or None, **against)
-        change, tone = duration(tree["time_ns_diff"][0], signed=True), TONES.get(tree.attrs["verdict"], "")
+        tree = compare(
+            self.profile,
+            self.baseline,
+            **self.selection,
+            base_ranks=self.base_ranks or None,
+            base_steps=self.base_steps or None,
+        )
+        self._limits += tree.attrs["notes"]
+        change = duration(tree["time_ns_diff"][0], signed=True)
         before = f"from {duration(tree['time_ns_base'][0])} in {self.baseline.name}"
-        self._tiles.insert(1, Tile("Change", change, before, tone))
+        self._tiles[1:1] = [Tile("Change", change, before, TONES.get(tree.attrs["verdict"], "")), *stall_tiles(tree)]
         yield Heading("What changed", tree.attrs["summary"])
-        yield from (Note(note, "warning") for note in tree.attrs["notes"])
         if len(rows := largest_changes(tree).head(TOP)):
             yield Table("changes", rows, ["name", "part", *CHANGES], footer=False)
 
-    def _findings(self) -> Iterator[Block]:
-        found = findings(self.profile, self.ranks or None, self.steps or None)
+    def _top_findings(self) -> Iterator[Block]:
+        found = findings(self.profile, **self.selection)
+        self._limits += found.attrs.get("notes", ())
         yield Heading("Top findings", f"{min(TOP, len(found))} of {len(found)}" if len(found) else "No rule fired.")
         yield from cards(self, found.head(TOP))
 

@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import subprocess
 import sys
 
@@ -164,3 +165,22 @@ def test_save_table_keeps_an_index_that_holds_data(tmp_path):
         assert read(profnb.save_table(frame, tmp_path / f"t.{ending}")).values.tolist() == [["a", T0 + 1]]
     with pytest.raises(profnb.ProfnbError, match=r"\.parquet"):
         profnb.save_table(frame, tmp_path / "t.xlsx")
+
+
+def test_a_slower_run_never_passes_a_gate_that_failed(cli, tmp_path):
+    def gate(name, lengths):
+        db, start = Db(), T0
+        for step, length in enumerate(lengths):
+            db.step(step, start, length).kernel("Add", start + 10, 1000)
+            start += length
+        return cli("compare", write_run(tmp_path / name, db), tmp_path / "base", "--fail-above", "5%")
+
+    chance = random.Random(0)
+    lengths = [chance.randrange(99_000_000, 101_000_000) for _ in range(6)]
+    assert gate("base", lengths)[0] == 0
+    lengths = [length * 133 // 100 for length in lengths]
+    for number, added in enumerate([0, 900_000_000, *(int(10 ** chance.uniform(6, 10)) for _ in range(3))]):
+        lengths[chance.randrange(6)] += added
+        status, out, err = gate(f"run{number}", lengths)
+        assert status == 1 and "note: Compared:" in err
+        assert number != 1 or "1 stall" in out

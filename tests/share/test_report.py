@@ -2,9 +2,12 @@ import json
 import re
 
 import pytest
+from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
 import profnb
+from profnb.cli import main
+from profnb.model.units import duration
 from tests.share.names import MARKUP, PRIVATE
 from tests.support.tiny import T0, Db
 
@@ -68,7 +71,7 @@ def test_anonymize_on_a_real_capture(level1, tmp_path):
     private = ("ubuntu", "90.91.", "105.46", "trainuser", "3538958389648580163")
     plain = content(level1.report(tmp_path / "plain.html"))
     assert "ubuntu" in plain and "90.91.105.46" in plain
-    assert str(level1._store.registry.paths[0].parent) not in plain and "HCCL_RDMA_TC" not in plain
+    assert str(level1._store._store.registry.paths[0].parent) not in plain and "HCCL_RDMA_TC" not in plain
     stack = level1.view.timeline(selection=int(level1.find_slices("aten::addmm")["slice_id"][0]))
     assert "/home/trainuser" in content(stack.save_html(tmp_path / "stack.html"))
     for shared in (
@@ -88,7 +91,7 @@ def test_an_anonymous_trace_keeps_hostile_names(hostile, tmp_path):
 def test_a_bare_capture_with_a_damaged_rank(make_profile, tmp_path, monkeypatch):
     db = Db()
     db.kernel("Add", T0, 5)
-    folder = make_profile(db, Db(rank=1)).registry.paths[0]
+    folder = make_profile(db, Db(rank=1))._store.registry.paths[0]
     next(folder.glob("worker1*/*/*.db")).write_bytes(b"damaged" * 100)
     monkeypatch.chdir(tmp_path)
     with pytest.warns(profnb.ProfnbWarning):
@@ -97,3 +100,28 @@ def test_a_bare_capture_with_a_damaged_rank(make_profile, tmp_path, monkeypatch)
     assert "Left out: 1 file" in page and "run0/worker1_ascend_pt" in page
     assert {"Operators", "Timeline"} <= (sections := set(re.findall(r"<h2[^>]*>([^<]*)", page)))
     assert not {"Communication", "Memory", "What changed"} & sections
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [{"steps": "5-8", "base_steps": "1-3"}, {"ranks": "0", "base_ranks": "0", "steps": "9", "base_steps": "2"}],
+)
+def test_verdict_sections_frame_and_command_agree(tmp_path, capsys, choice):
+    path = profnb.sample("loader_stall")
+    run = profnb.open(path)
+    now = run.step_breakdown(choice.get("ranks"), choice["steps"])
+    base = run.step_breakdown(choice.get("base_ranks"), choice["base_steps"])
+    change = now["step_ns"].mean() - base["step_ns"].mean()
+    tree = run.compare(run, **choice)
+    assert tree["time_ns_diff"][0] == pytest.approx(change)
+    main(["compare", str(path), str(path), *(f"--{name.replace('_', '-')}={ids}" for name, ids in choice.items())])
+    assert tree.attrs["summary"] in capsys.readouterr().out
+
+    page = BeautifulSoup(content(run.report(tmp_path / "r.html", baseline=run, **choice)), "html.parser")
+    verdict, changed, steps = (section.div.get_text(" ") for section in page.select(".pn-saved")[:3])
+    assert tree.attrs["summary"] in verdict and tree.attrs["summary"] in changed and tree.attrs["notes"][-1] in verdict
+    assert duration(change, signed=True) in verdict and duration(change, signed=True) in steps
+    compute, exposed = now["compute_ns"].mean(), now["exposed_comm_ns"].mean()
+    split = [part.get_text() for part in page.select_one(".pn-split-key").select("b")]
+    assert split == [duration(ns) for ns in (compute, exposed, now["step_ns"].mean() - compute - exposed) if ns]
+    assert duration(compute) in steps
