@@ -21,7 +21,7 @@ from profnb.ui import theme
 from profnb.ui.blocks import Heading, Note, Row, Tile
 from profnb.ui.cells import Col
 from profnb.ui.page import Block, Html, Page, tag
-from profnb.ui.profile import Ids, ProfileView
+from profnb.ui.profile import ProfileView
 from profnb.ui.table import Table
 
 TOP = 3
@@ -58,9 +58,6 @@ class StepSplit:
 class VerdictView(ProfileView):
     """Step time, its split, what changed and the top findings."""
 
-    base_steps = Ids()
-    base_ranks = Ids()
-
     def content(self) -> Iterator[Block | None]:
         self._tiles: list[Tile] = []
         self._limits: list[str] = []
@@ -94,21 +91,16 @@ class VerdictView(ProfileView):
         yield StepSplit(times)
 
     def _changes(self) -> Iterator[Block]:
-        if self.baseline is None:
+        if not self.against:
             return
-        tree = compare(
-            self.profile,
-            self.baseline,
-            **self.selection,
-            base_ranks=self.base_ranks or None,
-            base_steps=self.base_steps or None,
-        )
+        tree = compare(self.profile, **self.selection, **self.against)
         self._limits += tree.attrs["notes"]
         change = duration(tree["time_ns_diff"][0], signed=True)
-        before = f"from {duration(tree['time_ns_base'][0])} in {self.baseline.name}"
+        before = f"from {duration(tree['time_ns_base'][0])} in {(self.baseline or self.profile).name}"
         self._tiles[1:1] = [Tile("Change", change, before, TONES.get(tree.attrs["verdict"], "")), *stall_tiles(tree)]
         yield Heading("What changed", tree.attrs["summary"])
         if len(rows := largest_changes(tree).head(TOP)):
+            rows.attrs = {}  # the notes stand above
             yield Table("changes", rows, ["name", "part", *CHANGES], footer=False)
 
     def _top_findings(self) -> Iterator[Block]:

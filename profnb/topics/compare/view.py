@@ -11,16 +11,16 @@ import traitlets
 from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
-from profnb.query.baseline import Comparison
+from profnb.query.baseline import Baseline, Comparison
 from profnb.query.paging import matching
 from profnb.store import Store
 from profnb.topics.compare import chart as plot
 from profnb.topics.compare.compare import compare
 from profnb.topics.steps.breakdown import step_breakdown
-from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Row, Tile, Toggle, Tone
+from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Notes, Row, Tile, Toggle, Tone
 from profnb.ui.cells import STATUS, Col, percent_change
 from profnb.ui.page import Block
-from profnb.ui.profile import Ids, ProfileView, picker
+from profnb.ui.profile import ProfileView, picker
 from profnb.ui.table import Table
 
 #: What a click opens, level by level.
@@ -54,15 +54,13 @@ class CompareView(ProfileView):
     """`compare` as a waterfall and a table. A click on a row opens it; `focus` is the names that lead there."""
 
     by = traitlets.Unicode("type")
-    base_ranks = Ids()
-    base_steps = Ids()
     focus: Any = traitlets.List(traitlets.Unicode())
     search = traitlets.Unicode()
     hide_noise = traitlets.Bool(False)
     confidence = traitlets.Float(0.95)
     tolerance = traitlets.Float(0.01)
 
-    def __init__(self, profile: Store, baseline: Store | None = None, **traits: Any) -> None:
+    def __init__(self, profile: Store, baseline: Baseline = None, **traits: Any) -> None:
         super().__init__(profile, baseline=baseline, **traits)
         if "by" not in traits and baseline is not None:
             self.by = compare(profile, **self._options).attrs["by"][0]
@@ -93,8 +91,8 @@ class CompareView(ProfileView):
         yield Controls(
             self.rank_picker(),
             self.step_picker(),
-            picker("base_ranks", "Baseline ranks", other.pick_ranks(None)) if len(other.registry) > 1 else None,
-            picker("base_steps", "Baseline steps", other.step_ids()) if other.has_steps() else None,
+            picker("base_ranks", "Baseline ranks", other.pick_ranks(None), "same") if len(other.registry) > 1 else None,
+            picker("base_steps", "Baseline steps", other.step_ids(), "same") if other.has_steps() else None,
         )
         if not has_base:
             yield Note("Enter baseline ranks or steps, or compare with another run: run.view.compare(other).")
@@ -106,7 +104,7 @@ class CompareView(ProfileView):
 
         yield Heading(tree.attrs["summary"])
         yield Row(*(_tile(row) for row in tree[tree["depth"] == 1].itertuples()), *stall_tiles(tree))
-        yield from (Note(note) for note in tree.attrs["notes"])
+        yield Notes(tree)
         yield Controls(
             Choice("by", "Split by", LABELS),
             Button("← Back", self.back) if node else None,
@@ -142,6 +140,7 @@ class CompareView(ProfileView):
         name = Col("name", LABELS.get(DRILLS[self.by][max(0, len(self.focus) - 1)], "Input shapes") if node else "Name")
         interval = [] if tree.attrs["verdict"] == "unknown" else INTERVAL
         columns = [*([] if node else [Col("part")]), name, *CHANGES, *interval, *CALLS]
+        rows.attrs = {}  # the notes stand above
         yield Table("changes", rows, columns, on_click=self.drill, page_size=12, empty="No change matches.")
 
     def drill(self, row: Any) -> None:
