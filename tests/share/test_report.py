@@ -71,7 +71,7 @@ def test_anonymize_on_a_real_capture(level1, tmp_path):
     private = ("ubuntu", "90.91.", "105.46", "trainuser", "3538958389648580163")
     plain = content(level1.report(tmp_path / "plain.html"))
     assert "ubuntu" in plain and "90.91.105.46" in plain
-    assert str(level1._store._store.registry.paths[0].parent) not in plain and "HCCL_RDMA_TC" not in plain
+    assert str(level1._store.registry.paths[0].parent) not in plain and "HCCL_RDMA_TC" not in plain
     stack = level1.view.timeline(selection=int(level1.find_slices("aten::addmm")["slice_id"][0]))
     assert "/home/trainuser" in content(stack.save_html(tmp_path / "stack.html"))
     for shared in (
