@@ -20,7 +20,6 @@ from trace_json import SHARED, measure, tile
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 TEXT_RANK = SHARED / "data/text/level1/rank0_ascend_pt"
-DB_RANK = SHARED / "data/db/level1/rank1_ascend_pt"
 OPEN = "import profnb; run = profnb.open(PATH)"
 PANDAS = """import pathlib, pandas
 frames = [pandas.read_csv(path) for path in pathlib.Path(PATH).rglob('kernel_details.csv')]
@@ -71,7 +70,7 @@ def large_trace(folder: Path, scale: float) -> None:
     for name in ("kernel_details.csv", "step_trace_time.csv"):
         repeat_rows(TEXT_RANK / OUTPUT / name, output / name, copies)
     row(f"`op_stats()`, a list and a trace of {gigabytes(folder)}", f"{OPEN}; run.op_stats()", folder)
-    row("`steps`", f"{OPEN}; run.steps", folder)
+    row("the table `step`", f"{OPEN}; run.sql('FROM step')", folder)
     row("`step_breakdown()`", f"{OPEN}; run.step_breakdown()", folder)
     row("`plot.timeline()`", f"{OPEN}; run.plot.timeline()", folder)
 
@@ -92,7 +91,8 @@ def linked_ranks(rank_folder: Path, folder: Path, count: int, left_out: str = ""
 def many_ranks(folder: Path, scale: float) -> None:
     count = max(2, round(1024 * scale))
     folder.mkdir()
-    databases = linked_ranks(DB_RANK, folder / "db", count)
+    tiler = [sys.executable, SHARED / "tools/tile_profile.py", SHARED / "data/db/level1", databases := folder / "db"]
+    subprocess.run([*tiler, "--steps", "1", "--ranks", str(count)], check=True, stdout=subprocess.DEVNULL)
     texts = {
         "lists of kernels": linked_ranks(TEXT_RANK, folder / "lists", count, left_out="trace_view.json"),
         "lists with traces": linked_ranks(TEXT_RANK, folder / "text", count),
