@@ -50,6 +50,7 @@ class Source:
     lacking: tuple[str, ...] = ()  # files that the profiler wrote with these options, but that are absent
     has_other_devices: bool = False  # a database with tasks of other devices, whether ranks or not
     process: int | None = None  # where one file holds several, which may give one number to different devices
+    slow_tables: tuple[str, ...] = ()  # those that need a large file parsed, though `kernel` does not
     is_complete: bool = False  # no other export in its rank folder could hold more, so none is looked into
     stands_alone: bool = False  # other captures in its folder are not exports of the same one
     form: str = ""  # equal for databases that can be read as one table; empty if this must be read alone

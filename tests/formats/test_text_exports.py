@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.formats.ascend_text import cells, columns
+from profnb.formats.ascend_text import cells, columns, trace_contents
 from profnb.formats.chrome import parse
 from profnb.formats.discover import discover
 from profnb.model import TABLES
@@ -64,9 +64,10 @@ def test_broken_summaries_spare_the_kernels(tmp_path):
     write(output / "kernel_details.csv", [HEADER, *kernel_rows(), line])
     for name in ("communication.json", "communication_matrix.json", "step_trace_time.csv"):
         (output / name).write_text('{"step1": {')
-    run = profnb.open(tmp_path)
+    with pytest.warns(profnb.errors.ProfnbWarning, match="step_trace_time.csv is not a list of steps"):
+        run = profnb.open(tmp_path)
     assert list(run.step_breakdown().comm_ns) == [9000, 0]
-    assert rows(run, "SELECT reason FROM left_out") == [("communication.json is not valid JSON",)]
+    assert run.problems().problem.str.contains(r"communication(?:_matrix)?\.json is damaged").sum() == 2
 
 
 def test_statistics_and_steps_parse_no_trace(data, tmp_path, monkeypatch):
@@ -136,9 +137,42 @@ def test_ranks_that_are_read_together_give_what_each_gives_alone(data, tmp_path,
         monkeypatch.setattr(packs, "FEWEST_PACKS", fewest_packs)
         monkeypatch.setenv("PROFNB_CACHE", str(tmp_path / str(fewest_packs)))
         run = profnb.open(data / capture)
-        return {name: run._store.arrow(f"FROM {name} ORDER BY ALL") for name, table in TABLES.items() if table.recorded_by}
+        return {
+            name: run._store.arrow(f"FROM {name} ORDER BY ALL") for name, table in TABLES.items() if table.recorded_by
+        }
 
     forms = [source.form for source in discover(data / capture).sources]
     assert all(forms) and len(set(forms)) < len(forms)
     together, alone = tables(1), tables(100)
     assert [name for name in alone if not together[name].equals(alone[name])] == []
+
+
+@pytest.mark.parametrize("capture", ["text/level1/rank0_ascend_pt", "five_steps"])
+def test_a_large_trace_is_spared_and_gives_the_same_answers(data, tmp_path, monkeypatch, capture):
+    work = {
+        "kernel": "task_id, name, op_type, core, input_shapes, stream, start_ns, dur_ns",
+        "comm_op": "name, count, connection_id",
+    }
+
+    def answers(run):
+        linked = [
+            "SELECT task_id, step, launch_ns FROM kernel",
+            "SELECT task_id, host_op_id FROM kernel JOIN host_link USING (rank, connection_id)",
+            "SELECT DISTINCT call_id FROM api_call JOIN task USING (rank, connection_id)",
+            "SELECT k.task_id FROM kernel k JOIN task t USING (rank, task_id, connection_id, global_task_id)",
+            "FROM comm_op",
+            "FROM comm_task",
+        ]
+        return [rows(run, f"{query} ORDER BY ALL") for query in linked]
+
+    def device_side(run):
+        return [rows(run, f"SELECT {cells} FROM {table} ORDER BY start_ns") for table, cells in work.items()]
+
+    whole = profnb.open(data / capture)
+    monkeypatch.setattr(trace_contents, "LARGE_BYTES", 1000)
+    spared = profnb.open(shutil.copytree(data / capture, tmp_path / "rank0_ascend_pt"))
+    expected = device_side(whole)
+    with monkeypatch.context() as patch:
+        patch.setattr(parse, "batches", None)
+        assert device_side(spared) == expected
+    assert answers(spared) == answers(whole)

@@ -35,7 +35,8 @@ def _series(paths: Iterable[Path]) -> dict[str, list[Path]]:
     for path in present:
         if path.suffix == ".gz" and path.with_suffix("") in present:
             continue
-        name, numbers = path.name.removesuffix(".gz"), []
+        name = path.name.removesuffix(".gz")
+        numbers: list[int] = []
         for pattern in (ITERATION, SLICE) if path.parent.name in layout.OLD_OUTPUT_FOLDERS else (SLICE,):
             if part := pattern.search(name):
                 numbers += map(int, part.groups())

@@ -9,6 +9,7 @@ import pyarrow as pa
 from profnb.formats import groups, layout, names
 from profnb.formats.ascend_text import merge, summaries, traced
 from profnb.formats.ascend_text.export import Export
+from profnb.formats.ascend_text.side_files import LINKS, OPS
 
 #: The three digits of its communicator's hash that an op has in its name.
 TAG = r"nullif(regexp_extract(name, '__(\d+)_\d+', 1), '')"
@@ -20,7 +21,7 @@ def comm_op(export: Export) -> str:
         return _described(export, merge.merged(export, merge.COMM_OPS))
     return f"""SELECT *, {names.comm_type_from("name")} AS op_type, true AS inferred, {MOVED_BYTES} AS moved_bytes,
             if(start_ns IS NULL, NULL, elapsed_ns) AS dur_ns
-        FROM {summaries.ops(export)} ORDER BY rank, start_ns"""
+        FROM {summaries.usable(export, OPS)} ORDER BY rank, start_ns"""
 
 
 def _described(export: Export, ops: str) -> str:
@@ -32,7 +33,7 @@ def _described(export: Export, ops: str) -> str:
     ]
     declared = export.registered("communicators", tags, {"tag": pa.string(), "declared_name": pa.string()})
     summed = "SELECT 0 AS rank, '' AS name, '' AS summed_name, 0 AS moved_bytes, 0 AS summed_ns WHERE false"
-    if recorded := summaries.usable_ops(export):
+    if recorded := summaries.usable(export, OPS):
         summed = f"""SELECT rank, name, group_name AS summed_name, {MOVED_BYTES} AS moved_bytes, start_ns AS summed_ns
             FROM {recorded}"""
     # A replayed op keeps its name, so it takes the summary that starts nearest to it.
@@ -71,10 +72,8 @@ def comm_task(export: Export) -> str:
 def comm_group(export: Export) -> str:
     """A rank is the source of all its own notifications and copies, which tells its position in the group."""
     transfers = "comm_task"
-    if "link_summary" in export.first.tables and "comm_task" not in export.first.tables:
-        transfers = (
-            "(SELECT rank, group_name, dst_rank, if(link = 'LOCAL', src_rank, NULL) AS src_rank FROM link_summary)"
-        )
+    if "comm_task" not in export.first.tables and (links := summaries.usable(export, LINKS)):
+        transfers = f"(SELECT rank, group_name, dst_rank, if(link = 'LOCAL', src_rank, NULL) AS src_rank FROM {links})"
     seen = defaultdict(list)
     for rank, *group in export.workspace.rows(f"""
         SELECT rank, group_name, if(min(src_rank) = max(src_rank), min(src_rank), NULL),

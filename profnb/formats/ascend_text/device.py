@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from profnb.formats import chip as noted_chip
 from profnb.formats import names
-from profnb.formats.ascend_text import merge, summaries, traced
+from profnb.formats.ascend_text import connections, merge, summaries, traced
 from profnb.formats.ascend_text.export import Export
-from profnb.formats.ascend_text.side_files import OPS
+from profnb.formats.ascend_text.side_files import SUMMARY_FILES
 
 #: The executions of a graph's task have the same numbers.
 REPLAYABLE_ID = "(1::BIGINT << 48) + (hash(model_id, stream, stream_task_id, context_id) >> 17)::BIGINT"
@@ -15,8 +15,11 @@ TYPED = f"* REPLACE (coalesce(op_type, {names.op_type_from('name')}) AS op_type)
 
 
 def kernel(export: Export) -> str:
-    return f"""SELECT {TYPED}, {TASK_IDS} FROM {merge.merged(export, merge.TASKS)}
-        WHERE is_work ORDER BY rank, start_ns, task_id"""
+    if merge.spares_trace(export):
+        tasks = connections.renumbered(merge.listed(export, merge.TASKS))
+    else:
+        tasks = merge.merged(export, merge.TASKS)
+    return f"SELECT {TYPED}, {TASK_IDS} FROM {tasks} WHERE is_work ORDER BY rank, start_ns, task_id"
 
 
 def kernel_cost(export: Export) -> str | None:
@@ -27,8 +30,10 @@ def kernel_cost(export: Export) -> str | None:
 
 
 def task(export: Export) -> str:
-    return f"""SELECT * REPLACE (coalesce(task_type, core) AS task_type), {TASK_IDS}
-        FROM {merge.merged(export, merge.TASKS)}"""
+    tasks = merge.merged(export, merge.TASKS)
+    if merge.spares_trace(export):
+        tasks = f"(FROM {connections.renumbered(tasks)} ORDER BY start_ns, id)"
+    return f"SELECT * REPLACE (coalesce(task_type, core) AS task_type), {TASK_IDS} FROM {tasks}"
 
 
 def _of_kernels(export: Export, rows: str) -> str:
@@ -61,10 +66,9 @@ def left_out(export: Export) -> str | None:
             parts.append(f"""SELECT rank, '{what}' AS what, count(*) AS count, true AS is_fault,
                     'they are in the trace, and match no row of the list of kernels' AS reason
                 FROM {merge.merged(export, kind)} WHERE is_unlisted GROUP BY rank""")
-    if export.has(OPS) and not summaries.usable_ops(export):
-        parts += [
-            f"""SELECT {rank} AS rank, 'sizes of communication ops' AS what, NULL::BIGINT AS count, true AS is_fault,
-                '{OPS} is not valid JSON' AS reason"""
-            for rank in export.sources
-        ]
+    for role in SUMMARY_FILES:
+        if export.has(role) and not summaries.usable(export, role):
+            (rank,) = export.sources
+            parts.append(f"""SELECT {rank} AS rank, 'summary' AS what, 1 AS count, true AS is_fault,
+                '{role} is damaged' AS reason""")
     return " UNION ALL BY NAME ".join(f"({part})" for part in parts) or None

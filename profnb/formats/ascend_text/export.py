@@ -31,6 +31,11 @@ class Export(Staging):
         return AscendTrace(self)
 
     @once
+    def op_excerpt(self) -> AscendTrace:
+        """The trace's communication ops, and the names of its lanes and threads."""
+        return AscendTrace(self, "ops", only=(b'"hcom_', b'_name"'))
+
+    @once
     def lists(self) -> KernelLists:
         return KernelLists(self)
 
@@ -39,7 +44,10 @@ class Export(Staging):
 
         def write(draft: Path) -> None:
             layout = side_files.LAYOUTS[role]
-            sheets = ([Sheet.open(path, layout) for path in source.paths(role)] for source in self.sources.values())
+            sheets = (
+                [Sheet.open(path, layout, ends_only=True) for path in source.paths(role)]
+                for source in self.sources.values()
+            )
             columns.write(sheets, partial(_side_rows, role=role), self.workspace, draft)
 
         return self.rows_of(self.copy(role, write))

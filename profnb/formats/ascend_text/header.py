@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,7 +31,12 @@ def describe(members: Members, problems: list[Problem]) -> list[Source]:
     stamps = {path: stamp([path])[0] for paths in members.values() for path in paths}
     sheets = _usable(members.get("kernels", []), kernel_list.open_sheet, problems)
     traces = _usable(members.get("trace", []), TraceProbe, problems)
-    beside = {paths[0]: role for role, paths in members.items() if role in side_files.TABLES and stamps[paths[0]]}
+    beside = {paths[0]: role for role, paths in members.items() if role in side_files.TABLES}
+    for path, role in list(beside.items()):
+        if role in side_files.LAYOUTS:
+            look = partial(Sheet.open, layout=side_files.LAYOUTS[role], ends_only=True)
+            if not _usable([path], look, problems):
+                del beside[path]
     problems += [problem for trace in traces for problem in trace.problems]
     parts = Parts(traces, sheets, beside)
     try:
@@ -45,7 +50,8 @@ def describe(members: Members, problems: list[Problem]) -> list[Source]:
         return []
     if not sources:
         reason = "holds no kernels and no host calls. Export the profile again."
-        problems += [Problem(file.path, f"{file.path} {reason}") for file in (*traces, *sheets)]
+        paths = [trace.path for trace in traces] + [sheet.path for sheet in sheets]
+        problems += [Problem(path, f"{path} {reason}") for path in paths]
     return sources
 
 
@@ -143,8 +149,11 @@ class Parts:
         possible = trace_contents.tables_possible(self.options, is_msprofs=is_msprofs)
         if is_msprofs and self.is_sampled:  # the sample has any graph's iterations
             possible.discard("step")
-        if self.sheets and not any("comm_op" in kernel_list.tables(sheet) for sheet in self.sheets):
+        is_single_device = "config" in self.options and "rank_id" not in self.options  # by torch_npu's notes
+        if is_single_device and self.sheets and not any("comm_op" in kernel_list.tables(s) for s in self.sheets):
             possible -= {"comm_op", "comm_task"}
+        if self.options.get("profiler_level") == "Level0" and len(self.traces) == 1 and self.traces[0].is_small:
+            possible -= trace_contents.tables_absent_at_level_0(self.path)
         return possible | trace_contents.tables_in(self.seen_events)
 
     def tables(self) -> frozenset[str]:
@@ -178,6 +187,18 @@ class Parts:
             return ()
         names = {"trace_view.json": self.traces, "kernel_details.csv": self.sheets}
         return tuple(name for name, read in names.items() if not read and not self.path.with_name(name).exists())
+
+    def slow_tables(self) -> tuple[str, ...]:
+        """Those of a large trace, if the list tells where and when each kernel ran."""
+        places_kernels = all({"stream", "model_id"} <= sheet.places.keys() for sheet in self.sheets)
+        if (
+            self.sheets
+            and places_kernels
+            and not self.no_times
+            and trace_contents.is_large(t.path for t in self.traces)
+        ):
+            return tuple(sorted(self.traced_tables - {"kernel", "comm_op", "step", "left_out"}))
+        return ()
 
     def form(self, tables: frozenset[str]) -> str:
         """Equal for exports that one query can read."""
@@ -215,6 +236,7 @@ def _sources(parts: Parts, stamps: dict[Path, tuple[int, ...]], likely: Sequence
         roles=(*parts.roles.values(), "metadata"),
         stands_alone=bool(LONE_TRACE.match(path.name)),
         lacking=parts.lacking(),
+        slow_tables=parts.slow_tables(),
     )
     own = layout.device_of_folder(path)
     devices = [own] if own is not None else parts.devices() or likely[:1] or [None]

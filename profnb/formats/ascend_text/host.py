@@ -57,8 +57,8 @@ def launch(trace: AscendTrace) -> str:
     with_calls = {lane.rank for lane in trace.named(*CANN, any_device=True)}
     calls = [f"SELECT rank, connection_id, start_ns FROM ({api_call(trace)})"]
     if without := set(trace.staging.sources) - with_calls:
-        calls.append(f"""SELECT rank, connection_id, start_ns FROM host_link JOIN host_op USING (rank, host_op_id)
-            WHERE rank IN ({integers(without)})""")
+        calls.append(f"""SELECT rank, connection_id, start_ns FROM ({host_link(trace)})
+            JOIN host_op USING (rank, host_op_id) WHERE rank IN ({integers(without)})""")
     return f"""SELECT rank, connection_id, min(start_ns) AS start_ns FROM ({" UNION ALL ".join(calls)})
         WHERE connection_id < {QUEUE_LINKS} GROUP BY ALL"""
 

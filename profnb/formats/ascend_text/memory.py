@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from profnb.formats import allocators
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.side_files import ALLOCATIONS, MODULES, RECORDS
 from profnb.formats.text_numbers import real, time_ns
@@ -13,10 +14,10 @@ def _bytes(column: str, unit: int = 2**20) -> str:
 
 def memory(export: Export) -> str:
     """`APP` is the whole process, not an allocator."""
-    return f"""
+    return allocators.with_total(f"""
         SELECT rank, name AS component, {time_ns("time")} AS ts_ns, {_bytes("allocated")} AS allocated_bytes,
             {_bytes("reserved")} AS reserved_bytes, {_bytes("active")} AS active_bytes
-        FROM {export.side_file(RECORDS)} WHERE name <> 'APP' AND ts_ns > 0"""
+        FROM {export.side_file(RECORDS)} WHERE name <> 'APP' AND ts_ns > 0""")
 
 
 def allocation(export: Export) -> str:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from profnb.formats.ascend_text import summaries, traced
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.lanes import AscendTrace
+from profnb.formats.ascend_text.side_files import STEPS
+from profnb.formats.ascend_text.trace_contents import is_large
 from profnb.formats.chrome.trace import ROLE as TRACE
 
 SAME_START_NS = 1000  # the two files round differently
-LARGE_TRACE_BYTES = 32 * 2**20
 ROUNDING = 0.999
 IN_BOTH = ("name", "op_type", "core", "stream", "start_ns", "stream_task_id", "context_id", "model_id")
 #: The columns of IN_BOTH that not every kind of event has.
@@ -55,41 +56,52 @@ def whole_lists(export: Export, rows: str, calls: str = "1") -> set[int]:
         return set(export.sources)
     if not export.lists.has_times:
         return set()
-    if totals := summaries.usable_steps(export):
-        listed = f"""(SELECT rank, sum(if(is_comm, 0, dur_ns) * {calls}) AS kernels_ns,
+    if totals := summaries.usable(export, STEPS):
+        sums = f"""(SELECT rank, sum(if(is_comm, 0, dur_ns) * {calls}) AS kernels_ns,
             sum(if(is_comm, dur_ns, 0) * {calls}) AS ops_ns FROM {rows} GROUP BY rank)"""
         whole = export.fetch(f"""
-            SELECT rank FROM {listed}
-            JOIN (SELECT rank, sum(compute_ns) AS compute_ns, sum(comm_ns) AS comm_ns FROM ({totals}) GROUP BY rank)
+            SELECT rank FROM {sums}
+            JOIN (SELECT rank, sum(compute_ns) AS compute_ns, sum(comm_ns) AS comm_ns FROM {totals} GROUP BY rank)
                 USING (rank)
             WHERE compute_ns > 0 AND kernels_ns >= {ROUNDING} * compute_ns
                 AND ops_ns >= {ROUNDING} * coalesce(comm_ns, 0)""")
         return {rank for (rank,) in whole}
-    sizes = {rank: sum(path.stat().st_size for path in source.paths(TRACE)) for rank, source in export.sources.items()}
-    return {rank for rank, size in sizes.items() if size > LARGE_TRACE_BYTES}
+    return {rank for rank, source in export.sources.items() if is_large(source.paths(TRACE))}
 
 
 def lists_suffice(export: Export) -> bool:
     return export.has_list and whole_lists(export, export.lists.rows) == set(export.sources)
 
 
-def _listed(export: Export, kind: Kind) -> str:
+def spares_trace(export: Export) -> bool:
+    """Whether kernels and ops are read without parsing the trace."""
+    return bool(export.first.slow_tables) and lists_suffice(export)
+
+
+def listed(export: Export, kind: Kind) -> str:
     return f"""(SELECT *, line AS id, true AS is_work, NULL::BIGINT AS connection_id, NULL::VARCHAR AS task_type,
         NULL::VARCHAR AS group_name FROM {export.lists.rows} WHERE {kind.is_listed})"""
 
 
 def merged(export: Export, kind: Kind) -> str:
     if not export.has_trace:
-        return _listed(export, kind)
+        return listed(export, kind)
+    if kind is COMM_OPS and spares_trace(export):
+        ops = _merged(export, kind, export.op_excerpt)
+        if not export.fetch(f"SELECT 1 FROM {ops} WHERE event_id IS NULL LIMIT 1"):
+            return ops
+    return _merged(export, kind, export.trace)
 
+
+def _merged(export: Export, kind: Kind, trace: AscendTrace) -> str:
     def query() -> str:
-        events = f"({kind.events(export.trace)} UNION ALL BY NAME {BLANKS})"
+        events = f"({kind.events(trace)} UNION ALL BY NAME {BLANKS})"
         if export.has_list:
             return _joined(export, kind, events)
         return f"""SELECT *, event_id AS id, NULL::BIGINT AS line, true AS inferred, NULL::VARCHAR AS input_shapes,
             false AS is_unlisted FROM {events} ORDER BY rank, start_ns, id"""
 
-    return export.staged(kind.name, query)
+    return export.staged(f"{trace.name}-{kind.name}", query)
 
 
 def _joined(export: Export, kind: Kind, events: str) -> str:

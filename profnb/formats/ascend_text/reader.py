@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from profnb.formats.ascend_text import communication, device, host, memory, steps, summaries, traced
+from profnb.formats.ascend_text import communication, connections, device, host, memory, merge, steps, summaries, traced
 from profnb.formats.ascend_text.export import Export
 from profnb.formats.ascend_text.lanes import AscendTrace
+from profnb.formats.ascend_text.side_files import LINKS, OPS, STEPS
 from profnb.formats.chrome import framework
 from profnb.formats.protocol import Reader, Workspace
 from profnb.formats.source import Source
@@ -36,10 +37,10 @@ PARTS: dict[str, Callable[[Export], str | None]] = {
     "reading": reading,
     "memory": memory.memory,
     "allocation": memory.allocation,
-    "step_summary": summaries.step_summary,
-    "comm_summary": summaries.comm_summary,
+    "step_summary": partial(summaries.recorded, role=STEPS),
+    "comm_summary": partial(summaries.recorded, role=OPS),
     "transit_summary": summaries.transit_summary,
-    "link_summary": summaries.link_summary,
+    "link_summary": partial(summaries.recorded, role=LINKS),
 }
 HOST_PARTS: dict[str, Callable[[AscendTrace], str]] = {
     "host_op": host.host_op,
@@ -52,6 +53,11 @@ HOST_PARTS: dict[str, Callable[[AscendTrace], str]] = {
     "mstx": host.mstx,
     "host_event": host.host_event,
 }
+TRANSLATIONS = {
+    "host_link": connections.repeated,
+    "launch": connections.repeated,
+    "api_call": connections.of_first_kernel,
+}
 SHORTCUTS: dict[str, Callable[[Export], str | None]] = {"kernel_cost": device.kernel_cost, "work": steps.listed_work}
 
 
@@ -63,8 +69,15 @@ class TextReader(Reader):
         if part.partition(".")[0] not in self.export.first.tables:
             return None
         if part in HOST_PARTS:
-            return HOST_PARTS[part](self.export.trace)
+            rows = HOST_PARTS[part](self.export.trace)
+            if part in TRANSLATIONS and merge.spares_trace(self.export):
+                return TRANSLATIONS[part](self.export, rows)
+            return rows
         return PARTS[part](self.export) if part in PARTS else None
 
     def shortcut(self, name: str) -> str | None:
         return SHORTCUTS[name](self.export) if name in SHORTCUTS and self.export.has_list else None
+
+    def close(self) -> None:
+        """No file stays open."""
+        return

@@ -76,8 +76,8 @@ class Sheet:
     places: dict[str, int]  # of the layout's columns
 
     @staticmethod
-    def open(path: Path, layout: Layout) -> Sheet:
-        look = text_files.look(path)
+    def open(path: Path, layout: Layout, *, ends_only: bool = False) -> Sheet:
+        look = text_files.look(path, ends_only=ends_only)
         if b"\0" in look.windows[0][:20]:
             raise ProfnbError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.")
         best: dict[str, int] = {}

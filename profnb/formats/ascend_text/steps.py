@@ -10,6 +10,7 @@ import pyarrow as pa
 from profnb.formats import names
 from profnb.formats.ascend_text import merge, summaries
 from profnb.formats.ascend_text.export import Export
+from profnb.formats.ascend_text.side_files import OPS, STEPS
 from profnb.formats.ascend_text.trace_contents import ITERATION
 from profnb.formats.chrome import framework, probe
 from profnb.formats.chrome.framework import IS_STEP, STEP_PREFIX
@@ -44,7 +45,7 @@ def _searched(export: Export) -> str:
         for rank, source in export.sources.items():
             for path in source.paths(TRACE):
                 wanted = f'"{ITERATION}"' if path.name.startswith("msprof") else f'"{STEP_PREFIX}'
-                for event in probe.events_with(path, wanted.encode()):
+                for event, _ in probe.events_with(path, wanted.encode()):
                     if event["ph"] == "X":
                         yield rank, *(ascii(str(event.get(key)))[1:-1] for key in ("name", "ts", "dur"))
 
@@ -59,8 +60,8 @@ def _searched(export: Export) -> str:
 def _listed(export: Export) -> str:
     """Steps as the device saw them, begun earlier by the time of preparing where that is known."""
     preparing = "SELECT 0 AS rank, 0 AS step, 0 AS lead_ns WHERE false"
-    if export.lists.has_times and (totals := summaries.usable_steps(export)):
-        preparing = f"SELECT rank, step, min(preparing_ns) AS lead_ns FROM ({totals}) GROUP BY ALL"
+    if export.lists.has_times and (totals := summaries.usable(export, STEPS)):
+        preparing = f"SELECT rank, step, min(preparing_ns) AS lead_ns FROM {totals} GROUP BY ALL"
     spans = f"""
         SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) - first_ns AS span_ns,
             sum(dur_ns + coalesce(wait_ns, 0)) AS sum_ns
@@ -77,11 +78,11 @@ def _summed(export: Export) -> str:
     It is taken to follow the steps before it from the start of profiling, as far as it still holds all its ops.
     """
     lengths = "SELECT 0 AS rank, 0 AS step, 0 AS length_ns WHERE false"
-    if totals := summaries.usable_steps(export):
+    if totals := summaries.usable(export, STEPS):
         lengths = f"""SELECT rank, step, max(compute_ns + exposed_comm_ns + free_ns + coalesce(preparing_ns, 0))
-            AS length_ns FROM ({totals}) GROUP BY ALL"""
+            AS length_ns FROM {totals} GROUP BY ALL"""
     spans = f"""SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + elapsed_ns) AS last_ns
-        FROM {summaries.ops(export)} WHERE step + start_ns + elapsed_ns NOT NULL GROUP BY ALL"""
+        FROM {summaries.usable(export, OPS)} WHERE step + start_ns + elapsed_ns NOT NULL GROUP BY ALL"""
     began = export.of_rank(source.start_ns for source in export.sources.values())
     return f"""
         SELECT rank, step, dur_ns,
@@ -99,7 +100,7 @@ def listed_launch(export: Export, key: str) -> str | None:
         return None
     if export.has_list:
         return f"SELECT rank, line AS {key}, step, false AS replayed FROM {export.lists.rows}"
-    return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.ops(export)}"
+    return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.usable(export, OPS)}"
 
 
 def listed_work(export: Export) -> str | None:

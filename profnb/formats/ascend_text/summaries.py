@@ -35,7 +35,7 @@ LINK = pa.schema(
 Row = dict[str, Any]
 
 
-def step_summary(export: Export) -> str:
+def _step_summary(export: Export) -> str:
     times = ", ".join(f"{duration_ns(name)} AS {name}_ns" for name in STEP_TIMES)
     # A file has one device's rows, unless its process used several.
     is_only_device = "coalesce(min(device) OVER (PARTITION BY rank) = max(device) OVER (PARTITION BY rank), true)"
@@ -44,37 +44,31 @@ def step_summary(export: Export) -> str:
         ORDER BY rank, line"""
 
 
-def usable_steps(export: Export) -> str | None:
-    """`step_summary`, for answers that can do without it if the file is absent or unreadable."""
+def usable(export: Export, role: str) -> str | None:
+    """A relation of one file's rows; None if it is absent or damaged, as the other files can do without it.
+
+    The rows of `OPS` are those of `comm_summary`, with `op_id` and a list of `transits`.
+    """
+    if not export.has(role):
+        return None
     try:
-        return step_summary(export) if export.has(STEPS) else None
+        if role == STEPS:
+            return f"({_step_summary(export)})"
+        return _copied(export, OPS, OP, _op_rows) if role == OPS else _copied(export, LINKS, LINK, _link_rows)
     except ProfnbError:
+        if len(export.sources) > 1 or export.first.paths(role) == [export.first.path]:
+            raise  # the ranks are then read one by one, or this one has nothing else
         return None
 
 
-def usable_ops(export: Export) -> str | None:
-    """Likewise `ops`."""
-    try:
-        return ops(export) if export.has(OPS) else None
-    except ProfnbError:
-        return None
+def recorded(export: Export, role: str) -> str | None:
+    rows = usable(export, role)
+    return rows and f"FROM {rows}"
 
 
-def ops(export: Export) -> str:
-    """The columns of `comm_summary`, with `op_id` and a list of `transits`."""
-    return _copied(export, OPS, OP, _op_rows)
-
-
-def comm_summary(export: Export) -> str:
-    return f"FROM {ops(export)}"
-
-
-def transit_summary(export: Export) -> str:
-    return f"SELECT rank, name, group_name, step, unnest(transits, recursive := true) FROM {ops(export)}"
-
-
-def link_summary(export: Export) -> str:
-    return f"FROM {_copied(export, LINKS, LINK, _link_rows)}"
+def transit_summary(export: Export) -> str | None:
+    ops = usable(export, OPS)
+    return ops and f"SELECT rank, name, group_name, step, unnest(transits, recursive := true) FROM {ops}"
 
 
 def _copied(export: Export, role: str, schema: pa.Schema, rows_of: Callable[[str, Row], Iterator[Row]]) -> str:

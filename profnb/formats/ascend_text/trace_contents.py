@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from profnb.formats.chrome.probe import Event, args_of
+from profnb.formats.chrome.probe import Event, args_of, events_with
 
 HARDWARE = "Ascend Hardware"
 COMMUNICATION = ("HCCL", "Communication")
@@ -18,6 +19,8 @@ DERIVED = ("Overlap Analysis", "Scope Layer")
 FRAMEWORKS = ("Python", "MindSpore", "CPU OP")
 DEVICE_BITS = 31  # msprof packs the process id, the lane's place and the device into a lane's pid
 PACKED_PID = re.compile("[0-9]{4,12}")
+LARGE_BYTES = 64 * 2**20
+PACKING = 10  # gzip shrinks a trace at least so many times
 ITERATION = "Iteration Time"  # the category of a step in graph mode
 
 TABLES_BY_LANE = {
@@ -42,6 +45,11 @@ SWITCHES = {
     "host_event": ("gc_detect_threshold",),
     "stack_frame": ("with_stack", "with_modules"),
 }
+
+
+def is_large(paths: Iterable[Path]) -> bool:
+    """Whether parsing a trace's files takes long enough to be avoided."""
+    return sum(path.stat().st_size * (PACKING if path.suffix == ".gz" else 1) for path in paths) > LARGE_BYTES
 
 
 def _lane_names(events: Iterable[Event]) -> dict[str, str]:
@@ -82,6 +90,13 @@ def tables_possible(options: Mapping[str, Any], *, is_msprofs: bool) -> set[str]
     if isinstance(activities, list) and activities and "cpu" not in str(activities).lower():
         tables -= FRAMEWORK_TABLES
     return tables
+
+
+def tables_absent_at_level_0(path: Path) -> set[str]:
+    """Some versions leave out CANN calls and transfers at this level. A search for their lanes tells."""
+    tables = {b'"CANN"': "api_call", b'"AscendCL': "api_call", b'"Plane ': "comm_task"}
+    found = {table for _, event in events_with(path, *tables) for text, table in tables.items() if text in event}
+    return set(tables.values()) - found
 
 
 def device_work(events: list[Event]) -> Counter[int]:

@@ -6,8 +6,9 @@ thread.
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ import numpy as np
 
 from profnb.errors import ProfnbError
 from profnb.formats import text_files
-from profnb.formats.chrome.probe import events_start
+from profnb.formats.chrome.probe import events_start, events_with
 
 BATCH_BYTES = 8 * 2**20
 MAX_EVENT_BYTES = 64 * 2**20
 MAX_NESTING = 100
+FOUND_EVENTS = 20_000  # in one batch
 NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 OPENING_BIT = 2  # set in the codes of [ and {, and not in those of ] and }
 
@@ -95,3 +97,10 @@ def batches(path: Path, may_be_cut: bool, around: list[bytes]) -> Iterator[Batch
                     "If it is gzipped, unpack it to read the events before the cut."
                 )
             text += more
+
+
+def batches_with(path: Path, texts: Sequence[bytes]) -> Iterator[Batch]:
+    """Only the events that hold one of some rare texts."""
+    found = (text for _, text in events_with(path, *texts))
+    while events := b",".join(itertools.islice(found, FOUND_EVENTS)):
+        yield Batch(path, 0, events)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from profnb.errors import ProfnbError
-from profnb.formats.chrome.batches import Batch, batches
+from profnb.formats.chrome.batches import Batch, batches, batches_with
 from profnb.formats.chrome.probe import TraceProbe, base_ns
 from profnb.formats.protocol import Workspace
 from profnb.formats.text_files import exact_path
@@ -74,10 +74,13 @@ def _parse(batch: Batch, connection: duckdb.DuckDBPyConnection, file: Path) -> p
         file.unlink(missing_ok=True)
 
 
-def copy_events(traces: Sequence[Sequence[Path]], workspace: Workspace, destination: Path) -> None:
+def copy_events(
+    traces: Sequence[Sequence[Path]], only: Sequence[bytes], workspace: Workspace, destination: Path
+) -> None:
     """Write the events of some traces, each of which may be several files, in file order.
 
-    `member` is the trace's place among them, and `event_id` counts its events from 1.
+    `member` is the trace's place among them, and `event_id` counts its events from 1. If `only` has texts,
+    just the events that hold one of them are read.
     """
     pending: deque[tuple[int, Future[pa.Table]]] = deque()
     written: Counter[int] = Counter()
@@ -102,7 +105,8 @@ def copy_events(traces: Sequence[Sequence[Path]], workspace: Workspace, destinat
             for member, paths in enumerate(traces):
                 around: list[bytes] = []
                 for path in paths:
-                    for batch in batches(path, TraceProbe(path).is_cut, around):
+                    is_cut = TraceProbe(path).is_cut
+                    for batch in batches_with(path, only) if only else batches(path, is_cut, around):
                         submit(member, batch)
                         if len(pending) > THREADS:
                             writer.write_table(finished())

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from profnb.errors import ProfnbError
 from profnb.formats import text_files
@@ -30,6 +30,14 @@ EDGE_BYTES = 2**12
 LONGEST_FOUND_EVENT = 2**17
 MOST_FAILURES = 200
 MOST_SAMPLED = 20_000
+
+
+class Found(NamedTuple):
+    """An event, and where its JSON lies in a window."""
+
+    event: Event
+    start: int
+    end: int
 
 
 def _long_beginning(path: Path) -> bytes:
@@ -78,17 +86,19 @@ def events_in(window: bytes) -> Iterator[Event]:
                 yield found
 
 
-def _event_around(window: bytes, position: int) -> Event | None:
-    start = position
-    for _ in range(MOST_FAILURES):
-        start = window.rfind(b"{", max(position - LONGEST_FOUND_EVENT, 0), start)
-        if start < 0:
-            break
-        with suppress(ValueError, RecursionError):
-            # Latin-1 keeps the positions of bytes.
-            found, length = DECODER.raw_decode(window[start : position + LONGEST_FOUND_EVENT].decode("latin-1"))
-            if "ph" in found and start + length > position:
-                return found
+def _event_around(window: bytes, position: int) -> Found | None:
+    for reach in (EDGE_BYTES // 4, LONGEST_FOUND_EVENT):
+        offset = max(position - reach, 0)
+        text = window[offset : position + reach].decode("latin-1")  # which keeps the positions of bytes
+        start = position - offset
+        for _ in range(MOST_FAILURES):
+            start = text.rfind("{", 0, start)
+            if start < 0:
+                break
+            with suppress(ValueError, RecursionError):
+                event, end = DECODER.raw_decode(text, start)
+                if "ph" in event and offset + end > position:
+                    return Found(event, offset + start, offset + end)
     return None
 
 
@@ -104,14 +114,18 @@ def _stretches(path: Path) -> Iterator[tuple[bytes, int, int]]:
         yield window, start, len(window)
 
 
-def events_with(path: Path, text: bytes) -> Iterator[Event]:
-    """Every event that holds a rare text. Searching for it is a hundred times as fast as parsing all events."""
+def events_with(path: Path, *texts: bytes) -> Iterator[tuple[Event, bytes]]:
+    """Every event that holds one of some rare texts, with its JSON. Searching is far quicker than parsing all."""
     for window, start, end in _stretches(path):
-        position = window.find(text, start)
-        while 0 <= position < end:
-            if event := _event_around(window, position):
-                yield event
-            position = window.find(text, position + 1)
+        starts_seen = set()
+        for text in texts:
+            position = window.find(text, start)
+            while 0 <= position < end:
+                found = _event_around(window, position)
+                if found and found.start not in starts_seen:
+                    starts_seen.add(found.start)
+                    yield found.event, window[found.start : found.end]
+                position = window.find(text, position + 1)
 
 
 class TraceProbe:
@@ -221,7 +235,8 @@ def _landmarks(window: bytes, start: int, end: int) -> Iterator[Event]:
         places += [match.start() for match in landmark.finditer(window, start, end)][:MOST_FAILURES]
     for device in set(DEVICE_LANDMARK.findall(window, start, end)):
         places += [window.find(device, start), window.rfind(device, start, end)]
-    return filter(None, (_event_around(window, place) for place in places[: 3 * MOST_FAILURES]))
+    around = (_event_around(window, place) for place in places[: 3 * MOST_FAILURES])
+    return (found.event for found in around if found)
 
 
 def _object(text: bytes) -> dict[str, Any]:

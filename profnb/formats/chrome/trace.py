@@ -13,15 +13,18 @@ ROLE = "trace"
 
 
 class Trace:
-    def __init__(self, staging: Staging) -> None:
+    def __init__(self, staging: Staging, name: str = "events", only: tuple[bytes, ...] = ()) -> None:
+        """With `only`, it is an excerpt: the events that hold one of these texts. Its `name` keeps its copies apart."""
         self.staging = staging
+        self.name = name
+        self.only = only
 
     @once
     def events(self) -> str:
         """`event_id, ph, name, cat, pid, tid, id, start_ns, dur_ns`, and `args` or, for a framework op, `op_args`."""
         sources = self.staging.sources.values()
         paths = [source.paths(ROLE) for source in sources]
-        copy = self.staging.copy("events", partial(parse.copy_events, paths, self.staging.workspace))
+        copy = self.staging.copy(self.name, partial(parse.copy_events, paths, self.only, self.staging.workspace))
         base = self.staging.of_rank(parse.bases_ns(copy))
         earliest = self.staging.of_rank(int(source.has_unix_clock) for source in sources)  # 0 is no Unix time
         return f"""(
@@ -33,7 +36,7 @@ class Trace:
     @once
     def labels(self) -> str:
         """The names of processes and threads: `name` says which, `label` is the text."""
-        return self.staging.staged("labels", self._labels)
+        return self.staging.staged(f"{self.name}-labels", self._labels)
 
     def _labels(self) -> str:
         return f"""

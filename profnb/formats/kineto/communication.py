@@ -11,7 +11,6 @@ from profnb.formats import gpu_names, layout
 from profnb.formats.chrome.framework import IS_OP
 from profnb.formats.chrome.probe import TraceProbe
 from profnb.formats.kineto.device import IS_COLLECTIVE
-from profnb.formats.kineto.enclosing import enclosing
 from profnb.formats.kineto.header import distributed
 from profnb.formats.kineto.trace import GpuTrace
 from profnb.formats.text_numbers import integer, optional_id
@@ -47,7 +46,7 @@ def _collectives(trace: GpuTrace) -> str:
 
         def around(name: str, is_op: str, args: dict[str, str]) -> str:
             return f"""(SELECT rank, connection_id, op.* EXCLUDE (rank)
-                FROM {enclosing(trace, name, is_op, launches)} link
+                FROM {trace.ops_around(launches, is_op, name)} link
                 JOIN {trace.slices(is_op, args, "op_args")} op USING (rank) WHERE host_op_id = event_id
                 QUALIFY row_number() OVER (PARTITION BY rank, connection_id ORDER BY event_id) = 1)"""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from profnb.formats.chrome import framework
 from profnb.formats.chrome.framework import IS_OP, IS_STEP
 from profnb.formats.kineto.categories import ANNOTATIONS, PYTHON, WORK, among
-from profnb.formats.kineto.enclosing import enclosing
 from profnb.formats.kineto.trace import EXTERNAL_ID, GpuTrace
 
 ANNOTATION_LINKS = 2**42  # the connections of annotated ranges are numbered apart from those of calls
@@ -54,7 +53,7 @@ def host_link(trace: GpuTrace) -> str:
     """
     work = trace.on_device(among(WORK))
     launches = f"(FROM {trace.calls} SEMI JOIN {work} USING (rank, connection_id))"
-    enclosed = enclosing(trace, "enclosed_launches", IS_OP, launches)
+    enclosed = trace.ops_around(launches, IS_OP, "enclosed_launches")
     ops = f"""(SELECT rank, {EXTERNAL_ID} AS external_id, max(event_id) AS host_op_id
         FROM {trace.slices(IS_OP, EXTERNAL_ARGS, "op_args")} GROUP BY ALL)"""
     others = f"FROM {work} ANTI JOIN {enclosed} USING (rank, connection_id) WHERE external_id <> connection_id"

@@ -43,3 +43,7 @@ class KinetoReader(Reader):
         if part in PARTS and table in self.trace.staging.first.tables:
             return PARTS[part](self.trace)
         return None
+
+    def close(self) -> None:
+        """No file stays open."""
+        return

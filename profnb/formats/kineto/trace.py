@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from profnb.formats.chrome.trace import Trace
+from profnb.formats.host_ranges import enclosing_ops
 from profnb.formats.kineto.categories import CALLS, DEVICE_ANNOTATIONS, SYNCS, WORK, among
 from profnb.formats.staging import once
 from profnb.formats.text_numbers import integer, optional_id
@@ -46,6 +47,11 @@ class GpuTrace(Trace):
         """Those of `all_devices` on the rank's own GPU that meet a condition, with some arguments as text columns."""
         cells = "".join(f""", args ->> '$."{key}"' AS {name}""" for name, key in (args or {}).items())
         return f"(SELECT * {cells} FROM {self.all_devices} WHERE {self.is_own_device} AND ({condition}))"
+
+    def ops_around(self, calls: str, is_op: str, name: str) -> str:
+        """A relation `name` of `rank, connection_id, host_op_id`: of some ops, the one that each call was made in."""
+        ops = f"(SELECT *, event_id AS host_op_id FROM {self.slices(is_op)})"
+        return enclosing_ops(calls, ops, self.staging.workspace, name)
 
     @once
     def calls(self) -> str:
