@@ -49,7 +49,7 @@ def test_slow_links_have_global_ranks(faulty):
         run.slow_links(below=70)
 
 
-def test_rdma_lasts_until_its_wait_ends_and_an_unknown_peer_is_kept(make_profile, monkeypatch):
+def test_rdma_lasts_until_it_is_acknowledged_and_an_unknown_peer_is_kept(make_profile, monkeypatch):
     for enum in ("TRANSPORT", "RDMA"):
         monkeypatch.setitem(SCHEMA, f"ENUM_HCCL_{enum}_TYPE", "id name:TEXT")
     db = Db(rank=3).comm("hcom_allReduce__1_0_1", T0, 1000)
@@ -61,7 +61,7 @@ def test_rdma_lasts_until_its_wait_ends_and_an_unknown_peer_is_kept(make_profile
         db.add("COMMUNICATION_TASK_INFO", globalTaskId=task, taskType=kind, groupName="group", opId=1, **wire)
     links = make_profile(db).link_matrix()
     assert links[["src_rank", "unknown", "total_bytes", "total_ns"]].values.tolist() == [
-        [3, "member 1 of group", 4000, 200]
+        [3, "member 1 of group", 4000, 1000]
     ]
 
 
