@@ -208,6 +208,9 @@ def test_a_rank_with_only_analysis_db_has_the_sums_of_its_text_export(data, only
     assert dict(rows(only_analysis, "SELECT name, bytes FROM transit_summary")) == {
         name: round(size * 10**6) for name, size in sizes.items() if size
     }
+    of_text = profnb.open(output.parent)
+    steps = "SELECT step, start_ns, dur_ns // 1000 FROM step"  # the two files differ below a microsecond
+    assert rows(only_analysis, steps) == rows(of_text, steps)
     assert ("pp",) in rows(only_analysis, "SELECT dimension FROM comm_op JOIN comm_group USING (group_name)")
 
 

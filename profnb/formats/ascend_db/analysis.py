@@ -13,6 +13,7 @@ from profnb.formats import groups, layout, names
 from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source, stamp
 from profnb.formats.sqlite import files
+from profnb.formats.summed_steps import summed_steps
 from profnb.model import TABLES as MODEL
 
 NAME, ROLE = "analysis.db", "analysis"
@@ -86,7 +87,13 @@ def read_sources(path: Path) -> list[Source]:
         return []
     with files.inspected(path) as db:
         devices = files.read(db, "SELECT deviceId FROM StepTraceTime LIMIT 1")
-        times = [row[3] for row in _rows(db, "comm_summary") if row[3]]
+        ops = [(step, start) for _, _, step, start, *_ in _rows(db, "comm_summary") if start]
+    if any(step is not None for step, _ in ops):
+        tables |= {"step"}
+    start_ns, end_ns = min((start for _, start in ops), default=None), None
+    session = layout.session(folder)
+    if session and start_ns and session[0] <= start_ns <= session[1]:
+        start_ns, end_ns = session
     source = Source(
         path,
         "db",
@@ -97,7 +104,8 @@ def read_sources(path: Path) -> list[Source]:
         device=layout.whole_number(devices[0][0]) if devices else None,
         host=layout.host_in_name(folder),
         level=layout.profiler_level(folder),
-        start_ns=min(times, default=None),
+        start_ns=start_ns,
+        end_ns=end_ns,
         taken=layout.time_in_name(folder),
         roles=(ROLE, "watched", "watched"),
     )
@@ -108,6 +116,8 @@ def select(source: Source, table: str, workspace: Workspace) -> str | None:
     """SQL for a model table, from the file of the source that has `ROLE`."""
     if table == "comm_op":
         return COMM_OPS
+    if table == "step":
+        return summed_steps("FROM step_summary", "comm_summary", f"{source.start_ns or 'NULL'}::BIGINT")
     if table == "comm_group":
         return groups.as_sql(groups.described(source, _seen_groups(workspace)), workspace)
     if table not in TABLES:

@@ -21,7 +21,7 @@ KERNEL_TASK_TYPES = ", ".join(literal(task_type) for task_type in names.CORES if
 def kernel(db: Db) -> str:
     if not db.is_filled(INFO):
         return _unnamed_kernels(db)
-    own = {"task_id": ROW_NUMBER, "stream": Integer("streamId"), "connection_id": CONNECTION}
+    own: dict[str, Field] = {"task_id": ROW_NUMBER, "stream": Integer("streamId"), "connection_id": CONNECTION}
     if db.has_string("MODEL_EXECUTE"):  # a graph ran
         own["model_id"] = Known("modelId")
     return _with_texts(db, f"FROM {_described_tasks(db, own)}")

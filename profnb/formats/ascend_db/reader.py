@@ -101,10 +101,13 @@ class SummaryReader(Reader):
     """The reader of a rank that has only `analysis.db`."""
 
     def __init__(self, rank: int, source: Source, workspace: Workspace) -> None:
-        self.rank, self.source, self.workspace = rank, source, workspace
+        self.db = AttachedDb(source.path, rank, source, workspace, STRINGS, own={})
 
     def select(self, part: str) -> str | None:
-        return analysis.select(self.source, part, self.workspace)
+        return analysis.select(self.db.source, part, self.db.workspace)
 
     def vendor_views(self, names: Iterable[str]) -> dict[str, str] | None:
-        return AttachedDb(self.source.path, self.rank, self.source, self.workspace, STRINGS, {}).vendor_views(names)
+        return self.db.vendor_views(names)
+
+    def close(self) -> None:
+        self.db.close()
