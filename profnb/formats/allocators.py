@@ -2,6 +2,7 @@
 
 WORKSPACE = "WORKSPACE"
 TOTAL = f"PTA+GE+{WORKSPACE}"
+TOTALS = (TOTAL, "PTA+GE")  # the first of these that a rank has covers all its tensors
 CURVES = ("allocated_bytes", "reserved_bytes", "active_bytes")
 
 

@@ -10,7 +10,7 @@ HOST_OP_ID = Column("host_op_id", INT, "A `host_op`; unique within the rank")
 STACK_ID = Column("stack_id", INT, "A call stack in `stack_frame`")
 BEGUN_IN = [Column("step", INT, "The step that it began in")]
 MEMORY_SAMPLE = [
-    Column("component", TEXT, "`PTA`, `GE` or their total `PTA+GE`: never add them up"),
+    Column("component", TEXT, "`PTA`, `GE`, `WORKSPACE`, or a total such as `PTA+GE`: never add them all up"),
     Column("ts_ns", INT, "Time, in Unix nanoseconds"),
     Column("allocated_bytes", INT, "Held by tensors"),
     Column("reserved_bytes", INT, "Taken from the device"),

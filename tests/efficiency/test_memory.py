@@ -105,3 +105,9 @@ def test_without_memory_and_with_bad_options(make_profile, level1):
         level1.plot.memory(component="HBM")
     with pytest.raises(ProfnbError, match="by='line'"):
         level1.peak_tensors("line")
+
+
+def test_workspaces_count_towards_the_peak_and_are_not_taken_from_the_weights(data):
+    alive = profnb.open(data / "faults/workspace").peak_tensors()
+    assert alive.attrs["peak_bytes"] == 15 * 10**9
+    assert (alive["bytes"] / 10**9).tolist() == [10, 3, 2]

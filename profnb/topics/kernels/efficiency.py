@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from profnb.errors import ProfnbError
-from profnb.query.analysis import analysis, covering
+from profnb.model.units import counted
+from profnb.query.analysis import analysis, covering, noted
 from profnb.query.arguments import amount, group_name
 from profnb.query.filters import conditions
 from profnb.query.scope import Scope, among
@@ -77,9 +78,13 @@ def kernel_efficiency(
     # The time that the peaks allow is what adds up over the shapes of a type.
     by_arithmetic = frame["flops"] / frame["precision"].map(peaks["tflops"]).astype(float) / 1e3
     by_traffic = frame["moved_bytes"] / (peaks["gbps"] or float("nan"))
+    # Such a kernel skips part of what its shapes suggest, as under a causal mask. A peak that is given may be any.
+    above_peak = (by_arithmetic * frame["count"] > frame["total_ns"]) & (peak_tflops is None)
+    by_arithmetic, by_traffic = by_arithmetic.mask(above_peak), by_traffic.mask(above_peak)
     frame["at_peak_ns"] = by_arithmetic * frame["count"]
     frame["at_roof_ns"] = by_arithmetic.clip(lower=by_traffic).where(by_traffic.notna()) * frame["count"]
-    frame["counted_ns"] = frame["total_ns"].where(frame["flops"].notna())
+    frame["counted_ns"] = frame["total_ns"].where(frame["flops"].notna() & ~above_peak)
+    too_fast = int(frame["count"][above_peak].sum())
     if by == "type":
         frame = _by_type(frame)
     frame = _judged(frame, saturated)
@@ -89,6 +94,9 @@ def kernel_efficiency(
     columns = dict.fromkeys([*KEYS[by], "name", *timing, *flops.Work._fields, *rates])
     frame = frame[[column for column in columns if column in frame]]
     frame.attrs["peaks"] = peaks
+    if too_fast:
+        kernels = counted(too_fast, "kernel")
+        noted(frame, f"No rate is given for {kernels} whose shapes would make it above the chip's peak.")
     return covering(frame, profile, scope.ranks, "kernel", "kernels")
 
 
@@ -100,7 +108,7 @@ def _sums(scope: Scope, each: bool, pmu: bool, group: Mapping[str, Any] | None) 
     measured = f"sum(dur_ns) FILTER (coalesce({', '.join(RATIOS)}) NOT NULL)" if pmu else "NULL"
     return scope.store.arrow(
         f"""SELECT {", ".join(KEYS["kernel"]) if each else ", ".join(["rank", *SIGNATURE, "min(name) AS name"])},
-            count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, {", ".join(weighted)},
+            count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, bool_or(hf32) AS hf32, {", ".join(weighted)},
             {measured}::DOUBLE AS measured_ns, {"count(*) FILTER (impossible)" if pmu else "0::BIGINT"} AS impossible
         FROM kernel {counters} WHERE {among("step", scope.steps)} {where} GROUP BY ALL""",
         params,
@@ -122,26 +130,28 @@ def _measured(
     frame = store.query(
         f"""SELECT {key}, {"" if each else "min(name) AS name,"} sum(count)::BIGINT AS count,
             sum(total_ns)::BIGINT AS total_ns, {", ".join(f"sum({c}) AS {c}" for c in [*RATIOS, "measured_ns"])},
-            sum(impossible)::BIGINT AS impossible
+            sum(impossible)::BIGINT AS impossible, coalesce(bool_or(hf32), false) AS hf32
         FROM sums GROUP BY {key} ORDER BY {key}""",
         tables={"sums": sums},
     )
     types = frame["op_type"].dropna().unique()
-    counted = frame.loc[frame["op_type"].isin([name for name in types if flops.kind_of(name)]), ["op_type", *SHAPES]]
-    distinct = counted.drop_duplicates().astype(object)
+    known = frame.loc[frame["op_type"].isin([name for name in types if flops.kind_of(name)]), ["op_type", *SHAPES]]
+    distinct = known.drop_duplicates().astype(object)
     works = [
         flops.work(op_type, flops.tensors(*shapes[:3]), flops.tensors(*shapes[3:]), plain)
         for op_type, *shapes in distinct.where(distinct.notna(), None).itertuples(index=False)
     ]
-    signature = counted.groupby(list(counted), dropna=False, sort=False).ngroup().reindex(frame.index, fill_value=-1)
+    signature = known.groupby(list(known), dropna=False, sort=False).ngroup().reindex(frame.index, fill_value=-1)
     described = pd.DataFrame([*works, flops.Work()]).astype({"flops": float, "moved_bytes": float})
-    return frame.join(described.iloc[signature].set_axis(frame.index))
+    frame = frame.join(described.iloc[signature].set_axis(frame.index))
+    frame.loc[frame["hf32"].astype(bool) & (frame["precision"] == "fp32"), "precision"] = "hf32"
+    return frame
 
 
 def _by_type(shapes: pd.DataFrame) -> pd.DataFrame:
     sizes = ["flops", "moved_bytes"]
-    shapes[sizes] = shapes[sizes].mul(shapes["count"], axis=0)
-    shapes["counted"] = shapes["count"].where(shapes["flops"].notna())
+    shapes["counted"] = shapes["count"].where(shapes["counted_ns"].notna())
+    shapes[sizes] = shapes[sizes].mul(shapes["counted"], axis=0)
     groups = shapes.groupby(KEYS["type"], dropna=False)
     times = ["total_ns", "measured_ns", "counted_ns", "at_peak_ns", "at_roof_ns"]
     types = groups[["count", "counted", "impossible", *times, *RATIOS, *sizes]].sum(min_count=1)
@@ -170,5 +180,5 @@ def _judged(frame: pd.DataFrame, saturated: float) -> pd.DataFrame:
         tflops=frame["flops"] * frame.get("counted", frame["count"]) / counted_ns / 1e3,
         intensity=frame["flops"] / frame["moved_bytes"],
         peak_share=frame["at_peak_ns"] / counted_ns,
-        roof_share=frame["at_roof_ns"] / counted_ns,
+        roof_share=(frame["at_roof_ns"] / counted_ns).clip(upper=1),  # the cache can beat the memory's bandwidth
     )

@@ -12,15 +12,16 @@ RATIOS = [f"{pipe}_ratio" for pipe in PIPES]
 #: `aic_mac_ratio` on chips with separate cube and vector cores, `mac_ratio` on the others;
 #: ArithmeticUtilization splits a pipe by element type, as in `aic_mac_fp16_ratio`.
 RATIO = re.compile(rf"(ai[cv]_|)({'|'.join(PIPES)})(?:_exe|_(fp\d+|bf\d+|int\d+|misc))?_ratio(?:_extra)?", re.I)
-CORE_TIME = re.compile(r"(ai[cv]_)?total_time|(aicore|aiv)_time", re.I)
+#: How long a core or one of its pipes was busy.
+BUSY_TIME = re.compile(rf"(ai[cv]_)?(total|{'|'.join(PIPES)})(_exe)?_time|(aicore|aiv)_time", re.I)
 #: Ratios are rounded in text exports, and a core's time comes from cycles at the nominal frequency.
-MOST_RATIO, MOST_CORE_TIME = 1.005, "1.25 * dur_ns + 2000"
+MOST_RATIO, MOST_BUSY_TIME = 1.005, "1.25 * dur_ns + 2000"
 
 
 def kernel_pipes(job: Job) -> str | None:
     metrics = sorted(name for (name,) in job.rows("SELECT DISTINCT metric FROM pmu"))
     ratios = {name: found for name in metrics if (found := RATIO.fullmatch(name))}
-    used = [*ratios, *filter(CORE_TIME.fullmatch, metrics)]
+    used = [*ratios, *filter(BUSY_TIME.fullmatch, metrics)]
     if not used:
         return None
     cells = {name: f"c{i}" for i, name in enumerate(used)}
@@ -33,7 +34,7 @@ def kernel_pipes(job: Job) -> str | None:
         return f"greatest({', '.join(whole or sums or ['NULL'])})::DOUBLE"
 
     faults = [
-        f"{cell} NOT BETWEEN 0 AND {MOST_RATIO if name in ratios else MOST_CORE_TIME}" for name, cell in cells.items()
+        f"{cell} NOT BETWEEN 0 AND {MOST_RATIO if name in ratios else MOST_BUSY_TIME}" for name, cell in cells.items()
     ]
     slots = ", ".join(f"({literal(name)}, {i})" for i, name in enumerate(used))
     believed = (f"if(impossible, NULL, {ratio(pipe)}) AS {pipe}_ratio" for pipe in PIPES)

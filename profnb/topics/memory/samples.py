@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from profnb.formats.allocators import TOTALS
 from profnb.query.scope import among
 from profnb.store import RankJob
 from profnb.store.pieces import stream
@@ -18,8 +19,10 @@ from profnb.topics.steps.assignment import step_at, steps_of
 
 CURVES = ["allocated_bytes", "reserved_bytes", "active_bytes"]
 #: Each rank's component that covers all tensors.
-TOTAL = """(SELECT rank, first(component ORDER BY component = 'PTA+GE' DESC, most DESC, component) AS total FROM (
-    SELECT rank, component, max(allocated_bytes) AS most FROM memory GROUP BY ALL) WHERE most NOT NULL GROUP BY rank)"""
+TOTAL = f"""(
+    SELECT rank, first(component ORDER BY list_position({list(TOTALS)}, component), most DESC, component) AS total
+    FROM (SELECT rank, component, max(allocated_bytes) AS most FROM memory GROUP BY ALL)
+    WHERE most NOT NULL GROUP BY rank)"""
 
 
 def _samples(steps: list[int] | None) -> str:
@@ -37,7 +40,6 @@ def peaks(steps: list[int] | None) -> str:
 
 def curves(job: RankJob, steps: list[int] | None, points: int | None) -> pa.Table:
     """The samples that are kept, each with the number of `samples` that it stands for."""
-
     samples = f"""SELECT rank, component, ts_ns, {", ".join(CURVES)}, 1::BIGINT AS samples FROM {_samples(steps)}
         WHERE component NOT NULL AND ts_ns NOT NULL"""
     long = f"""SELECT rank, component, min(ts_ns) AS first, max(ts_ns) AS last FROM ({samples})
@@ -52,7 +54,6 @@ def curves(job: RankJob, steps: list[int] | None, points: int | None) -> pa.Tabl
 
 def _extremes(rows: pa.Table, edges: NDArray[Any]) -> pa.Table:
     """From each edge to the next: the highest sample of each curve, the lowest allocated, and the last."""
-
     order = np.argsort(times := rows["ts_ns"].to_numpy(), kind="stable")
     values = [rows[curve].fill_null(0).to_numpy()[order] for curve in CURVES]
     places = set()

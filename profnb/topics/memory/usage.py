@@ -33,7 +33,8 @@ def memory_curves(
 ) -> pd.DataFrame:
     """The allocators' totals over time: `rank, component, ts_ns, allocated_bytes, reserved_bytes, active_bytes`.
 
-    `PTA+GE` is the total of `PTA` and `GE`. A curve with more than `points` samples is reduced to about that many
+    `PTA+GE` is the total of `PTA` and `GE`; `PTA+GE+WORKSPACE` adds the kernels' workspaces, where these are kept
+    apart. A curve with more than `points` samples is reduced to about that many
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
     """
     options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
