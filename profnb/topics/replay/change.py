@@ -41,9 +41,8 @@ class Change:
         absent = min(self.absent, other.absent)
         return Change(work, idle, absent, self.on_time | other.on_time, self.is_local or other.is_local)
 
-    def extremes(self) -> tuple[float, float]:
-        """The least and the greatest of its factors, 1 included."""
-        factors = [np.array([1, self.absent, 0 if self.on_time else 1]), *self.idle.values()]
-        if self.work is not None:
-            factors.append(self.work)
-        return min(each.min(initial=1) for each in factors), max(each.max(initial=1) for each in factors)
+    @property
+    def is_none(self) -> bool:
+        """Whether it changes nothing."""
+        factors = [self.absent, *self.idle.values(), *([] if self.work is None else [self.work])]
+        return not self.on_time and all(np.all(each == 1) for each in factors)

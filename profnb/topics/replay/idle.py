@@ -10,9 +10,9 @@ from profnb.query.intervals import Times
 from profnb.topics.replay.dependencies.draft import Lookup
 from profnb.topics.replay.longest import Floats, Index
 
-UNKNOWN = "unknown"
+UNKNOWN, LAUNCH_BOUND = "unknown", "launch-bound host"
 #: The causes for which the capture shows what the host did.
-RECORDED = tuple(cause for cause in CAUSES if cause not in (UNKNOWN, "launch-bound host"))
+RECORDED = tuple(cause for cause in CAUSES if cause not in (UNKNOWN, LAUNCH_BOUND))
 
 
 class IdleTime:

@@ -36,6 +36,7 @@ def critical_path(store: Store, steps: Selection = None) -> pd.DataFrame:
         name: the kernel or op. For `host` and `idle`, the main cause.
         start_ns, dur_ns: when, on the clock of the lowest rank.
         op_type, core, input_shapes, block: as in the tables `kernel` and `comm_op`.
+        cause: of a `host`, `idle` or `copy` stretch, as `what_if(idle=...)` names it.
         task_id, op_id: the kernel or copy, or the communication op.
         offset_ns: what was added to this rank's own times.
     """
@@ -61,10 +62,14 @@ def critical_time(store: Store, by: str = "operator", steps: Selection = None) -
     return noted(summed(path, keys), *path.attrs["notes"])
 
 
+def with_operator(path: pd.DataFrame) -> pd.DataFrame:
+    has_type = path["op_type"].notna() & (path["name"] != ABSENT)
+    return path.assign(operator=path["op_type"].where(has_type, path["name"]))
+
+
 def summed(path: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Stretches by some of their columns, or by `operator`: `count` and `path_ns` for each step, and `share`."""
-    has_type = path["op_type"].notna() & (path["name"] != ABSENT)
-    path = path.assign(operator=path["op_type"].where(has_type, path["name"]))
+    path = with_operator(path)
     steps = max(path["step"].nunique(), 1)
     sums = path.groupby(list(keys), dropna=False)["dur_ns"].agg(count="size", path_ns="sum").reset_index()
     sums["share"] = sums["path_ns"] / max(int(path["dur_ns"].sum()), 1)

@@ -35,13 +35,13 @@ from profnb.topics.communication.links import IS_PAYLOAD
 from profnb.topics.replay.change import HIDDEN, Change
 from profnb.topics.replay.dependencies.draft import Reading, StepRows
 from profnb.topics.replay.graph import Outcome, StepGraph
-from profnb.topics.replay.idle import IdleTime
+from profnb.topics.replay.idle import LAUNCH_BOUND, IdleTime
 from profnb.topics.replay.longest import Floats, Index
 from profnb.topics.replay.records import COMPUTE, MOST_STEPS, read, sample_steps
 
 #: What no reading of the graph covers, as parts of the predicted change and of the step: a change's side effects,
 #: such as kernels that compete for memory, and the noise between two runs.
-MARGIN_OF_CHANGE, MARGIN_OF_STEP = 0.05, 0.005
+MARGIN_OF_CHANGE, MARGIN_OF_STEP = 0.05, 0.015
 #: Replays are kept for the next question while they hold no more work than this in all. The newest always is.
 KEPT_OPS = 1_000_000
 
@@ -128,9 +128,13 @@ class Replay:
         return Change(work=factors[:-1])
 
     def change_idle(self, factors: Mapping[str, float] | float, ranks: Iterable[int] | None = None) -> Change:
-        """Factors on idle time by cause, or one for all. With 0 for all, the host holds nothing up any more."""
-        if not isinstance(factors, Mapping):
-            factors = dict.fromkeys([*CAUSES, HIDDEN] if factors == 0 else CAUSES, factors)
+        """Factors on idle time by cause, or one for all.
+
+        A host that is never launch-bound (0) does not become so when kernels get faster either.
+        """
+        factors = dict(factors) if isinstance(factors, Mapping) else dict.fromkeys(CAUSES, factors)
+        if factors.get(LAUNCH_BOUND) == 0:
+            factors[HIDDEN] = 0
         applies = np.isin(self.ranks, self.ranks if ranks is None else list(ranks))
         idle = {cause: np.where(applies, float(factor), 1.0) for cause, factor in factors.items()}
         return Change(idle=idle, is_local=ranks is not None)
@@ -140,10 +144,11 @@ class Replay:
         return Change(on_time=frozenset(ranks), is_local=True)
 
     def change_link(self, src_rank: int, dst_rank: int, factor: float) -> Change:
-        """Transfers from one rank to another take `factor` times as long. Needs the transfers of profiler level 1.
+        """Transfers from one rank to another take `factor` times as long. Needs the transfers of profiler level 1."""
+        return self.change_work(self.ops, factor=self.link_factors(src_rank, dst_rank, factor))
 
-        A collective gains what that link's transfers do, until another link is the slowest.
-        """
+    def link_factors(self, src_rank: int, dst_rank: int, factor: float) -> Floats:
+        """For each op: a collective gains what the link's transfers do, until another link is the slowest."""
         query = f"""
             WITH links AS (
                 SELECT rank, op_id, t.group_name, dst_rank, sum(dur_ns) AS ns FROM comm_task t
@@ -154,12 +159,18 @@ class Replay:
                     l.rank = $src AND coalesce(lists.members[dst_rank + 1], g.rank, dst_rank) = $dst AS is_it
                 FROM links l JOIN ops USING (rank, op_id) LEFT JOIN lists USING (group_name)
                 LEFT JOIN comm_group g ON g.group_name = l.group_name AND g.position = dst_rank)
-            SELECT collective, max(ns) - max(if(is_it, ns * $factor, ns)) AS saved_ns FROM chosen GROUP BY 1"""
+            SELECT collective, max(ns) - max(if(is_it, ns * $factor, ns)) AS saved_ns
+            FROM chosen GROUP BY 1 HAVING bool_or(is_it)"""
         params = {"src": src_rank, "dst": dst_rank, "factor": float(factor)}
         saved = self.store.query(query, params, tables={"ops": self.ops[["rank", "op_id", "collective"]]})
+        if saved.empty:
+            raise ProfnbError(
+                f"These steps record no transfer from rank {src_rank} to rank {dst_rank}. link_matrix() lists the "
+                "links; they are recorded from profiler level 1 on."
+            )
         saved_ns = self.ops["collective"].map(saved.set_index("collective")["saved_ns"]).fillna(0).to_numpy(float)
         transfer_ns = np.maximum(self.ops["transfer_ns"].to_numpy(), 1)
-        return self.change_work(self.ops, factor=np.maximum(1 - saved_ns / transfer_ns, 0))
+        return np.maximum(1 - saved_ns / transfer_ns, 0)
 
     def outcome(self, graph: StepGraph, change: Change, reading: Reading = Reading.LIKELY) -> Outcome:
         """One step's replay."""
@@ -179,23 +190,17 @@ class Replay:
 
     def predict(self, change: Change) -> pd.DataFrame:
         """`step, step_ns, predicted_ns, low_ns, high_ns`."""
-        least, most = change.extremes()
         predicted = self.lengths(change)
         readings = [Reading.LOOSE, Reading.STRICT]
         incomplete = self.records.ops.index[self.records.ops["incomplete"].to_numpy(bool)]
         if len(incomplete) and (change.is_local or (change.work is not None and (change.work[incomplete] != 1).any())):
             readings.append(Reading.PINNED)
         others = [self.lengths(change, reading) for reading in readings if self._differs(reading)]
-        margin = MARGIN_OF_CHANGE * np.abs(predicted - self.step_ns) + MARGIN_OF_STEP * self.step_ns
-        low = np.maximum(np.min([predicted, *others], axis=0) - margin, self.step_ns * (least >= 1))
+        noise = 0 if change.is_none else MARGIN_OF_STEP * predicted
+        margin = noise + MARGIN_OF_CHANGE * np.abs(predicted - self.step_ns)
+        low = np.maximum(np.min([predicted, *others], axis=0) - margin, 0)
         high = np.max([predicted, *others], axis=0) + margin
-        if most <= 1:
-            high = np.minimum(high, self.step_ns)
-        times = {
-            "predicted_ns": predicted,
-            "low_ns": np.minimum(low, predicted),
-            "high_ns": np.maximum(high, predicted),
-        }
+        times = {"predicted_ns": predicted, "low_ns": low, "high_ns": high}
         rounded = {name: np.rint(values).astype(np.int64) for name, values in times.items()}
         return pd.DataFrame({"step": self.steps, "step_ns": self.step_ns, **rounded})
 

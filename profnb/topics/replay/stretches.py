@@ -8,7 +8,7 @@ import pandas as pd
 from profnb.topics.replay.change import HIDDEN, Change
 from profnb.topics.replay.dependencies.draft import Reading
 from profnb.topics.replay.graph import Outcome, StepGraph
-from profnb.topics.replay.idle import UNKNOWN
+from profnb.topics.replay.idle import LAUNCH_BOUND, UNKNOWN
 from profnb.topics.replay.longest import Index
 from profnb.topics.replay.records import COMMUNICATION, COMPUTE, COPY, HOST, IDLE, KINDS
 from profnb.topics.replay.replay import Replay
@@ -16,7 +16,7 @@ from profnb.topics.replay.replay import Replay
 ABSENT = "waiting for a missing rank"
 #: The names of time on the path in which the device runs nothing of it, where the cause's own name does not fit.
 HOST_NAMES = {HIDDEN: "host work", UNKNOWN: "host work", "copy": "host work for a copy"}
-IDLE_NAMES = {UNKNOWN: "gap", HIDDEN: "gap", "launch-bound host": "launch latency"}
+IDLE_NAMES = {UNKNOWN: "gap", HIDDEN: "gap", LAUNCH_BOUND: "launch latency"}
 
 
 def stretches(replay: Replay, change: Change | None = None) -> pd.DataFrame:
@@ -24,12 +24,12 @@ def stretches(replay: Replay, change: Change | None = None) -> pd.DataFrame:
     parts = []
     for graph in replay.graphs:
         outcome = graph.recorded if change is None else replay.outcome(graph, change)
-        parts.append(_of_step(graph, outcome, change or Change()))
+        parts.append(_of_step(graph, outcome))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return _described(replay, pd.DataFrame(columns))
 
 
-def _of_step(graph: StepGraph, outcome: Outcome, change: Change) -> dict[str, np.ndarray]:
+def _of_step(graph: StepGraph, outcome: Outcome) -> dict[str, np.ndarray]:
     """Each node on the path gives two stretches: the time before its work, and its work."""
     path, nodes = outcome.schedule.path_to(outcome.last), graph.nodes
     end = outcome.schedule.end[path]
@@ -46,6 +46,7 @@ def _of_step(graph: StepGraph, outcome: Outcome, change: Change) -> dict[str, np
         "rank": np.repeat(graph.ranks[nodes.rank[path]], 2),
         "kind": np.column_stack([np.where(on_host, HOST, IDLE), nodes.kind[path]]).ravel(),
         "name": np.column_stack([np.array(waits, object), works.astype(object)]).ravel(),
+        "cause": np.column_stack([cause, np.full(len(path), None)]).ravel(),
         "row": np.column_stack([np.full(len(path), -1), row]).ravel(),
         "start_ns": start + graph.zero_ns,
     }
@@ -87,6 +88,7 @@ def _described(replay: Replay, path: pd.DataFrame) -> pd.DataFrame:
             "core": kernels["core"],
             "input_shapes": kernels["input_shapes"],
             "block": kernels["block"],
+            "cause": path["cause"].replace(HIDDEN, LAUNCH_BOUND).mask(kind == COPY, "copy"),
             "task_id": work["id"].where(kind != COMMUNICATION),
             "op_id": work["id"].where(kind == COMMUNICATION),
             "offset_ns": offset,

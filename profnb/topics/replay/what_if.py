@@ -15,14 +15,17 @@ import pandas as pd
 from profnb.errors import ProfnbError
 from profnb.model.diagnosis import CAUSES
 from profnb.query.analysis import analysis, noted
+from profnb.query.arguments import whole
 from profnb.store import Selection, Store
 from profnb.topics.replay.change import Change
 from profnb.topics.replay.longest import Floats, Mask
 from profnb.topics.replay.records import COMPUTE
 from profnb.topics.replay.replay import Replay
 
-Factors = float | Mapping[str, float] | None
+Factors = float | Mapping[Any, float] | None
 MOST_FACTOR = 1000
+#: As a key among factors: everything of that argument.
+ALL = "all"
 DIMENSIONS = ("tp", "cp", "dp", "pp")
 
 
@@ -40,7 +43,8 @@ def what_if(
 
     Args:
         ops: a factor on the time of all kernels, or a dict by type, name or block.
-        comm: a factor on transfer time, or a dict by type or parallel dimension. Waiting follows from the replay.
+        comm: a factor on transfer time, or a dict by type, parallel dimension or link, such as `(0, 1)` from rank 0
+            to rank 1. Waiting follows from the replay.
         idle: a factor on the time in which the device runs nothing, or a dict by the causes of `idle_gaps`.
         even: True gives each kernel the mean time of its name and shapes, over all ranks and steps. A dimension such
             as `"pp"` gives the ranks along it equal kernel time in all. Factors apply first.
@@ -69,19 +73,23 @@ def described(
     ranks = None if only is None else replay.store.pick_ranks(only)
     rank = replay.work["rank"].to_numpy()
     applies = np.isin(rank, replay.ranks if ranks is None else ranks)
-    factors = np.ones(len(rank))
-    if ops is not None:
-        by_label = np.append(_kernel_factors(replay, ops), 1)
-        factors = np.where(applies, by_label[replay.work["label"].to_numpy()], 1)
-    if comm is not None:
-        known = replay.records.ops
-        # A transfer is one for all that take part in it.
-        involved = known["collective"].isin(known["collective"][applies[known.index]])
-        factors[known.index] = np.where(involved, _transfer_factors(replay, comm), 1)
-    if even is not False and even is not None:
+    by_label = np.append(_kernel_factors(replay, ops), 1)
+    factors = np.where(applies, by_label[replay.work["label"].to_numpy()], 1.0)
+    known = replay.records.ops
+    # A transfer is one for all that take part in it.
+    involved = known["collective"].isin(known["collective"][applies[known.index]])
+    factors[known.index] = np.where(involved, _transfer_factors(replay, comm), 1)
+    if even not in (False, None, ""):
         factors *= np.where(applies, _evening(replay, even, replay.time_ns * factors), 1)
-    change = Change() if idle is None else replay.change_idle(_idle_factors(idle), ranks)
+    change = replay.change_idle(_idle_factors(idle), ranks)
     return replace(change, work=factors, is_local=ranks is not None)
+
+
+def by_key(factors: Factors, argument: str) -> dict[Any, float]:
+    """An argument's factors, checked."""
+    if isinstance(factors, Mapping | pd.Series):
+        return {key: _factor(value, f"{argument}[{key!r}]") for key, value in factors.items()}
+    return {} if factors is None else {ALL: _factor(factors, argument)}
 
 
 def _factor(value: Any, what: str) -> float:
@@ -105,17 +113,15 @@ def _unknown(argument: str, key: Any, what: str, known: Iterable[str]) -> Profnb
 def _kernel_factors(replay: Replay, ops: Factors) -> Floats:
     """A factor for each label. Where several keys fit a kernel, their factors multiply."""
     labels = replay.records.labels[["op_type", "block", "name"]]
-    if not isinstance(ops, Mapping):
-        return np.full(len(labels), _factor(ops, "ops"))
     factors = np.ones(len(labels))
-    for key, value in ops.items():
-        fits = labels.isin([key]).any(axis=1).to_numpy() & isinstance(key, str)
-        if not fits.any():
+    for key, factor in by_key(ops, "ops").items():
+        fits = (labels.isin([key]).any(axis=1).to_numpy() & isinstance(key, str)) | (key == ALL)
+        if key != ALL and not fits.any():
             if _ops_named(replay, key).any():
-                raise ProfnbError(f"ops has {key!r}, which is communication. Give it as comm={{{key!r}: {value!r}}}.")
+                raise ProfnbError(f"ops has {key!r}, which communicates. Give it as comm={{{key!r}: {factor:g}}}.")
             known = pd.concat([labels[column] for column in labels]).dropna()
             raise _unknown("ops", key, "type, name or block of a kernel", known)
-        factors[fits] *= _factor(value, f"ops[{key!r}]")
+        factors[fits] *= factor
     return factors
 
 
@@ -130,25 +136,35 @@ def _ops_named(replay: Replay, key: Any) -> Mask:
 
 def _transfer_factors(replay: Replay, comm: Factors) -> Floats:
     ops = replay.records.ops
-    if not isinstance(comm, Mapping):
-        return np.full(len(ops), _factor(comm, "comm"))
     factors = np.ones(len(ops))
-    for key, value in comm.items():
-        fits = _ops_named(replay, key)
-        if not fits.any():
+    for key, factor in by_key(comm, "comm").items():
+        if key == ALL:
+            factors *= factor
+        elif isinstance(key, tuple):
+            factors *= _link_factors(replay, key, factor)
+        elif (fits := _ops_named(replay, key)).any():
+            factors[fits] *= factor
+        else:
             known = pd.concat([ops["op_type"], ops["dimension"]]).dropna()
             raise _unknown("comm", key, "type or dimension of a communication op", known)
-        factors[fits] *= _factor(value, f"comm[{key!r}]")
     return factors
 
 
-def _idle_factors(idle: Factors) -> float | dict[str, float]:
-    if not isinstance(idle, Mapping):
-        return _factor(idle, "idle")
-    for cause in idle:
+def _link_factors(replay: Replay, link: tuple[Any, ...], factor: float) -> Floats:
+    if len(link) != 2:
+        raise ProfnbError(f"comm has {link!r}. Give a link as two ranks, the sender first: (0, 1).")
+    src_rank, dst_rank = (whole(rank, "A link's rank", 0) for rank in link)
+    return replay.link_factors(src_rank, dst_rank, factor)
+
+
+def _idle_factors(idle: Factors) -> dict[str, float]:
+    factors = by_key(idle, "idle")
+    for_all = factors.pop(ALL, 1.0)
+    for cause in factors:
         if cause not in CAUSES:
             raise ProfnbError(f"idle has {cause!r}, which is no cause of idle time. Use one of: {', '.join(CAUSES)}.")
-    return {cause: _factor(value, f"idle[{cause!r}]") for cause, value in idle.items()}
+    combined = {cause: for_all * factors.get(cause, 1.0) for cause in CAUSES}
+    return {cause: factor for cause, factor in combined.items() if factor != 1}
 
 
 def _evening(replay: Replay, even: Any, time_ns: Floats) -> Floats:
