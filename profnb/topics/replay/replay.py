@@ -31,11 +31,11 @@ from profnb.model.diagnosis import CAUSES
 from profnb.store import Selection, Store
 from profnb.store.selection import spell
 from profnb.topics.communication.groups import missing_ranks
-from profnb.topics.communication.links import IS_PAYLOAD
 from profnb.topics.replay.change import HIDDEN, Change
 from profnb.topics.replay.dependencies.draft import Reading, StepRows
 from profnb.topics.replay.graph import Outcome, StepGraph
 from profnb.topics.replay.idle import LAUNCH_BOUND, IdleTime
+from profnb.topics.replay.links import link_factors
 from profnb.topics.replay.longest import Floats, Index
 from profnb.topics.replay.records import COMPUTE, MOST_STEPS, read, sample_steps
 
@@ -145,32 +145,7 @@ class Replay:
 
     def change_link(self, src_rank: int, dst_rank: int, factor: float) -> Change:
         """Transfers from one rank to another take `factor` times as long. Needs the transfers of profiler level 1."""
-        return self.change_work(self.ops, factor=self.link_factors(src_rank, dst_rank, factor))
-
-    def link_factors(self, src_rank: int, dst_rank: int, factor: float) -> Floats:
-        """For each op: a collective gains what the link's transfers do, until another link is the slowest."""
-        query = f"""
-            WITH links AS (
-                SELECT rank, op_id, t.group_name, dst_rank, sum(dur_ns) AS ns FROM comm_task t
-                WHERE {IS_PAYLOAD} AND dst_rank <> src_rank GROUP BY ALL),
-            lists AS (SELECT group_name, any_value(members) AS members FROM comm_group GROUP BY 1),
-            chosen AS (
-                SELECT collective, ns,
-                    l.rank = $src AND coalesce(lists.members[dst_rank + 1], g.rank, dst_rank) = $dst AS is_it
-                FROM links l JOIN ops USING (rank, op_id) LEFT JOIN lists USING (group_name)
-                LEFT JOIN comm_group g ON g.group_name = l.group_name AND g.position = dst_rank)
-            SELECT collective, max(ns) - max(if(is_it, ns * $factor, ns)) AS saved_ns
-            FROM chosen GROUP BY 1 HAVING bool_or(is_it)"""
-        params = {"src": src_rank, "dst": dst_rank, "factor": float(factor)}
-        saved = self.store.query(query, params, tables={"ops": self.ops[["rank", "op_id", "collective"]]})
-        if saved.empty:
-            raise ProfnbError(
-                f"These steps record no transfer from rank {src_rank} to rank {dst_rank}. link_matrix() lists the "
-                "links; they are recorded from profiler level 1 on."
-            )
-        saved_ns = self.ops["collective"].map(saved.set_index("collective")["saved_ns"]).fillna(0).to_numpy(float)
-        transfer_ns = np.maximum(self.ops["transfer_ns"].to_numpy(), 1)
-        return np.maximum(1 - saved_ns / transfer_ns, 0)
+        return self.change_work(self.ops, factor=link_factors(self.store, self.ops, src_rank, dst_rank, factor))
 
     def outcome(self, graph: StepGraph, change: Change, reading: Reading = Reading.LIKELY) -> Outcome:
         """One step's replay."""

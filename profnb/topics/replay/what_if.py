@@ -18,6 +18,7 @@ from profnb.query.analysis import analysis, noted
 from profnb.query.arguments import whole
 from profnb.store import Selection, Store
 from profnb.topics.replay.change import Change
+from profnb.topics.replay.links import link_factors
 from profnb.topics.replay.longest import Floats, Mask
 from profnb.topics.replay.records import COMPUTE
 from profnb.topics.replay.replay import Replay
@@ -154,7 +155,7 @@ def _link_factors(replay: Replay, link: tuple[Any, ...], factor: float) -> Float
     if len(link) != 2:
         raise ProfnbError(f"comm has {link!r}. Give a link as two ranks, the sender first: (0, 1).")
     src_rank, dst_rank = (whole(rank, "A link's rank", 0) for rank in link)
-    return replay.link_factors(src_rank, dst_rank, factor)
+    return link_factors(replay.store, replay.ops, src_rank, dst_rank, factor)
 
 
 def _idle_factors(idle: Factors) -> dict[str, float]:
