@@ -17,9 +17,9 @@ _LAZY = {
     "epochs": "profnb.epochs",
     "synthetic": "profnb.synthetic",
     "mstx2commop": "profnb.share.conversion:mstx2commop",
-    "report": "profnb.share:report",
-    "export": "profnb.share:export",
-    "save_table": "profnb.share:save_table",
+    "report": "profnb.profile.reporting:report",
+    "export": "profnb.share.notebooks:export",
+    "save_table": "profnb.share.tables:save_table",
     "load_ipython_extension": "profnb.share.magic:load_ipython_extension",
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -9,7 +10,8 @@ import pandas as pd
 from profnb.model.units import counted
 from profnb.profile.binding import bind
 from profnb.query.analysis import analysis
-from profnb.store import Store
+from profnb.query.export import PathLike
+from profnb.store import Selection, Store
 from profnb.topics.communication.arrivals import collective, collectives
 from profnb.topics.communication.balance import expert_load, throttling
 from profnb.topics.communication.bandwidth import comm_bandwidth
@@ -168,15 +170,60 @@ class Profile:
 
         return Views(self._store)
 
-    def report(self, *args: Any, **options: Any) -> Any:
-        from profnb.share import report
+    def report(
+        self,
+        out: PathLike | None = None,
+        *,
+        baseline: Profile | None = None,
+        ranks: Selection = None,
+        steps: Selection = None,
+        base_ranks: Selection = None,
+        base_steps: Selection = None,
+        anonymize: bool = False,
+    ) -> Path:
+        """Write a report as one interactive file that needs no kernel and no network.
 
-        return report(self, *args, **options)
+        Args:
+            out: by default NAME-report.html.
+            baseline, base_ranks, base_steps: what to compare with, as for `compare`.
+            anonymize: replace host names, addresses and absolute paths.
+        """
+        from profnb.share.reports import report  # loads every view
 
-    def trace(self, *args: Any, **options: Any) -> Any:
-        from profnb.share import trace
+        chosen = {"ranks": ranks, "steps": steps, "base_ranks": base_ranks, "base_steps": base_steps}
+        return report(self._store, out, baseline=baseline, anonymize=anonymize, **chosen)
 
-        return trace(self._store, *args, **options)
+    def trace(
+        self,
+        out: PathLike | None = None,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        align: bool = False,
+        anonymize: bool = False,
+    ) -> Path:
+        """Write the slices, flows and counters of some steps or a window as a Chrome trace, for Perfetto.
+
+        Args:
+            out: by default NAME-trace.json. An ending of `.gz` compresses it.
+            start_ns, end_ns: the window, in recorded Unix nanoseconds.
+            align: correct each rank's times by `clock_offsets`.
+            anonymize: replace host names, addresses and absolute paths.
+        """
+        from profnb.share.traces import trace  # loads parts of the views
+
+        return trace(
+            self._store,
+            out,
+            ranks=ranks,
+            steps=steps,
+            start_ns=start_ns,
+            end_ns=end_ns,
+            align=align,
+            anonymize=anonymize,
+        )
 
     def __repr__(self) -> str:
         registry = self._store.registry

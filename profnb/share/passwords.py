@@ -1,4 +1,8 @@
-"""Finding the secrets in a notebook: by the name that they are given, or by the shape of a provider's token."""
+"""Finding the secrets in a notebook: by the name that they are given, or by the shape of a provider's token.
+
+General scanners do not serve here: they miss most named secrets, and Kingfisher, which knows the most shapes, needs
+a newer C library than the rest of profnb.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
-
-from kingfisher_sdk import Rules, Scanner
 
 MASK = "***"
 #: A shorter value is masked only where it is named: elsewhere it is probably something else.
@@ -24,6 +26,16 @@ LITERAL = r"""[rRbBfFuU]{0,2}(?:"{3}[\s\S]*?"{3} | '{3}[\s\S]*?'{3} | "(?:\\.|[^
 LITERALS = rf"{LITERAL} (?:[ \t]*(?:\+\s*|\\\n\s*)?{LITERAL})*"
 QUOTED = rf"(?P<quoted> {LITERALS} | \(\s*(?:{LITERAL}[\s,+]*)+\) | \[\s*(?:{LITERAL}[\s,]*)+\] )"
 BARE = r"""(?P<bare> [^\s"'$({\[<*=|>-] [^\s"'&]* )"""
+PROVIDER_TOKEN = r"""
+    hf_[A-Za-z\d]{30,}                                  # Hugging Face
+    | ms-[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}       # ModelScope
+    | wandb_v1_\w{30,}                                  # Weights & Biases
+    | gh[pousr]_\w{36,} | github_pat_\w{50,} | glpat-[\w-]{20,}
+    | sk-[\w-]{30,}                                     # OpenAI, Anthropic, DeepSeek and others
+    | (?:AKIA|ASIA)[A-Z\d]{16}\b | AIza[\w-]{35}        # AWS, Google
+    | xox[abprs]-[\w-]{20,} | pypi-AgE[\w-]{50,}        # Slack, PyPI
+    | eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]*              # JSON Web Token
+"""
 START = r"(?<![\w-])"
 
 
@@ -45,6 +57,7 @@ def _quoted_forms(name: str) -> list[re.Pattern[str]]:
 #: Forms that hold in Python and in any other text.
 ANYWHERE = [
     *_quoted_forms(SECRET_NAME),
+    _pattern(rf"{START}(?P<bare>{PROVIDER_TOKEN})"),
     _pattern(r"""://[^/:@\s"']*: (?P<bare>[^\s"'/{]+) (?=@)"""),
     _pattern(r"\b(?:Bearer|(?i:authorization):[ ]*\w+) [ ]+ (?P<bare>(?!tokens?\b)[\w.~+/=-]{4,})"),
     _pattern(r"-----BEGIN[ A-Z]*PRIVATE[ ]KEY[ A-Z]*----- (?P<bare>[\s\S]*?) (?:-----END|\Z)"),
@@ -80,7 +93,6 @@ class Secrets:
         found = {source[start:end] for source in code for start, end in self._in_code(source)}
         found |= {text[start:end] for text in texts for start, end in _in_text(text)}
         found |= {value for name, value in os.environ.items() if re.fullmatch(SECRET_NAME, name, re.VERBOSE)}
-        found |= _provider_tokens("\n".join([*code, *texts]))
         self.values = {spelling for value in found for spelling in _spellings(value)}
 
     def masked_code(self, source: str) -> str:
@@ -100,11 +112,6 @@ def without_secrets(text: str, *, is_environment: bool = False) -> str:
     """Without named secrets and, where the text lists environment variables, without their values."""
     variables = _spans([ENVIRONMENT_VALUE], text, keeps_plain=False) if is_environment else ()
     return _masked(text, [*_in_text(text), *variables])
-
-
-def _provider_tokens(text: str) -> set[str]:
-    """Kingfisher's `Scanner` only matches. Its `Validator`, which asks the providers, must never be used."""
-    return {finding.secret for finding in Scanner(Rules(cache=False)).scan(text) if finding.visible}
 
 
 def _in_text(text: str) -> Iterator[Span]:

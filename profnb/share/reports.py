@@ -12,7 +12,7 @@ from profnb.query.baseline import Baseline, Comparison
 from profnb.query.export import PathLike, destination
 from profnb.share.sections import SECTION_BUDGET, SECTIONS, Section
 from profnb.share.verdict import CaptureView, VerdictView
-from profnb.store import Selection, Store, store_of
+from profnb.store import Selection, Store
 from profnb.store.progress import progress
 from profnb.ui.base import View
 from profnb.ui.export import document
@@ -35,14 +35,7 @@ def report(
     base_steps: Selection = None,
     anonymize: bool = False,
 ) -> Path:
-    """Write a report as one interactive file that needs no kernel and no network.
-
-    Args:
-        out: by default NAME-report.html.
-        base_ranks, base_steps: by default `ranks` and `steps` where the baseline has them all, and else all it has.
-        anonymize: replace host names, addresses and absolute paths.
-    """
-    store = store_of(store)
+    """See `Profile.report`."""
     chosen = _selection(store, ranks, steps)
     comparison = Comparison.of(store, ranks, steps, baseline, base_ranks, base_steps)
     stores, against = [store], {}

@@ -41,13 +41,6 @@ def trace(
     """Write the slices, flows and counters of some steps or a window as a Chrome trace.
 
     Slices that overlap the window are kept whole. Times count from the first of them, which is `otherData.origin_ns`.
-
-    Args:
-        out: by default NAME-trace.json. An ending of `.gz` compresses it.
-        steps: each reaches from its start on the host to the end of the last work that it launched.
-        start_ns, end_ns: the window, in recorded Unix nanoseconds.
-        align: correct each rank's times by `clock_offsets`.
-        anonymize: replace host names, addresses and absolute paths.
     """
     profile.need_times()
     chosen = profile.pick_ranks(ranks)

@@ -39,7 +39,7 @@ def test_real_capture_follows_the_formats_rules(level1, tmp_path):
     recorded = level1.raw_sql("SELECT startNs, endNs FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)")
     kernels = [(e["ts"] + origin, e["ts"] + e["dur"] + origin) for e in events["X"] if "args" in e]
     assert sorted(kernels) == sorted(
-        map(tuple, recorded._store.query("rank == 0")[["startNs", "endNs"]].values.tolist())
+        map(tuple, recorded.query("rank == 0")[["startNs", "endNs"]].values.tolist())
     )
     assert min(event["ts"] for event in events["X"] + events["C"]) == 0
 
