@@ -49,6 +49,7 @@ class Reader(Protocol):
         """SQL with `rank` for a few rows of a large table, if the format has a quicker way than reading it whole.
 
         The names are `kernel_cost`, `api_cost`, `frequency` (rows of `reading`) and `comm_launch` (of `launch`).
+        `work` is `step, name, op_type, is_comm, start_ns, dur_ns` of all kernels and ops, if none has lost its times.
         """
         return None
 

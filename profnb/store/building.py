@@ -6,8 +6,8 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -162,11 +162,10 @@ class TableFiles(ABC):
         builder = self._whole if self.only and self._is_packed(name) else self
         return builder._build(name, [table.key, *table.parts[part]])[0]
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Around work on the capture's own files: what fails there is `Unreadable`, and spares the other ranks."""
+    def read(self, call: Callable[[], T]) -> T:
+        """Work on the capture's own files: what fails there is `Unreadable`, and spares the other ranks."""
         try:
-            yield
+            return self._recovering(call)
         except (*FAILURES, ProfnbError) as error:
             self._check_unchanged()
             if not is_fault_of_capture(error, self.settings):
@@ -175,18 +174,25 @@ class TableFiles(ABC):
                 engine.replace_broken()
             raise Unreadable(str(explain(error, self.settings, self._source_path))) from error
 
+    def _recovering(self, call: Callable[[], T]) -> T:
+        """`call()`, again for as long as the reader has another way to read what failed."""
+        while True:
+            try:
+                return call()
+            except duckdb.Error as error:
+                if "reader" not in vars(self) or not self.reader.recover(error):
+                    raise
+
     def _build(self, name: str, columns: list[Column]) -> list[Path]:
         builder = self.settings.builders.of(name)
+
+        def build() -> list[Path]:
+            return self._write(name, builder(self) if builder else self.reader.select(name), columns)
+
         is_read = builder is None or (name in TABLES and TABLES[name].is_read)
         self._building.add(name)
         try:
-            with self.reading() if is_read else nullcontext():
-                while True:
-                    try:
-                        return self._write(name, builder(self) if builder else self.reader.select(name), columns)
-                    except duckdb.Error as error:
-                        if "reader" not in vars(self) or not self.reader.recover(error):
-                            raise
+            return self.read(build) if is_read else self._recovering(build)
         finally:
             self._building.remove(name)
 
@@ -248,7 +254,8 @@ class TableFiles(ABC):
         """SQL for a table such as `kernel_cost`, from the table that it `counts`."""
         kind = ", ".join(column.name for column in table.columns if column not in CALLS)
         rows = f"{self.stored(table.counts)} WHERE {TABLES[table.counts].visible}"
-        return f"SELECT rank, {kind}, count(*) AS calls FROM {rows} GROUP BY ALL"
+        counts = "min(start_ns) AS first_ns, max(start_ns) AS last_ns, count(*) AS calls"
+        return f"SELECT rank, {kind}, {counts} FROM {rows} GROUP BY ALL"
 
     def record_losses(self, name: str, found: Sequence[Loss]) -> None:
         """Note what is left out while the table `name` is built, so that later answers from it can say so."""

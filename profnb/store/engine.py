@@ -101,7 +101,7 @@ def _start_afresh() -> None:
     """A forked child has none of the instances' threads, so it must neither use nor ever destroy them."""
     global _lock
     _lock = threading.Lock()
-    for instance in _instances.values():
+    for instance in (*_instances.values(), duckdb.default_connection()):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(instance))
     _instances.clear()
     _with_sqlite.clear()

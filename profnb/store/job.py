@@ -151,8 +151,7 @@ class Job(TableFiles):
         """The reader's quick SQL for a few rows of a table, unless that table is built and so is quicker still."""
         if self.ready(instead_of) is not None:
             return None
-        with self.reading():
-            return self.reader.shortcut(name)
+        return self.read(lambda: self.reader.shortcut(name))
 
     def named(self, table: str, pattern: str) -> str:
         """SQL for `rank, name, start_ns, dur_ns` of the rows whose name (a task's type) matches a pattern."""
@@ -161,10 +160,8 @@ class Job(TableFiles):
         return self._named[table, pattern]
 
     def _quickest_named(self, table: str, pattern: str) -> str:
-        if self.ready(table) is None:
-            with self.reading():
-                if rows := self.reader.named(table, pattern):
-                    return rows
+        if self.ready(table) is None and (rows := self.read(lambda: self.reader.named(table, pattern))):
+            return rows
         name = "task_type" if table == "task" else "name"
         matches = f"regexp_matches({name}, {literal(pattern)})"
         return f"SELECT rank, {name} AS name, start_ns, dur_ns FROM {table} WHERE {matches}"

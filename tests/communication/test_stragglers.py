@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import profnb
-from profnb.store import remember
+from profnb.store.memory import MEMORY
 from profnb.synthetic import LateRank, SlowLink, synthesize
 from tests.communication.jobs import US, job
 from tests.support.tiny import T0, Db
@@ -128,7 +128,7 @@ def test_answers_from_the_cache_equal_fresh_ones(tmp_path):
         "stragglers clock_offsets collectives comm_bandwidth link_matrix slow_links p2p_pairs expert_load mstx_stats"
     )
     fresh = {name: getattr(run, name)() for name in names.split()}
-    remember._recent.clear()
+    MEMORY.clear()
     for name, frame in fresh.items():
         pd.testing.assert_frame_equal(getattr(run, name)(), frame)
 

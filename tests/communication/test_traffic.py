@@ -31,7 +31,7 @@ def test_links_equal_the_peers_totals_and_keep_ranks_that_are_not_loaded(data, l
 
 def test_packet_sizes_count_each_transfer_once(data, level1):
     theirs = pd.read_csv(data / "expected/level1/communication_time.ClusterCommunicationBandwidth.csv")
-    theirs = theirs._store.query("hccl_op_name == 'Total Op Info' and band_type == 'HCCS' and rank_id == 0")
+    theirs = theirs.query("hccl_op_name == 'Total Op Info' and band_type == 'HCCS' and rank_id == 0")
     ours = level1.packet_sizes(ranks=0)
     assert ours["bytes"].tolist() == (theirs["package_size"] * 1e6).round().tolist()
     assert ours["count"].tolist() == theirs["count"].tolist()
@@ -79,7 +79,7 @@ def test_dimensions_come_from_the_metadata_file(data, make_profile):
     metadata = json.loads((data / "odd" / "profiler_metadata.json").read_text())
     names = {info["group_name"]: name for name, info in metadata["parallel_group_info"].items()}
     events = [("K", 0, 100), (names["tp"], 60, 130), (names["dp"], 120, 200), (names["dp"], 300, 310), ("other", 0, 1)]
-    folder = make_profile(*job([events], steps=[(1, 0, 1000)])).registry.ranks[0].source.folder
+    folder = make_profile(*job([events], steps=[(1, 0, 1000)]))._store.registry.ranks[0].source.folder
     shutil.copyfile(data / "odd" / "profiler_metadata.json", folder / "profiler_metadata.json")
     run = profnb.open(folder)
     assert run.exposed_comm().drop(columns="rank").values.tolist() == [
@@ -154,4 +154,4 @@ def test_ranges_and_marker_pairs_on_host_and_device(make_profile):
         ["outer", 1, 100, 70, 1, 700],
         ["inner", 2, 80, 80, 0, 0],
     ]
-    assert run.mstx_stats(steps=2, per_step=True)[["step", "name", "total_ns"]].values.tolist() == [[2, "inner", 50]]
+    assert run.mstx_stats(steps=2, by_step=True)[["step", "name", "total_ns"]].values.tolist() == [[2, "inner", 50]]

@@ -62,7 +62,7 @@ def test_damaged_files_are_rebuilt(folder, damage):
 
 def test_eviction_between_building_and_reading(folder, monkeypatch):
     run = profnb.open(folder)
-    files, evictions = run.files, []
+    files, evictions = run._store._views, []
 
     def evicted_at_once(*args):
         found = files(*args)
@@ -70,7 +70,7 @@ def test_eviction_between_building_and_reading(folder, monkeypatch):
             evictions.append(run._store.settings.cache.clear())
         return found
 
-    monkeypatch.setattr(run, "files", evicted_at_once)
+    monkeypatch.setattr(run._store, "_views", evicted_at_once)
     assert total(run) == 150 and evictions
 
 
@@ -97,7 +97,7 @@ def test_the_cap_evicts_other_profiles_and_nothing_else(folder, monkeypatch):
 
 
 def test_a_process_killed_while_it_builds(folder):
-    killed = python(f"os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\nrun.sql({TOTAL!r})", folder)
+    killed = python(f"os.link = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\nrun.sql({TOTAL!r})", folder)
     killed.communicate()
     assert killed.returncode == -signal.SIGKILL and list((folder.parent / "cache").glob("*/*.draft"))
     assert total(profnb.open(folder)) == 150
@@ -158,7 +158,7 @@ def test_long_work_can_be_interrupted(folder, monkeypatch, per_rank):
     threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            list(run._store.per_rank(lambda job: job.rows(ENDLESS), label="Testing").values()) if per_rank else run.sql(
+            list(run._store.per_rank(lambda job: job.rows(ENDLESS), label="Reading").values()) if per_rank else run.sql(
                 ENDLESS
             )
     finally:

@@ -92,7 +92,7 @@ def test_analyses_of_a_synthetic_job_and_of_some_of_its_ranks(both, tmp_path):
     assert_same_answers(alone, packed)
     assert_same_tables(alone, packed)
     for query in ("FROM slice WHERE rank = 2", "FROM flow"):
-        assert packed.arrow(f"{query} ORDER BY ALL").equals(alone.arrow(f"{query} ORDER BY ALL"))
+        assert packed._store.arrow(f"{query} ORDER BY ALL").equals(alone._store.arrow(f"{query} ORDER BY ALL"))
     tree, expected = (run.compare(run, ["type", "module"], ranks=[0, 2], base_ranks=1) for run in (packed, alone))
     pd.testing.assert_frame_equal(tree, expected)
 
@@ -145,8 +145,10 @@ def test_a_damaged_or_changed_rank_is_named(tmp_path):
         file.seek((int.from_bytes(file.read(4), "big") - 1) * 4096)
         file.write(b"\xff" * 4096)
     run = profnb.open(folder)
+    with pytest.warns(profnb.ProfnbWarning, match=r"Rank 3 .* left out.*worker3.* is damaged"):
+        assert run.op_stats()["count"].tolist() == [2800]
     with pytest.raises(ProfnbError, match=r"worker3.* is damaged"):
-        run.op_stats()
+        run.op_stats(ranks=3)
     assert run.op_stats(ranks="0-1, 4-5")["count"].tolist() == [1600]
     execute(changed, "DELETE FROM TASK")
     with pytest.raises(ProfnbError, match=r"worker6.* has changed"):
@@ -158,7 +160,7 @@ def test_many_ranks_are_opened_again_without_reading_them_until_one_changes(tmp_
     first = profnb.open(folder)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", None)
-        assert list(profnb.open(folder).registry) == list(first._store.registry)
+        assert list(profnb.open(folder)._store.registry) == list(first._store.registry)
     execute(next(folder.glob("worker19*/*/*.db")), "UPDATE RANK_DEVICE_MAP SET rankId = 40")
     assert profnb.open(folder).ranks["rank"].tolist() == [*range(19), 40]
     (folder / "worker0_ascend_pt" / "profiler_info_0.json").write_text('{"profiler_level": "Level2"}')

@@ -8,8 +8,8 @@ import pytest
 
 import profnb
 from profnb import ProfnbError, ProfnbWarning
+from profnb.store import engine
 from profnb.store.dependencies import dependencies
-from profnb.store.settings import Settings
 from tests.support.tiny import T0, Db, write_run
 
 
@@ -20,11 +20,7 @@ def one_kernel(rank=0, dur=5):
 
 
 def built(run):
-    return {
-        file.stem
-        for rank in run._store.registry
-        for file in run._store.settings.cache.folder(rank.key).glob("*.parquet")
-    }
+    return {file.stem for job in run._store._jobs(None) for folder in job.folders for file in folder.glob("*.parquet")}
 
 
 def test_a_question_pays_only_for_what_it_reads(make_profile):
@@ -73,7 +69,7 @@ def test_numeric_times_are_exact_in_real_files(level1):
         ("sql", "SELEC", "syntax"),
         ("sql", None, "must be SQL"),
         ("raw_sql", "FROM NOPE", "NOPE"),
-        ("raw_sql", "DELETE FROM TASK", "failed"),
+        ("raw_sql", "DELETE FROM TASK", "only reads"),
     ],
 )
 def test_bad_queries(make_profile, call, query, message):
@@ -141,7 +137,7 @@ def test_a_named_range_stands_for_the_step(make_profile):
         db.add("MSTX_EVENTS", startNs=start, endNs=start + 100, eventType=2, message="decode", globalTid=1)
         db.kernel("Add", start + 150, start, launch=start + 1)
     assert make_profile(db, step="decode").op_stats(steps=1)["total_ns"].item() == 300
-    assert make_profile(db).sql("FROM step").empty
+    assert make_profile(db).sql("SELECT found_by FROM step")["found_by"].tolist() == ["whole capture"]
     with pytest.raises(ProfnbError, match="step='prefill'"):
         make_profile(db, step="prefill")
 
@@ -154,7 +150,7 @@ def test_opening_loads_no_plotting_or_widget_library():
 
 def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
     """They would share one SQLite connection between threads, which now and then crashes the process."""
-    statements, connect = [], Settings.connect
+    statements, connect = [], engine.connect
 
     class Recording:
         def __init__(self, settings):
@@ -163,11 +159,17 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
         def __getattr__(self, name):
             return getattr(self.connection, name)
 
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.connection.close()
+
         def execute(self, statement, *params):
             statements.append(statement)
             return self.connection.execute(statement, *params)
 
-    monkeypatch.setattr(Settings, "connect", lambda settings: Recording(settings))
+    monkeypatch.setattr(engine, "connect", lambda options: Recording(options) if options else connect(None))
     monkeypatch.setenv("PROFNB_CACHE", str(tmp_path))
     run = profnb.open(level1._store.registry.paths)
     run.sql("FROM stall, reading LIMIT 1")

@@ -90,7 +90,8 @@ def test_a_gap_across_steps_is_one_gap_unless_steps_are_chosen(make_profile):
         [295, 5, 2, "after"],
     ]
     assert run.idle_gaps(steps=1)[["start_ns", "dur_ns"]].to_numpy().tolist() == [[160, 40], [100, 30]]
-    assert run.idle_causes(steps=[1, 2], per_step=True)["total_ns"].tolist() == [70, 45]
+    assert run.idle_causes(steps=[1, 2], by_step=True)["total_ns"].tolist() == [70, 45]
+    assert run.idle_causes(steps=[1, 2], per_step=True)["total_ns"].tolist() == [57.5]
     assert run.idle_gaps(min_ns=30, top=5)["dur_ns"].tolist() == [90, 30]
     assert run.idle_gaps(cause="copy").empty
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import profnb
-from profnb.formats.chrome import batches as chrome
 from profnb.formats import text_files as files
+from profnb.formats.chrome import batches as chrome
 from profnb.model import TABLES
 from tests.formats import odd
 from tests.formats.traces import HEADER, ascend_events, event, gpu_trace, kernel_rows, write, write_export

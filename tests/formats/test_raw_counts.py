@@ -38,7 +38,9 @@ def listed(path):
 def read(path):
     run = profnb.open(path)
     (found,) = rows(run, WORK)
-    by_type = [profnb.open(path).op_stats(by=by) for by in ("type", "comm") if by == "type" or run._store.has("comm_op")]
+    by_type = [
+        profnb.open(path).op_stats(by=by) for by in ("type", "comm") if by == "type" or run._store.has("comm_op")
+    ]
     assert (sum(frame["count"].sum() for frame in by_type), sum(frame.total_ns.sum() for frame in by_type)) == found
     return found
 

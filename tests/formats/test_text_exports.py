@@ -176,3 +176,18 @@ def test_a_large_trace_is_spared_and_gives_the_same_answers(data, tmp_path, monk
         patch.setattr(parse, "batches", None)
         assert device_side(spared) == expected
     assert answers(spared) == answers(whole)
+
+
+def test_a_rank_without_kernels_has_the_profilers_split(qwen3):
+    split = qwen3.step_breakdown(ranks=1).iloc[0]
+    assert (split.compute_ns, split.free_ns, split.remainder_ns) == (230_903_720, 136_819_560, 0)
+
+
+def test_the_split_of_a_step_is_the_same_without_parsing_the_trace(data, tmp_path, monkeypatch):
+    for name in ("quick", "whole"):
+        shutil.copytree(data / "five_steps", tmp_path / name)
+    whole = profnb.open(tmp_path / "whole")
+    whole.sql("FROM kernel")
+    expected = whole.step_breakdown()
+    monkeypatch.setattr(parse, "copy_events", None)
+    assert profnb.open(tmp_path / "quick").step_breakdown().equals(expected)

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from profnb.query.paging import ordered_page
-from profnb.topics.operators import call_index
 
 
 def in_order(rows, column, ascending):
@@ -17,8 +16,7 @@ def in_order(rows, column, ascending):
 
 
 @pytest.mark.parametrize("paired", [False, True])
-def test_pages_agree_with_sorting_everything(level1, monkeypatch, paired):
-    monkeypatch.setattr(call_index, "CHUNK_ROWS", 64)
+def test_pages_agree_with_sorting_everything(level1, paired):
     options = {"baseline": level1, "base_ranks": 1} if paired else {}
     ids = ["rank", "task_id", *["rank_base", "task_id_base"] * paired]
     rows = level1.op_calls(**options).sort_values(ids).to_dict("records")

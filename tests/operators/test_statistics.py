@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import profnb
@@ -37,6 +37,8 @@ def opened(folder, name, kernels):
 def test_compare_agrees_with_brute_force(now, before, sort, ascending, top):
     measures = {"count": len, "total_ns": sum, "min_ns": min, "max_ns": max, "median_ns": statistics.median}
     groups = defaultdict(lambda: ([], []))
+    # A core that only one side lacks is left out of the pairing, which has a test of its own.
+    assume(not (now and before) or len({any(core == "N/A" for _, core, _ in side) for side in (now, before)}) == 1)
     for side, kernels in enumerate((now, before)):
         for name, core, dur in kernels:
             groups[name, core][side].append(dur)
@@ -116,7 +118,7 @@ def test_filters_come_before_top_and_are_literal(run):
 def test_top_keeps_the_costliest_then_sorts(run):
     assert run.op_stats(top=2, sort="op_type")["op_type"].tolist() == ["Mul", "Add"]
     assert run.op_calls(top=3, ascending=True)["dur_ns"].tolist() == [22, 100, 200]
-    assert run.op_calls(top=0).empty and len(run.op_stats(top=-1)) == 3
+    assert len(run.op_calls(top=1)) == 1 and len(run.op_stats(top=-1)) == 3
 
 
 def test_pages_clamp_and_say_which_was_served(run):

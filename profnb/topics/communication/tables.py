@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from profnb.formats.communicating import CARRIERS
+from profnb.formats.communicating import CARRIERS, FUSED
 from profnb.model import TABLES
 from profnb.model.sqltext import literal, no_rows
 from profnb.query.intervals import Intervals
@@ -16,10 +16,11 @@ KERNEL_TIMES = "SELECT rank, start_ns, dur_ns FROM kernel WHERE start_ns NOT NUL
 
 
 def comm_op(job: Job) -> str:
-    """The recorded ops, and the kernels that communicate unless they only carry one of those."""
+    """The recorded ops, and the kernels that communicate unless the profiler recorded their ops too."""
     has_kernels = bool(job.rows("SELECT 1 FROM comm_kernel LIMIT 1"))
     table = TABLES["comm_op"]
     rows = (job.reader.select("comm_op") if job.has("comm_op") else None) or no_rows(table.all_columns)
+    is_fused = f"regexp_matches(coalesce(name, ''), {literal(FUSED)})"
     recorded = f"SELECT * REPLACE (false AS is_fused) FROM ({job.with_rank(rows, table.columns)})"
     if not has_kernels:
         return recorded
@@ -31,7 +32,8 @@ def comm_op(job: Job) -> str:
         SELECT k.rank, {FIRST_KERNEL_OP_ID} + task_id AS op_id, name, op_type, inferred, start_ns, dur_ns,
             connection_id, task_id, role = 'fused' AS is_fused
         FROM comm_kernel k ASOF LEFT JOIN reach ON k.rank = reach.rank AND start_ns + dur_ns >= from_ns
-        WHERE NOT (regexp_matches(coalesce(name, ''), {literal(CARRIERS)}) AND coalesce(until_ns >= start_ns, false))"""
+        WHERE NOT (regexp_matches(coalesce(name, ''), {literal(CARRIERS)}) AND coalesce(until_ns >= start_ns, false))
+            AND NOT (role = 'fused' AND k.rank IN (SELECT rank FROM recorded WHERE {is_fused}))"""
 
 
 def computing(job: RankJob) -> Intervals:

@@ -14,11 +14,11 @@ COUNTED = {table.counts: table for table in TABLES.values() if table.counts}
 
 def _may_communicate(job: Job) -> bool:
     patterns = [communicating.ONLY, communicating.FUSED, *job.settings.kernel_patterns]
-    with job.reading():
-        return job.reader.may_name("|".join(f"(?:{pattern})" for pattern in patterns if pattern))
+    wanted = "|".join(f"(?:{pattern})" for pattern in patterns if pattern)
+    return job.read(lambda: job.reader.may_name(wanted))
 
 
-def _role(job: Job) -> str:
+def role(job: Job) -> str:
     """SQL for whether a kernel computes, communicates or both. The user's patterns come first."""
     if not _may_communicate(job):
         return "'compute'"
@@ -35,7 +35,7 @@ def _role(job: Job) -> str:
 
 def kernel(job: Job) -> str | None:
     rows = job.reader.select("kernel")
-    return rows and f"SELECT *, {_role(job)} AS role FROM ({rows})"
+    return rows and f"SELECT *, {role(job)} AS role FROM ({rows})"
 
 
 def comm_kernel(job: Job) -> str | None:
@@ -46,7 +46,7 @@ def comm_kernel(job: Job) -> str | None:
 
 def kernel_cost(job: Job) -> str:
     if rows := job.shortcut("kernel_cost", instead_of="kernel"):
-        return f"FROM ({rows}) WHERE {_role(job)} <> 'communication'"
+        return f"FROM ({rows}) WHERE {role(job)} <> 'communication'"
     return job.counted(TABLES["kernel_cost"])
 
 

@@ -16,6 +16,7 @@ LAUNCHED = 0.5
 COLUMNS = pa.schema({"kind": pa.string(), "step": pa.int64(), "start_ns": pa.int64(), "dur_ns": pa.int64()})
 KERNEL_SPANS = """SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns FROM kernel
     WHERE step NOT NULL AND start_ns NOT NULL GROUP BY ALL"""
+LAUNCHES = """SELECT rank, start_ns FROM launch ANTI JOIN comm_op USING (rank, connection_id) WHERE start_ns NOT NULL"""
 WORK = """SELECT rank, start_ns, dur_ns FROM kernel WHERE start_ns NOT NULL
     UNION ALL SELECT rank, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL"""
 
@@ -62,7 +63,7 @@ def _lost_steps(job: RankJob, steps: pa.Table) -> pa.Table:
     worked = own["step"].is_valid().to_numpy()
     if worked.all() or not worked.any():
         return COLUMNS.empty_table()
-    launched_in = step_at(steps, job.shared("SELECT rank, start_ns FROM launch WHERE start_ns NOT NULL")[0].to_numpy())
+    launched_in = step_at(steps, job.shared(LAUNCHES)[0].to_numpy())
     launches = np.bincount(pc.index_in(launched_in, steps["step"]).drop_null().to_numpy(), minlength=len(steps))
     is_lost = ~worked & (launches > 0) & (launches >= LAUNCHED * np.median(launches[worked]))
     step_starts = steps["start_ns"].to_numpy()

@@ -8,26 +8,58 @@ import pyarrow as pa
 from profnb.formats.communicating import KIND
 from profnb.query.lanes import Lanes
 from profnb.store import Job, RankJob, stacked
+from profnb.topics.operators.tables import role
 
 COMPUTE, COLLECTIVE, TRANSFER, UNRECORDED = range(4)
+OP_KIND = f"if(regexp_matches({KIND}, 'send|receive'), {TRANSFER}, {COLLECTIVE})::TINYINT"
 WORK = f"""FROM (
     SELECT rank, step, start_ns, dur_ns, {COMPUTE}::TINYINT AS work FROM kernel
-    UNION ALL SELECT rank, step, start_ns, dur_ns,
-        if(regexp_matches({KIND}, 'send|receive'), {TRANSFER}, {COLLECTIVE})::TINYINT FROM comm_op
+    UNION ALL SELECT rank, step, start_ns, dur_ns, {OP_KIND} FROM comm_op
     UNION ALL SELECT rank, step, start_ns, dur_ns, {UNRECORDED}::TINYINT FROM lost_work WHERE kind <> 'step')
     WHERE step NOT NULL AND start_ns NOT NULL"""
 STEPS = """SELECT rank, step, start_ns, dur_ns FROM step
     ANTI JOIN (SELECT rank, step FROM lost_work WHERE kind = 'step') USING (rank, step)
     WHERE start_ns NOT NULL ORDER BY step"""
+ALL_STEPS = "SELECT rank, step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY step"
+SUMMED = ("compute_ns", "comm_ns", "overlap_ns", "exposed_comm_ns", "free_ns", "preparing_ns")
 
 
-def step_time(job: Job) -> pa.Table:
-    return stacked(job.each(_step_times))
+def step_time(job: Job) -> pa.Table | str:
+    quick = _quick_work(job)
+    if quick is not None:
+        return stacked(job.each(_step_times, quick, ALL_STEPS))
+    measured = stacked(job.each(_step_times, WORK, STEPS))
+    return _summed(job, measured) if job.has("step_summary") and not job.has("kernel") else measured
 
 
-def _step_times(job: RankJob) -> pa.Table:
-    in_step, starts, durations, kind = (column.to_numpy() for column in job.shared(WORK).columns)
-    ids, begin, length = (column.to_numpy() for column in job.shared(STEPS).columns)
+def _quick_work(job: Job) -> str | None:
+    """`WORK` from the reader, if that is quicker than building the tables and no step is without kernels."""
+    rows = None if job.settings.step else job.shortcut("work", instead_of="kernel")
+    if rows is None or job.rows(f"FROM step ANTI JOIN (FROM ({rows}) WHERE NOT is_comm) USING (rank, step) LIMIT 1"):
+        return None
+    job.connection.register(
+        "quick_work",
+        job.arrow(f"""
+            SELECT rank, step, start_ns, dur_ns, unnest(CASE role WHEN 'compute' THEN [{COMPUTE}]
+                WHEN 'fused' THEN [{COMPUTE}, {OP_KIND}] ELSE [{OP_KIND}] END)::TINYINT AS work
+            FROM (SELECT *, if(is_comm, 'communication', {role(job)}) AS role FROM ({rows}))"""),
+    )
+    return "FROM quick_work"
+
+
+def _summed(job: Job, measured: pa.Table) -> str:
+    """A rank without kernels takes the profiler's own split. Its gaps between ops are not idle time."""
+    job.connection.register("measured_steps", measured)
+    parts = ", ".join(f"coalesce(s.{name}, 0) AS {name}" for name in SUMMED)
+    return f"""
+        SELECT m.* REPLACE ({parts}, least(m.bubble_ns, s.exposed_comm_ns) AS bubble_ns, 0 AS backlog_ns,
+            step_ns - coalesce(s.preparing_ns, 0) - s.compute_ns - s.exposed_comm_ns - s.free_ns AS remainder_ns)
+        FROM measured_steps m JOIN step_summary s ON m.rank = s.rank AND m.step = coalesce(s.step, 0)"""
+
+
+def _step_times(job: RankJob, work: str, steps: str) -> pa.Table:
+    in_step, starts, durations, kind = (column.to_numpy() for column in job.shared(work).columns)
+    ids, begin, length = (column.to_numpy() for column in job.shared(steps).columns)
     known = np.isin(in_step, ids)
     kind = kind[known]
     lanes = Lanes(np.searchsorted(ids, in_step[known]), starts[known], durations[known], len(ids))

@@ -87,9 +87,8 @@ def comm_op_launch(job: Job) -> Rows:
 
 def _launches(job: Job, table: str, task: str, shortcut: str | None) -> Rows:
     """`task` is the column that repeats when a graph is replayed."""
-    with job.reading():
-        if job.has(table) and (recorded := job.reader.select(f"{table}.launch")):
-            return recorded
+    if job.has(table) and (recorded := job.read(lambda: job.reader.select(f"{table}.launch"))):
+        return recorded
     key, rows = TABLES[table].key.name, job.stored(table)
     work = f"""SELECT rank, {key}, coalesce(connection_id, -1) AS link, coalesce({task}, -1) AS task,
         greatest(start_ns, {NO_TIME}) AS begun_ns FROM {rows} WHERE dur_ns NOT NULL"""
