@@ -61,7 +61,7 @@ def waterfall(tree: pd.DataFrame, node: int = 0, top: int = 5) -> go.Figure:
     ends = [
         point
         for i, bar in enumerate(bars)
-        if bar.row and pd.notna(bar.row.low_ns)
+        if bar.row and pd.notna(bar.row.low_ns) and bar.row.verdict != "stall"
         for point in (((bar.start + bar.row.low_ns) / size, i), ((bar.start + bar.row.high_ns) / size, i), (None, None))
     ]
     intervals: dict[str, Any] = {

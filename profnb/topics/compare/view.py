@@ -173,7 +173,7 @@ def stall_tiles(tree: pd.DataFrame) -> Iterator[Tile]:
     if attrs["stalls"] or attrs["base_stalls"]:
         now, base = attrs["typical_ns"], attrs["typical_ns_base"]
         tone = TONES.get(attrs["typical_verdict"], "")
-        yield Tile("Typical step", _signed(now - base), f"{duration(base)} → {duration(now)}", tone)
+        yield Tile("Change in the typical step", _signed(now - base), f"{duration(base)} → {duration(now)}", tone)
     if attrs["stalls"]:
         lost = sum(stall["extra_ns"] for stall in attrs["stalls"])
         yield Tile("Stalls", duration(lost), f"lost in {counted(len(attrs['stalls']), 'step')}", "worse")
