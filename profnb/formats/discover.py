@@ -15,9 +15,11 @@ from profnb.formats import layout
 from profnb.formats.known import FORMATS, format_of
 from profnb.formats.protocol import Format
 from profnb.formats.source import Problem, Source, stamp
+from profnb.model import summaries
 
 SUFFIXES = sorted({suffix for known in FORMATS for suffix in known.suffixes})
 EVER_READ = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)  # also with -wal, .gz or a number after it
+SUMMARIES = {table.name for table in summaries.TABLES}
 MAX_UNNAMED = 5000  # files that are tried by their content
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|rar|7z|tar\.\w+)$", re.IGNORECASE)
 SKIPPED_FOLDERS = re.compile(r"sqlite|cluster_analysis_output|FRAMEWORK|__MACOSX|\..+")
@@ -82,7 +84,13 @@ def _named_file(path: Path) -> Found:
         raise ProfnbError(f"{path} is an archive. Unpack it, and open the folder.")
     found = Found()
     found.sources = _sources_of(path, found.problems)
+    if found.sources and all(map(_is_only_summed, found.sources)) and layout.is_frameworks(path):
+        return search(Listing(path.parent))  # the profiler's sums stand for the export that they are part of
     return found
+
+
+def _is_only_summed(source: Source) -> bool:
+    return not source.tables & {"kernel", "task", "host_op"} and bool(source.tables & SUMMARIES)
 
 
 def _sources_of(file: Path, problems: list[Problem]) -> list[Source]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import glob
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -76,20 +76,28 @@ def json_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def _names_in(folder: Path) -> list[str]:
+    """Much quicker than `glob`, which tells with thousands of ranks."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
 def info_file(folder: Path) -> Path | None:
-    names = glob.glob("profiler_info*.json", root_dir=folder)
+    names = [name for name in _names_in(folder) if name.startswith("profiler_info") and name.endswith(".json")]
     return folder / min(names) if names else None
 
 
 def device_info(file: Path, device: int | None) -> dict[str, Any]:
     """msprof's `info.json.<device>`. A framework keeps msprof's folder inside its own."""
     root = _export_root(file)
-    number = "*" if device is None else device
-    pattern = f"device_{number}/info.json.{number}"
-    if is_frameworks(file):
-        pattern = f"PROF_*/{pattern}"
-    names = [name for name in glob.glob(pattern, root_dir=root) if name[-1].isdigit()]
-    return read_json(root / names[0]) if len(names) == 1 else {}
+    roots = [root / name for name in _names_in(root) if name.startswith("PROF_")] if is_frameworks(file) else [root]
+    found = []
+    for root in roots:
+        numbers = [match[1] for match in map(DEVICE_FOLDER.fullmatch, _names_in(root)) if match]
+        found += [root / f"device_{n}" / f"info.json.{n}" for n in numbers if device in (None, int(n))]
+    return read_json(found[0]) if len(found) == 1 else {}
 
 
 def whole_number(value: object) -> int | None:

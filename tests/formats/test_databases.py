@@ -45,7 +45,7 @@ def test_kernels_equal_a_plain_count_of_the_file_whatever_is_named(data, pattern
             )
             work = "kernel"
         folders = [folder for folder in file.parents if data in folder.parents[1:]]
-        for named in [file, *folders]:
+        for named in [file, *folders, *file.parent.glob("analysis.db")]:
             run = profnb.open(named)
             ranks = ", ".join(map(str, run.ranks[run.ranks.file == str(file)]["rank"]))
             assert rows(run, f"SELECT count(*), sum(dur_ns) FROM {work} WHERE rank IN ({ranks})") == plain, named
@@ -214,7 +214,7 @@ def test_a_rank_with_only_analysis_db_has_the_sums_of_its_text_export(data, only
     assert ("pp",) in rows(only_analysis, "SELECT dimension FROM comm_op JOIN comm_group USING (group_name)")
 
 
-def test_the_summed_links_equal_the_recorded_transfers(data):
-    summed = profnb.open(data / RANK_0 / "ASCEND_PROFILER_OUTPUT" / "analysis.db")
+def test_the_summed_links_equal_the_recorded_transfers(data, tmp_path):
+    summed = profnb.open(shutil.copy(data / RANK_0 / "ASCEND_PROFILER_OUTPUT" / "analysis.db", tmp_path))
     query = "SELECT dst_rank, sum(bytes) FROM {} WHERE link = 'HCCS' GROUP BY 1 ORDER BY 1"
     assert rows(summed, query.format("link_summary")) == rows(profnb.open(data / RANK_0), query.format("comm_task"))
