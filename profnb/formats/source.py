@@ -48,6 +48,8 @@ class Source:
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # what each of `files` is, in its format's words
     lacking: tuple[str, ...] = ()  # files that the profiler wrote with these options, but that are absent
+    steps: tuple[int, ...] = ()  # the lowest and highest profiler step number seen on opening; () if none
+    job_size: int | None = None  # the recorded number of ranks in the job
     has_other_devices: bool = False  # a database with tasks of other devices, whether ranks or not
     process: int | None = None  # where one file holds several, which may give one number to different devices
     slow_tables: tuple[str, ...] = ()  # those that need a large file parsed, though `kernel` does not

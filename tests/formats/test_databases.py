@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 import profnb
+from profnb.formats.discover import discover
 from tests.support.tiny import T0, Db
 
 MS = 10**6
@@ -94,6 +95,12 @@ def test_a_file_that_describes_no_kernel_still_has_them(make_profile):
     db.task(T0 + 10, 7, "MEMCPY_ASYNC")
     stats = make_profile(db).op_stats(by="type")
     assert stats[["op_type", "core", "total_ns"]].values.tolist() == [["KERNEL_AIVEC", "AI_VECTOR_CORE", 5]]
+
+
+def test_step_numbers_and_the_size_of_the_job_are_known_on_opening(tmp_path):
+    db = Db().step(7, T0, 5).step(9, T0 + 5, 5).add("META_DATA", name="distributed_args", value='{"world_size": 16}')
+    (source,) = discover(db.save(tmp_path / "rank.db")).sources
+    assert (source.steps, source.job_size) == ((7, 9), 16)
 
 
 def test_msmonitor(data):

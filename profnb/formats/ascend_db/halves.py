@@ -62,6 +62,8 @@ def joined(device: Source, framework: Source, *, is_main: bool) -> Source:
         roles=(*device.roles, *(ROLE if place == 0 else "watched" for place in added)),
         tables=device.tables | {"host_link"} | framework.tables.intersection([*OF_FRAMEWORK, "comm_group"]),
         recorded_rank=framework.recorded_rank if is_main and device.recorded_rank is None else device.recorded_rank,
+        steps=framework.steps,
+        job_size=framework.job_size,
         host=device.host or framework.host,
         host_id=device.host_id or framework.host_id,
         is_complete="kernel" in device.tables,

@@ -92,6 +92,8 @@ def _describe(db: sqlite3.Connection, file: Source) -> list[Source]:
         host=str(host_name) if host_name else None,
         host_id=str(host_id) if host_id else None,
         level=layout.profiler_level(file.folder),
+        steps=_step_numbers(db),
+        job_size=_job_size(db),
         start_ns=start,
         end_ns=end,
         taken=layout.time_in_name(file.folder, file.path),
@@ -129,6 +131,16 @@ def _tables(db: sqlite3.Connection, filled: set[str]) -> frozenset[str]:
     if "kernel" not in tables and "task" in tables and has_string(f"value IN ({KERNEL_TASK_TYPES})"):
         tables.add("kernel")
     return frozenset(tables)
+
+
+def _step_numbers(db: sqlite3.Connection) -> tuple[int, ...]:
+    rows = read(db, "SELECT min(id), max(id) FROM STEP_TIME WHERE typeof(id) = 'integer'")
+    return tuple(number for row in rows for number in row if number is not None)
+
+
+def _job_size(db: sqlite3.Connection) -> int | None:
+    rows = read(db, "SELECT value FROM META_DATA WHERE name = 'distributed_args'")
+    return layout.whole_number(layout.json_object(rows[0][0]).get("world_size")) if rows else None
 
 
 def _span(db: sqlite3.Connection) -> tuple[int | None, int | None]:
