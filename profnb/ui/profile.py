@@ -12,7 +12,7 @@ import traitlets
 from profnb.errors import ProfnbError
 from profnb.model import TABLES
 from profnb.query.baseline import Baseline, Comparison
-from profnb.query.place import Place
+from profnb.query.place import TABLE_OF_KEY, Place
 from profnb.store import Selection, Store, store_of
 from profnb.store.selection import spell
 from profnb.ui.base import View
@@ -182,19 +182,24 @@ class ProfileView(View):
 
     def show_places(self, places: Sequence[Place], index: int = 0, title: str = "") -> None:
         """Open a timeline on one of some places, which the user can then step through."""
+        if not places:
+            raise ProfnbError(f"{title or 'This'} has no recorded time in these ranks and steps to show.")
         place = places[index]
         self._jump(rank=place.rank, start_ns=place.start_ns, end_ns=place.end_ns, search="")
 
     def show_rows(self, rows: pd.DataFrame, title: str = "", at: Mapping[str, Any] | None = None) -> None:
         """`show_places` for the rows of a result, beginning `at` one of them."""
-        places = [Place.of(row) for row in rows.head(MOST_PLACES).to_dict("records")]
-        places = [place for place in places if place.start_ns is not None]
-        first = None if at is None else Place.of(at)
-        if first is not None and first not in places:
-            places = [first]
-        if not places or places[0].start_ns is None:
-            raise ProfnbError(f"{title or 'This'} has no recorded time here, so the timeline cannot show it.")
-        self.show_places(places, 0 if first is None else places.index(first), title)
+        rows = rows.dropna(subset="start_ns")
+        index = 0
+        if at is not None:
+            is_it = pd.Series(True, rows.index)
+            for name in ("rank", "start_ns", *TABLE_OF_KEY):
+                if name in rows and not is_missing(at[name]):
+                    is_it &= rows[name] == at[name]
+            index = int(is_it.fillna(False).to_numpy(dtype=bool).argmax())
+        first = index - index % MOST_PLACES
+        places = [Place.of(row) for row in rows.iloc[first : first + MOST_PLACES].to_dict("records")]
+        self.show_places(places, index - first, title)
 
     def show_in_timeline(
         self, rank: int | None = None, start_ns: int | None = None, end_ns: int | None = None, search: str = ""

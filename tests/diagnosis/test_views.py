@@ -20,15 +20,14 @@ def test_overview_has_the_split_the_top_findings_and_unusable_rows(make_profile)
     db.comm("hcom_allReduce__1_0_1", 1300, 700).kernel("Add", 1500, -5)
     html = text(make_profile(db).view.overview())
     assert "Exposed communication <b>700 ns</b> 70%" in html and "700 ns of a 1.00 µs step" in html
-    assert "1 row without usable times" in html
+    assert "Left out: 1 kernel of rank 0" in html
 
 
 def test_overview_reads_only_some_ranks_of_a_large_capture_until_asked(monkeypatch, tmp_path):
     monkeypatch.setenv("PROFNB_CACHE", str(tmp_path))
-    monkeypatch.setattr(overview, "UNASKED_RANKS", 2)
+    monkeypatch.setattr(overview, "QUICK_RANKS", 2)
     view = profnb.open(profnb.sample("late_rank")).view.overview()
     assert "only ranks 0-1 of 8" in text(view) and "Rank 5 is late" not in text(view)
-    assert view.profile.is_built("kernel", "0-1") and not view.profile.is_built("kernel", 7)
     view.whole = True
     assert "Rank 5 is late" in text(view) and "only ranks" not in text(view)
 

@@ -32,7 +32,7 @@ def test_views_say_what_is_missing(level0, level1):
     assert "cannot be told from noise" in level1.view.compare(level0)._repr_html_()
     assert "PipeUtilization" in level0.view.efficiency()._repr_html_()
     assert "level 1" in level0.view.efficiency(tab="flops")._repr_html_()
-    assert "more than five times" in level0.view.efficiency(tab="fusion", search="nothing")._repr_html_()
+    assert "Nothing matches “nothing”" in level0.view.efficiency(tab="fusion", search="nothing")._repr_html_()
 
 
 def test_names_stay_text(make_profile):

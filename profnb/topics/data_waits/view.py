@@ -13,10 +13,11 @@ from profnb.epochs.trainer_chart import long_duration
 from profnb.epochs.view import Typed, epoch_column
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
-from profnb.store import Store
+from profnb.query.place import Place
+from profnb.store import Selection, Store
 from profnb.topics.data_waits import chart as plot
 from profnb.topics.data_waits.loader import DATA_CAUSES, loader_time, per_epoch, shifted_lanes
-from profnb.ui.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Row, Tile
+from profnb.ui.blocks import Button, Chart, Choice, Controls, Entry, Heading, Note, Notes, Row, Tile
 from profnb.ui.cells import Col
 from profnb.ui.page import Block
 from profnb.ui.profile import ProfileView
@@ -28,19 +29,45 @@ LOADER = [Col("step_ns", "Step time"), Col("loader_ns", "Data loader", bar=True)
 
 
 class EpochsView(ProfileView):
-    """Data-loader time and checkpoint pauses per step and rank; with a dataset, its lanes over the steps.
-
-    `epoch`, `offset_seconds` and `slow` are as for `loader_time`; `table` is "steps", "slow" or "epochs".
-    """
+    """Data-loader time and checkpoint pauses per step and rank; with a dataset, its lanes over the steps."""
 
     epoch = Typed(int, keep_text=True)
     offset_seconds = Typed(float)
     slow = Typed(float)
     table = traitlets.Unicode("steps")
 
-    def __init__(self, profile: Store, dataset: Dataset | None = None, **traits: Any) -> None:
-        self.dataset, self._generation, self._has_all_ranks = dataset, 0, False
-        super().__init__(profile, **traits)
+    def __init__(
+        self,
+        profile: Store,
+        dataset: Dataset | None = None,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        epoch: str | int | None = None,
+        offset_seconds: float | None = None,
+        slow: float | None = None,
+        table: str = "steps",
+        **options: Any,
+    ) -> None:
+        """Each argument but the dataset is a trait that can be set later.
+
+        Args:
+            ranks, steps: those to show; by default all.
+            dataset, epoch, offset_seconds, slow: as for `loader_time`.
+            table: list all `steps`, the `slow` ones, or `epochs`.
+        """
+        self.dataset = dataset
+        self._generation = 0  # counts the clicks on Refresh
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            epoch=epoch,
+            offset_seconds=offset_seconds,
+            slow=slow,
+            table=table,
+            **options,
+        )
 
     def content(self) -> Iterator[Block | None]:
         joined = self.dataset is not None
@@ -69,12 +96,8 @@ class EpochsView(ProfileView):
         self.refresh()
 
     def _overview(self, options: dict[str, Any]) -> tuple[pd.DataFrame, list[Block]]:
-        # Once all ranks have been read they stay, since a step may be slow because of a rank that is not shown.
-        self._has_all_ranks |= options["ranks"] is None
-        read: dict[str, Any] = {**options, "ranks": None if self._has_all_ranks else options["ranks"]}
-        steps = loader_time(self.profile, self.dataset, **read)
-        steps = steps[steps["rank"].isin(self.profile.pick_ranks(options["ranks"]))]
-        blocks: list[Block] = [Note(note, "warning") for note in steps.attrs["notes"]]
+        steps = loader_time(self.profile, self.dataset, **options)
+        blocks: list[Block] = [Notes(steps)]
         if not steps["loader_ns"].any():
             advice = "Record the CPU activity, or put an MSTX range named dataloader around fetching a batch."
             blocks.append(Note(f"These steps have no data-loader range. {advice}", "warning"))
@@ -86,13 +109,14 @@ class EpochsView(ProfileView):
                 self._show_step(steps[(steps["rank"] == key[0]) & (steps["step"] == key[1])].iloc[0].to_dict())
 
         blocks += [self._verdict(steps), Row(*_tiles(steps))]
-        if self.dataset is not None and not steps.attrs["notes"]:
-            lanes = shifted_lanes(self.dataset, options["offset_seconds"])
-            blocks.append(
-                Chart("lanes", plot.over_time(steps, self.profile.origin_ns, lanes, self.dataset.schedule), show)
-            )
+        if self.dataset is not None and _overlap(
+            lanes := shifted_lanes(self.dataset, options["offset_seconds"]), steps
+        ):
+            figure = plot.over_time(steps, self.profile.origin_ns, lanes, self.dataset.schedule)
+            blocks.append(Chart("lanes", figure, show))
         charts = [Chart("bars", plot.step_bars(steps), show)]
-        charts += [Chart("map", plot.share_map(steps))] if steps["rank"].nunique() > 1 else []
+        if steps["rank"].nunique() > 1:
+            charts.append(Chart("map", plot.share_map(steps)))
         return steps, [*blocks, Row(*charts)]
 
     def _verdict(self, steps: pd.DataFrame) -> Heading:
@@ -121,8 +145,16 @@ class EpochsView(ProfileView):
         return Table(self.table, rows, columns, self._show_step, page_size=12, empty="No step is slow.")
 
     def _show_step(self, row: dict[str, Any]) -> None:
+        """With the gap before it, in which the loader may have run."""
         start = int(row["start_ns"])
-        self.show_in_timeline(int(row["rank"]), start - int(row["gap_ns"]), start + int(row["step_ns"]))
+        place = Place(int(row["rank"]), start - int(row["gap_ns"]), start + int(row["step_ns"]), step=int(row["step"]))
+        self.show_places([place], title=f"Step {row['step']}")
+
+
+def _overlap(lanes: pd.DataFrame, steps: pd.DataFrame) -> bool:
+    """If they do not, `loader_time` has a note on it."""
+    first, last = steps["start_ns"].min(), (steps["start_ns"] + steps["step_ns"]).max()
+    return bool(((lanes["start_ns"] <= last) & (lanes["start_ns"] + lanes["dur_ns"] >= first)).any())
 
 
 def _slowest_first(steps: pd.DataFrame) -> pd.DataFrame:
@@ -139,5 +171,5 @@ def _tiles(steps: pd.DataFrame) -> Iterator[Tile]:
     for column in (LOADER[1], *WAITS):
         if column.name in steps:
             spent = steps[column.name].sum()
-            detail = f"{'per rank, ' * (ranks > 1)}{spent / total * 100:.1f} % of the time"
+            detail = f"{'per rank, ' if ranks > 1 else ''}{spent / total * 100:.1f} % of the time"
             yield Tile(column.title, duration(spent / ranks), detail, "worse" if spent > total * 0.1 else "")

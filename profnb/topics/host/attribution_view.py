@@ -9,12 +9,17 @@ import pandas as pd
 import traitlets
 
 from profnb.model import TABLES
+from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import duration
 from profnb.query.arguments import one_of
 from profnb.query.paging import matching
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store
 from profnb.topics.host import chart as plot
 from profnb.topics.host.attribution import TREES, UNATTRIBUTED, device_tree
 from profnb.topics.host.launching import host_ops, launch_queue
+from profnb.topics.operators.longest import longest_calls
+from profnb.topics.steps.breakdown import step_breakdown
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Toggle
 from profnb.ui.cells import Col
 from profnb.ui.page import Block
@@ -35,6 +40,7 @@ LEVELS = {"op_type": "kernel type", "source": "line", "mstx": "range"}
 RECORDED_WITH = {"module": "with_modules=True", "source": "with_stack=True", "mstx": "mstx=True"}
 #: Rows with this part of the time start out open, down to the ops.
 OPEN_SHARE = 0.25
+STEP_OP = "ProfilerStep"
 
 
 class AttributionView(ProfileView):
@@ -42,10 +48,45 @@ class AttributionView(ProfileView):
 
     section = traitlets.Unicode("device")
     by = traitlets.Unicode("op")
-    with_comm = traitlets.Bool(False, help="Count communication ops too")
+    with_comm = traitlets.Bool(False)
     kind = traitlets.Unicode("op")
     search = traitlets.Unicode()
     opened: Any = traitlets.Dict(help="Whether the rows with these paths show their children")
+
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        section: str = "device",
+        by: str = "op",
+        with_comm: bool = False,
+        kind: str = "op",
+        search: str = "",
+        **options: Any,
+    ) -> None:
+        """Each argument is a trait that can be set later.
+
+        Args:
+            ranks, steps: those to show; by default all.
+            section: `device` time, `host` ops or the launch `queue`.
+            by: the tree of device time, as for `device_tree`.
+            with_comm: count communication ops in it too.
+            kind: the host ops, as for `host_ops`.
+            search: text that a name must contain.
+        """
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            section=section,
+            by=by,
+            with_comm=with_comm,
+            kind=kind,
+            search=search,
+            **options,
+        )
 
     @traitlets.observe("search", "by")
     def _start_over(self, _change: object) -> None:
@@ -77,23 +118,24 @@ class AttributionView(ProfileView):
             yield Note(f"No work here has any {label}. Record it with {option}; replayed graphs have none.", "warning")
         inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
         yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
-        name = Col("name", LABELS[self.by])
         columns: list[Col | str] = [
-            name,
+            Col("name", LABELS[self.by]),
             Col("level", "Kind", format=lambda v: LEVELS.get(v, v)),
             Col("total_ns", bar=True),
             "share",
             "count",
         ]
+        if self.with_comm:
+            columns += [Col("kernel_ns", "Kernels"), "comm_ns"]
         yield Table(
             "tree",
             self._visible(tree),
-            [*columns, *[Col("kernel_ns", "Kernels"), Col("comm_ns", "Communication")] * self.with_comm],
+            columns,
             on_click=self._click,
             page_size=20,
             sortable=False,
             decorate=_indented,
-            empty=f"Nothing matches “{self.search}”." if self.search else "Nothing ran in these ranks and steps.",
+            empty="" if self.search else "Nothing ran in these ranks and steps.",
         )
 
     def _tree(self) -> pd.DataFrame:
@@ -102,21 +144,22 @@ class AttributionView(ProfileView):
     def _visible(self, tree: pd.DataFrame) -> pd.DataFrame:
         """Rows whose ancestors are all open. A search shows its matches, and the way to them."""
         parents = tree["parent"].tolist()
-        found, on_the_way = set(matching(tree, self.search, ["name"])["node"]) if self.search else set(), set()
-        for node in found:
-            while (node := parents[node]) >= 0 and node not in on_the_way:
-                on_the_way.add(node)
-        large = (tree["share"] >= OPEN_SHARE) & ((tree["level"] != "op") | (self.by == "call"))
-        is_open = [
-            self.opened.get(path, node in on_the_way if self.search else is_large)
-            for node, (path, is_large) in enumerate(zip(tree["path"].tolist(), large.tolist(), strict=True))
-        ]
+        found = set(matching(tree, self.search, ["name"])["node"])
+        on_the_way: set[int] = set()
+        if self.search:
+            for node in found:
+                while (node := parents[node]) >= 0 and node not in on_the_way:
+                    on_the_way.add(node)
+            opens_itself = tree["node"].isin(on_the_way)
+        else:
+            opens_itself = (tree["share"] >= OPEN_SHARE) & ((tree["level"] != "op") | (self.by == "call"))
+        is_open = list(map(self.opened.get, tree["path"].tolist(), opens_itself.tolist()))
         shown: list[bool] = []
         for node, parent in enumerate(parents):
-            wanted = (
-                not self.search or node in found or node in on_the_way or (parent >= 0 and parent not in on_the_way)
-            )
-            shown.append(wanted and (parent < 0 or (shown[parent] and is_open[parent])))
+            is_root = parent < 0
+            is_within_a_match = not is_root and parent not in on_the_way
+            is_wanted = node in found or node in on_the_way or is_within_a_match
+            shown.append(is_wanted and (is_root or (shown[parent] and is_open[parent])))
         return tree.assign(is_open=is_open).loc[pd.Series(shown, dtype=bool)]
 
     def _open_all(self, is_open: bool) -> None:
@@ -126,42 +169,64 @@ class AttributionView(ProfileView):
         if row["children"]:
             self.opened = {**self.opened, row["path"]: not row["is_open"]}
         else:
-            self._find(row)
+            group = _group_of(self._tree(), int(row["node"]), TREES[self.by])
+            self._show("attribution", group if self.with_comm else group | {"kind": "kernel"}, row["name"])
 
-    def _find(self, row: dict[str, Any]) -> None:
-        self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=row["name"])
+    def _show_host_op(self, row: dict[str, Any]) -> None:
+        if row["name"] == STEP_OP:  # each call has a name of its own
+            self.show_rows(
+                step_breakdown(self.profile, **self.selection).rename(columns={"step_ns": "dur_ns"}), "Steps"
+            )
+        else:
+            self._show("host_op", {"name": row["name"], "kind": self.kind}, row["name"])
+
+    def _show(self, table: str, group: dict[str, Any], title: str) -> None:
+        self.show_places(longest_calls(Scope.of(self.profile, **self.selection), table, group), title=title)
 
     def _host(self) -> Iterator[Block | None]:
         yield Controls(Choice("kind", "Of", KINDS))
         ops = host_ops(self.profile, self.ranks, self.steps, kind=self.kind, search=self.search)
-        yield Heading(duration(ops["self_ns"].sum()), "on the host. Self time leaves out what an op calls.")
+        hint = "Self time leaves out what an op calls. Click a row to see its calls in the timeline."
+        yield Heading(duration(ops["self_ns"].sum()), f"on the host. {hint}")
         option = "with_stack=True" if self.kind == "python" else TABLES["host_op"].recorded_by
         yield Table(
             "host ops",
             ops,
             ["name", "count", "total_ns", Col("self_ns", bar=True), "share", "mean_ns", "max_ns"],
-            on_click=self._find,
+            on_click=self._show_host_op,
             sort="self_ns",
-            empty=f"Nothing matches “{self.search}”." if self.search else f"There are none. Record them with {option}.",
+            empty="" if self.search else f"There are none. Record them with {option}.",
         )
 
     def _queue(self) -> Iterator[Block | None]:
         ranks = self.profile.pick_ranks(self.ranks)
         bins = launch_queue(self.profile, ranks[: plot.QUEUE_RANKS], self.steps or None)
-        more = f" These are the first {plot.QUEUE_RANKS} of the chosen ranks." * (len(ranks) > plot.QUEUE_RANKS)
-        yield Note(
-            f"The queue is work that is launched and has not started. While it is empty, the host sets the pace.{more}"
-        )
+        yield Note("The queue is work that is launched and has not started. While it is empty, the host sets the pace.")
+        if len(ranks) > plot.QUEUE_RANKS:
+            yield Note(f"These are the first {plot.QUEUE_RANKS} of the chosen ranks.")
+
+        def show(row: dict[str, Any]) -> None:
+            self.show_rows(bins[bins["rank"] == row["rank"]], "Launch queue", at=row)
+
         figure = self.memo("queue", self.selection, lambda: plot.queue(bins, self.profile.origin_ns))
-        yield Chart("queue", figure, lambda point: self.show_span({c: bins[c].iloc[point["customdata"]] for c in bins}))
-        yield Table(
-            "queue", bins, on_click=self.show_span, page_size=8, origin_ns=self.profile.origin_ns, empty="No launches."
-        )
+        yield Chart("queue", figure, lambda point: show(bins.loc[[point["customdata"]]].to_dict("records")[0]))
+        yield Table("queue", bins, on_click=show, page_size=8, origin_ns=self.profile.origin_ns, empty="No launches.")
+
+
+def _group_of(tree: pd.DataFrame, leaf: int, levels: tuple[str, ...]) -> dict[str, Any]:
+    """The values that a leaf's rows have in the columns of `attribution`."""
+    names: dict[str, list[str]] = {level.removesuffix("_path"): [] for level in levels}
+    node = leaf
+    while node >= 0:
+        level, name, node = tree.loc[node, ["level", "name", "parent"]]
+        if name != UNATTRIBUTED:
+            names[level].insert(0, name)
+    return {level: PATH_SEPARATOR.join(names[level.removesuffix("_path")]) or None for level in levels}
 
 
 def _indented(rows: pd.DataFrame) -> pd.DataFrame:
-    cells = zip(rows["name"], rows["depth"], rows["children"], rows["is_open"], strict=True)
-    marks = {True: "▾ ", False: "▸ "}
-    return rows.assign(
-        name=["\u2003" * d + (marks[is_open] if n else "\u2002 ") + name for name, d, n, is_open in cells]
-    )
+    names = []
+    for row in rows.itertuples():
+        mark = ("▾" if row.is_open else "▸") if row.children else "\u2002"
+        names.append("\u2003" * row.depth + f"{mark} {row.name}")
+    return rows.assign(name=names)

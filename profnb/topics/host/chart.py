@@ -1,4 +1,4 @@
-"""Charts of attribution, idle time and findings."""
+"""Charts of attribution, the launch queue and idle time."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def queue(bins: pd.DataFrame, origin_ns: int = 0, title: str = "Queue depth and 
     )
 
 
-def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
+def idle(causes: pd.DataFrame, by: str = "rank", quantity: str = "Idle") -> go.Figure:
     """The frame of `idle_causes`, stacked for each rank or step. Many of them share a bar, which shows their mean."""
     title = f"Idle time by {by}"
     causes = causes.dropna(subset=[by])
@@ -141,7 +141,7 @@ def idle(causes: pd.DataFrame, by: str = "rank") -> go.Figure:
         "title": {"text": f"{by.capitalize()} (means of {together})" if together > 1 else by.capitalize()},
     }
     legend = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top"}
-    yaxis = {"title": {"text": f"Idle ({unit})"}}
+    yaxis = {"title": {"text": f"{quantity} ({unit})"}}
     return theme.figure(
         traces, title, 280, barmode="stack", xaxis=xaxis, yaxis=yaxis, legend=legend, showlegend=True, margin={"t": 34}
     )

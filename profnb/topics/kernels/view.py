@@ -11,11 +11,15 @@ import traitlets
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
 from profnb.query.paging import matching
-from profnb.store import Store
+from profnb.query.place import Place
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store
 from profnb.topics.kernels import chart as plot
-from profnb.topics.kernels.efficiency import kernel_efficiency
+from profnb.topics.kernels.efficiency import SIGNATURE, kernel_efficiency
 from profnb.topics.kernels.fusion import fusible_sequences
+from profnb.topics.kernels.peaks import Peak
 from profnb.topics.kernels.pipes import PIPES
+from profnb.topics.operators.longest import longest_calls
 from profnb.ui.blocks import SEARCH, Chart, Choice, Controls, Entry, Heading, Note, Row
 from profnb.ui.cells import Col, is_missing
 from profnb.ui.page import Block
@@ -46,7 +50,7 @@ SEQUENCES: list[Col | str] = [
 
 
 class EfficiencyView(ProfileView):
-    """`kernel_efficiency` and `fusible_sequences`. `tab` is `pipes`, `flops` or `fusion`."""
+    """`kernel_efficiency` and `fusible_sequences`."""
 
     tab = traitlets.Unicode("pipes")
     by = traitlets.Unicode("shape")
@@ -54,12 +58,43 @@ class EfficiencyView(ProfileView):
     peak_tflops = traitlets.Any()
     peak_gbps = traitlets.Any()
 
-    def __init__(self, profile: Store, **traits: Any) -> None:
-        ranks = profile.pick_ranks(None)
-        is_large = len(ranks) > ALL_RANKS or profile.source_bytes(ranks) > ALL_RANKS_BYTES
-        if is_large and not traits.get("shares_selection"):
-            traits.setdefault("ranks", ranks[0])
-        super().__init__(profile, **traits)
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        tab: str | None = None,
+        by: str = "shape",
+        search: str = "",
+        peak_tflops: Peak = None,
+        peak_gbps: float | None = None,
+        **options: Any,
+    ) -> None:
+        """Each argument is a trait that can be set later.
+
+        Args:
+            ranks, steps: those to show; by default all, or the first rank of a large capture.
+            tab: `pipes`, `flops` or `fusion`; by default `pipes`, on a device that has them.
+            by, peak_tflops, peak_gbps: as for `kernel_efficiency`.
+            search: text that a type, shape or sequence must contain.
+        """
+        every = profile.pick_ranks(None)
+        is_large = len(every) > ALL_RANKS or profile.source_bytes(every) > ALL_RANKS_BYTES
+        if is_large and ranks is None:
+            ranks = every[0]
+        tab = tab or ("pipes" if profile.platform.device == "NPU" else "flops")
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            tab=tab,
+            by=by,
+            search=search,
+            peak_tflops=peak_tflops,
+            peak_gbps=peak_gbps,
+            **options,
+        )
 
     def content(self) -> Iterator[Block | None]:
         yield Controls(Choice("tab", "", TABS, "tabs"))
@@ -82,6 +117,9 @@ class EfficiencyView(ProfileView):
         return found, (options, self.search)
 
     def _pipes(self) -> Iterator[Block | None]:
+        if self.profile.platform.device != "NPU":
+            yield Note("Pipe counters are recorded only on Ascend NPUs.")
+            return
         if not self.profile.has("pmu"):
             yield Note(f"{plot.NO_COUNTERS}.", "warning")
             return
@@ -96,18 +134,21 @@ class EfficiencyView(ProfileView):
         if len(rows) and rows["mte2_ratio"].isna().all():
             yield Note("The counters of loads and stores are missing. Record aic_metrics=AiCMetrics.PipeUtilization.")
         ratios = [column for column in RATIOS if rows[column.name].notna().any()]
-        yield self._table("pipes", rows, [*KEY, "bound", *ratios, *["impossible"] * bool(impossible)])
+        yield self._table("pipes", rows, [*KEY, "bound", *ratios, *(["impossible"] if impossible else [])])
         if len(rows):
             yield self.memo(
                 "pipes", inputs, lambda: Row(Chart("pipes", plot.pipes(rows, 10)), Chart("bounds", plot.bounds(rows)))
             )
 
     def _flops(self) -> Iterator[Block | None]:
-        peaks = {name: None if (v := getattr(self, name)) == "" else v for name in ("peak_tflops", "peak_gbps")}
+        entered = {"peak_tflops": self.peak_tflops, "peak_gbps": self.peak_gbps}
+        peaks = {name: None if value == "" else value for name, value in entered.items()}
         every, inputs = self._kernels(pmu=False, **peaks)
         rows = every.dropna(subset="tflops")
         if rows.empty:
-            yield Note(f"{plot.NO_SHAPES}{' matches' if self.search else ': they need profiler level 1'}.", "warning")
+            needs = "profiler level 1" if self.profile.platform.device == "NPU" else "record_shapes=True"
+            why = f" matches “{self.search}”" if self.search else f": they need {needs}"
+            yield Note(f"{plot.NO_SHAPES}{why}.", "warning")
             return
         total = rows["total_ns"].sum()
         yield Heading(
@@ -121,10 +162,10 @@ class EfficiencyView(ProfileView):
 
         def show(point: dict[str, Any]) -> None:
             if point.get("customdata") in rows.index:
-                self._show(rows.loc[point["customdata"]])
+                self._show(rows.loc[[point["customdata"]]].to_dict("records")[0])
 
         yield self.memo("roofline", inputs, lambda: Chart("roofline", plot.roofline(rows), show))
-        yield self._table("flops", rows, [*KEY, *RATES, *["padded"] * bool(rows["padded"].any())])
+        yield self._table("flops", rows, [*KEY, *RATES, *(["padded"] if rows["padded"].any() else [])])
 
     def _fusion(self) -> Iterator[Block | None]:
         rows = matching(fusible_sequences(self.profile, self.ranks, self.steps), self.search, ["sequence"])
@@ -136,14 +177,16 @@ class EfficiencyView(ProfileView):
             "sequences",
             rows,
             SEQUENCES,
-            on_click=lambda row: self.show_in_timeline(int(row["rank"]), int(row["start_ns"]), int(row["end_ns"])),
+            on_click=lambda row: self.show_places([Place.of(row)], title=row["sequence"]),
             sort="saving_ns",
-            empty="No run of kernels that could be fused occurs more than five times on a rank.",
+            empty="" if self.search else "No run of kernels that could be fused occurs more than five times on a rank.",
         )
 
     def _table(self, key: str, rows: pd.DataFrame, columns: list[Col | str]) -> Table:
-        return Table(key, rows, columns, self._show, sort="total_ns", page_size=12, empty="No kernel matches.")
+        return Table(key, rows, columns, self._show, sort="total_ns", page_size=12)
 
-    def _show(self, row: Any) -> None:
-        name = row["op_type"] if is_missing(row.get("name")) else row["name"]
-        self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=name)
+    def _show(self, row: dict[str, Any]) -> None:
+        """The kernels of this very type and shapes, longest first."""
+        group = {name: row[name] for name in ("rank", "task_id", *SIGNATURE) if name in row}
+        title = " · ".join(row[name] for name in ("op_type", "input_shapes") if not is_missing(row.get(name)))
+        self.show_places(longest_calls(Scope.of(self.profile, **self.selection), "kernel", group), title=title)

@@ -10,9 +10,13 @@ import traitlets
 
 from profnb.model.units import size
 from profnb.query.arguments import one_of
+from profnb.query.baseline import Baseline
+from profnb.query.place import Place
+from profnb.query.scope import Scope
+from profnb.store import Selection, Store
 from profnb.topics.memory import chart as plot
 from profnb.topics.memory import usage as memory
-from profnb.ui.blocks import Button, Chart, Choice, Controls, Heading, Note, Row, Tile
+from profnb.ui.blocks import Button, Chart, Choice, Controls, Heading, Note, Notes, Row, Tile, Tone
 from profnb.ui.cells import STATUS, Col, is_missing
 from profnb.ui.page import Block
 from profnb.ui.profile import ProfileView
@@ -45,97 +49,140 @@ class MemoryView(ProfileView):
     """The curves and tensors of the chosen rank with the highest peak, and the growth on all chosen ranks."""
 
     by = traitlets.Unicode("op")
-    component = traitlets.Unicode(help="By default the one that covers all tensors")
+    component = traitlets.Unicode()
+
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        baseline: Baseline = None,
+        base_ranks: Selection = None,
+        base_steps: Selection = None,
+        by: str = "op",
+        component: str | None = None,
+        **options: Any,
+    ) -> None:
+        """Each argument is a trait that can be set later.
+
+        Args:
+            ranks, steps: those to show; by default all.
+            baseline, base_ranks, base_steps: what to compare with, as for `op_stats`.
+            by: group the tensors by `op`, `source` or `module`, or list each `tensor`.
+            component: the allocator, as in `memory_peaks`; by default the one that covers all tensors.
+        """
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            baseline=baseline,
+            base_ranks=base_ranks,
+            base_steps=base_steps,
+            by=by,
+            component=component or "",
+            **options,
+        )
 
     def content(self) -> Iterator[Block | None]:
-        peaks = memory.memory_peaks(self.profile, self.profile.pick_ranks(None)[0])
-        components = {"" if row.is_total else row.component: row.component for row in peaks.itertuples()}
+        first = memory.memory_peaks(self.profile, self.profile.pick_ranks(None)[0])
+        components = {"" if row.is_total else row.component: row.component for row in first.itertuples()}
         yield Controls(
             Choice("component", "Component", dict(sorted(components.items()))) if len(components) > 1 else None,
             self.rank_picker(),
             self.step_picker(),
-            self.compare_toggle(),
+            *self.baseline_pickers(),
         )
         if not self.profile.has("memory"):
             yield Note(f"{plot.NO_MEMORY}.", "warning")
             return
-        base = self.base
-        if base and not base.has("memory"):
-            yield Note(f"{base.name} has no memory samples to compare with.", "warning")
-            base = None
-        group = GROUPS[one_of(self.by, GROUPS, "by")]
-        by = "tensor" if self.by == "tensor" and not base else group
-        alive = memory.peak_tensors(
-            self.profile, by, **self.selection, baseline=base, base_ranks="all" if base else None
-        )
+        yield self.missing_baseline()
+        peaks = self._peaks(Scope.of(self.profile, **self.selection))
+        sides = self.comparison
+        before = sides and self._peaks(sides.base)
+        if before is not None and before.empty:
+            yield Note(f"The baseline has no samples of {self.component or 'memory'} to compare with.", "warning")
+            sides = before = None
+        against = self.against if sides else {}
+        is_total = self.component in ("", components.get(""))
         trend = self.memo("trend", self.selection, lambda: memory.memory_trend(self.profile, **self.selection))
-        yield self.memo("tiles", (self.selection, base), lambda: Row(*self._tiles(trend, base)))
-        yield self.memo("curves", (self.selection, self.component, base), lambda: self._curves(base))
+        yield Row(*_peak_tiles(peaks, before), _growth_tile(trend) if is_total else None)
+        yield Note(sides.note()) if sides else None
+        yield Notes(peaks)
+        options = {**self.selection, **against, "component": self.component or None}
+        yield self.memo("curves", options, lambda: Chart("curves", plot.plot_memory(self.profile, **options)))
+        if is_total:
+            yield from self._tensors(against, trend)
+        else:
+            yield Note(f"Tensors and growth are not recorded by component. They show under {components.get('')}.")
+
+    def _peaks(self, scope: Scope) -> pd.DataFrame:
+        """The chosen component's, on each rank."""
+        peaks = memory.memory_peaks(*scope)
+        return peaks[peaks["component"] == self.component if self.component else peaks["is_total"].astype(bool)]
+
+    def _tensors(self, against: dict[str, Any], trend: pd.DataFrame) -> Iterator[Block]:
+        group = GROUPS[one_of(self.by, GROUPS, "by")]
+        by = "tensor" if self.by == "tensor" and not against else group
+        alive = memory.peak_tensors(self.profile, by, **self.selection, **against)
         if alive.attrs.get("peak_bytes"):
             yield from self._alive(alive, group)
         if len(trend):
-            yield self.memo(
-                "growth",
-                self.selection,
-                lambda: Chart("growth", plot.growth(memory.memory_growth(self.profile, **self.selection))),
-            )
+            chosen = self.selection
+            yield self.memo("growth", chosen, lambda: Chart("growth", plot.plot_memory_growth(self.profile, **chosen)))
         if trend["is_growing"].any():
             rank = int(trend.loc[trend["is_growing"], "rank"].iloc[0])
             kept = memory.kept_tensors(self.profile, group, rank, self.steps or None)
             yield Heading("Never freed", f"on rank {rank}, without the tensors of the last step")
             yield Table("kept", kept, [*group, *KEPT], sort="bytes", page_size=8, empty="No recorded tensor is kept.")
 
-    def _tiles(self, trend: pd.DataFrame, base: Any) -> Iterator[Tile]:
-        peaks = memory.memory_peaks(self.profile, self.ranks, self.steps).query("is_total")
-        before = base and memory.memory_peaks(base).query("is_total")
-        for column in memory.CURVES[:2] if len(peaks) else ():
-            label, highest = f"Peak {column.removesuffix('_bytes')}", peaks[column].max()
-            if base and len(before):
-                change = highest - before[column].max()
-                detail = f"{size(before[column].max())} → {size(highest)}"
-                yield Tile(
-                    label, size(change, signed=True), detail, "worse" if change > 0 else "better" if change else ""
-                )
-            else:
-                yield Tile(label, size(highest), f"on rank {peaks.loc[peaks[column].idxmax(), 'rank']}")
-        if trend.empty:
-            yield Tile("Growth per step", "unknown", "it takes two steps")
-        else:
-            worst = trend.sort_values("is_growing", ascending=False, kind="stable").iloc[0]
-            detail = f"{worst['grew']} of {worst['steps']} steps grew on rank {worst['rank']}"
-            yield Tile(
-                "Growth per step",
-                size(worst["growth_bytes"], signed=True),
-                detail,
-                "worse" if worst["is_growing"] else "",
-            )
-
-    def _curves(self, base: Any) -> Chart:
-        samples = memory.highest_curves(self.profile, component=self.component, **self.selection)
-        is_shared = base and (not self.component or self.component in set(memory.memory_peaks(base)["component"]))
-        before = memory.highest_curves(base, component=self.component) if is_shared else None
-        return Chart("curves", plot.curves(samples, before, self.profile.origin_ns))
-
     def _alive(self, alive: pd.DataFrame, group: list[str]) -> Iterator[Block]:
         rank, at, peak = (alive.attrs[name] for name in ("rank", "ts_ns", "peak_bytes"))
 
-        def show(row: dict[str, Any]) -> None:
-            time = at if is_missing(row.get("allocated_ns")) else int(row["allocated_ns"])
-            self.show_in_timeline(rank, time - AROUND_PEAK_NS, time + AROUND_PEAK_NS)
+        def show(time: int, title: str) -> None:
+            self.show_places([Place(rank, time - AROUND_PEAK_NS, time + AROUND_PEAK_NS)], title=title)
 
-        yield Heading(
-            "Alive at the peak", f"{size(peak)} on rank {rank}, at {Col('ts_ns').text(at, self.profile.origin_ns)}"
-        )
-        yield Controls(Choice("by", "Group by", LABELS), Button("Show the peak in the timeline", lambda: show({})))
+        detail = f"{size(peak)} on rank {rank}, at {Col('ts_ns').text(at, self.profile.origin_ns)}."
+        compared = "bytes_diff" in alive
+        if compared:
+            alive = alive.sort_values("bytes_diff", key=abs, ascending=False, kind="stable")
+            detail += " The largest changes come first." if alive["bytes_diff"].any() else " Nothing changed."
+        yield Heading("Alive at the peak", detail)
+        show_peak = Button("Show the peak in the timeline", lambda: show(at, "The peak"))
+        yield Controls(Choice("by", "Group by", LABELS), show_peak)
         if alive["bytes"].sum() > peak:
             yield Note("The tensors add up to more than the peak: the capture lacks some releases.", "warning")
-        compared = "bytes_diff" in alive
         yield Table(
             "tensors",
             alive,
             [*group, *(COMPARED if compared else PLAIN)],
-            on_click=show if "allocated_ns" in alive else None,
-            sort="bytes_diff" if compared else "bytes",
+            on_click=lambda row: show(int(row["allocated_ns"]), f"Allocation by {row['op']}"),
+            can_click=lambda row: not is_missing(row.get("allocated_ns")),
+            sort=None if compared else "bytes",
             page_size=10,
             origin_ns=self.profile.origin_ns,
         )
+
+
+def _peak_tiles(peaks: pd.DataFrame, before: pd.DataFrame | None) -> Iterator[Tile]:
+    """Each side's highest, on whichever rank."""
+    for label, column in (("Peak allocated", "allocated_bytes"), ("Peak reserved", "reserved_bytes")):
+        if peaks[column].isna().all():
+            continue
+        highest = peaks[column].max()
+        detail = f"on rank {peaks.loc[peaks[column].idxmax(), 'rank']}"
+        tone: Tone = ""
+        if before is not None and before[column].notna().any():
+            change = highest - before[column].max()
+            detail += f", {size(change, signed=True)} from the baseline" if change else ", as in the baseline"
+            tone = "worse" if change > 0 else "better" if change else ""
+        yield Tile(label, size(highest), detail, tone)
+
+
+def _growth_tile(trend: pd.DataFrame) -> Tile:
+    if trend.empty:
+        return Tile("Growth per step", "unknown", "it takes two steps")
+    worst = trend.sort_values("is_growing", ascending=False, kind="stable").iloc[0]
+    detail = f"{worst['grew']} of {worst['steps']} steps grew on rank {worst['rank']}"
+    tone: Tone = "worse" if worst["is_growing"] else ""
+    return Tile("Growth per step", size(worst["growth_bytes"], signed=True), detail, tone)

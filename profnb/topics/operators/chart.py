@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,29 @@ from profnb.store import Selection, Store
 from profnb.topics.operators.statistics import op_durations, op_stats
 from profnb.ui import theme
 
-NAMING = ("op_type", "name", "input_shapes")
+#: In a frame of groups, the key's columns stand before the first of these.
+MEASURES = ("status", "count", "total_ns")
+WORDS = {"comm": "communication type", "comm_name": "communication op", "api": "runtime call"}
+#: A histogram's axis spans at least this many decades, so that a single bin does not fill it.
+LEAST_DECADES = 0.4
+
+
+def words_for(by: str | Sequence[str]) -> str:
+    return WORDS.get(by, by) if isinstance(by, str) else ", ".join(by)
 
 
 def _labels(stats: pd.DataFrame, limit: int) -> list[str]:
-    """A group's name, with its core and rank only where they tell groups apart."""
-    columns = [column for column in NAMING if column in stats] or ["core"]
-    if "core" in stats and stats.duplicated([*columns, *(["rank"] if "rank" in stats else [])]).any():
-        columns.append("core")
-    names = [" · ".join(str(v) for v in row if pd.notna(v)) or "not recorded" for row in stats[columns].to_numpy()]
-    if "rank" in stats:
-        names = [f"{name} · rank {rank}" for name, rank in zip(names, stats["rank"], strict=True)]
-    return [theme.plain(name, limit) for name in names]
+    """A group's name, with its core only where that tells groups apart."""
+    key = list(takewhile(lambda name: name not in MEASURES, stats))
+    others = [name for name in key if name != "core"]
+    if others not in ([], ["rank"]) and not stats.duplicated(others).any():
+        key = others
+    key.sort(key=lambda name: name == "rank")
+    labels = []
+    for row in stats[key].itertuples(index=False):
+        parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in zip(key, row, strict=True) if pd.notna(v)]
+        labels.append(theme.plain(" · ".join(parts) or "not recorded", limit))
+    return labels
 
 
 def largest(frame: pd.DataFrame, column: str, count: int) -> pd.DataFrame:
@@ -97,14 +109,17 @@ def histogram(bins: pd.DataFrame, base: pd.DataFrame | None = None, title: str =
             "y": frame["count"].tolist(),
             "marker": {"color": colour, "line": {"width": 0}},
             "opacity": 0.75,
-            "hovertext": [f"{duration(a)} to {duration(b)}: {n:,}" for a, b, n in frame.itertuples(index=False)],
+            "hovertext": [f"{duration(a)} to {duration(b)}: {n:,.0f}" for a, b, n in frame.itertuples(index=False)],
             "hoverinfo": "text+name",
         }
         for name, frame, colour in shown
     ]
     middles = [x for trace in traces for x in trace["x"]]
-    ticks = np.linspace(min(middles) - 0.02, max(middles) + 0.02, 6)
+    centre = (min(middles) + max(middles)) / 2
+    reach = max(max(middles) - min(middles), LEAST_DECADES) / 2
+    ticks = np.linspace(centre - reach, centre + reach, 5)
     xaxis = {
+        "range": [centre - reach * 1.12, centre + reach * 1.12],
         "tickvals": ticks.tolist(),
         "ticktext": [duration(10**t) for t in ticks],
         "title": {"text": "Duration (log scale)"},
@@ -116,7 +131,7 @@ def plot_ops(profile: Store, by: str | Sequence[str] = "type", *, top: int | Non
     """The costliest groups of `op_stats`, which gets the options, or with a baseline those that changed most."""
     stats = op_stats(profile, by, **options)
     what = "Change" if "status" in stats else "Time"
-    return totals(stats, f"{what} by {by if isinstance(by, str) else ', '.join(by)}", top_count(top))
+    return totals(stats, f"{what} by {words_for(by)}", top_count(top))
 
 
 def plot_op_spread(
@@ -136,8 +151,11 @@ def plot_op_durations(
     *,
     base_ranks: Selection = None,
     base_steps: Selection = None,
+    search: str = "",
 ) -> go.Figure:
-    """A histogram of one group's durations, over the baseline's if one is given."""
+    """A histogram of one group's durations, over the baseline's, whose counts are scaled as in `op_stats`."""
     sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
-    base = sides and op_durations(sides.base.store, by, group, sides.base.ranks, sides.base.steps)
-    return histogram(op_durations(profile, by, group, ranks, steps), base)
+    if sides is None:
+        return histogram(op_durations(profile, by, group, ranks, steps, search=search))
+    now, base = sides.both(op_durations, by=by, group=group, search=search)
+    return histogram(now, sides.scaled(base, ["count"]))

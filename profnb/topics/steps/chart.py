@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from profnb.ui import theme
 from profnb.ui.bins import Grid, binned, cell_axes
 
 COLOURS = {
-    "Preparing": theme.PURPLE,
-    "Compute": theme.BLUE,
+    "Before the first work": theme.PURPLE,
+    "Compute only": theme.BLUE,
     "Compute and communication": theme.TEAL,
     "Exposed communication": theme.ORANGE,
     "Free": theme.RED,
@@ -60,6 +61,27 @@ def parts(breakdown: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(COLOURS, pieces, strict=True)))
 
 
+def step_rows(scope: Scope, metric: str) -> pd.DataFrame:
+    """`step_breakdown`, with the columns of `wait_breakdown` if the metric is one of them."""
+    rows = step_breakdown(*scope)
+    if metric in ("wait_ns", "transfer_ns"):
+        attrs, rows = rows.attrs, with_waiting(scope.store, rows)
+        rows.attrs = attrs
+    return rows
+
+
+def beside_baseline(sides: Comparison, metric: str, values: Sequence[str]) -> pd.DataFrame:
+    """`step_rows`, each beside the baseline's mean step: that of its partner, if the ranks pair up, else of all ranks.
+
+    Either way the rows' mean change is the change of the mean step.
+    """
+    rows, base = (step_rows(side, metric) for side in sides.sides)
+    if len(sides.now.ranks) == len(sides.base.ranks):
+        return sides.pair(rows, base, ["rank"], values, removed=False)
+    paired = sides.pair(rows.assign(all=0), base.assign(all=0), ["all"], values, removed=False)
+    return paired.drop(columns="all")
+
+
 def natural_axis(breakdown: pd.DataFrame) -> str:
     return "step" if breakdown["step"].nunique() > breakdown["rank"].nunique() else "rank"
 
@@ -74,8 +96,7 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
     title = f"Step time by {by}"
     if len(means) < len(breakdown):
         title += f", as the mean of its {'ranks' if by == 'step' else 'steps'}"
-    compared = base is not None and not base.empty
-    if base is not None and compared:
+    if base is not None and not base.empty:
         means = pd.concat([parts(base).mean().to_frame().T, means])
         labels = ["baseline", *labels]
     unit, size = theme.time_scale(means.sum(axis=1))
@@ -85,7 +106,7 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
             "name": name,
             "x": labels,
             "y": (means[name] / size).tolist(),
-            "marker": {"color": colour, "opacity": [0.55 if compared else 1] + [1] * (len(labels) - 1)},
+            "marker": {"color": colour, "opacity": [0.55 if label == "baseline" else 1 for label in labels]},
             "hovertemplate": f"%{{y:,.2f}} {unit}",
         }
         for name, colour in COLOURS.items()
@@ -103,18 +124,17 @@ def bars(breakdown: pd.DataFrame, by: str | None = None, base: pd.DataFrame | No
     return theme.figure(traces, title, 340, **layout)
 
 
-def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns", base: pd.DataFrame | None = None) -> go.Figure:
-    """One column of `step_breakdown` by rank and step, or its change from each rank's mean in the baseline.
+def heatmap(breakdown: pd.DataFrame, metric: str = "step_ns") -> go.Figure:
+    """One column of `step_breakdown` by rank and step, or its change if the rows are from `beside_baseline`.
 
     Where a cell stands for several ranks or steps it shows the most unusual one, so that an outlier stays visible.
     """
     title = METRICS[one_of(metric, METRICS, "metric")]
     if breakdown.empty:
         return theme.empty(title, NO_STEPS)
-    values = breakdown[metric].astype(float)
-    compared = base is not None and not base.empty
-    if base is not None and compared:
-        values = values - breakdown["rank"].map(base.groupby("rank")[metric].mean()).fillna(base[metric].mean())
+    compared = f"{metric}_diff" in breakdown
+    values = breakdown[f"{metric}_diff" if compared else metric].astype(float)
+    if compared:
         title += ", change from the baseline's mean"
     across = natural_axis(breakdown)
     down = "rank" if across == "step" else "step"
@@ -155,10 +175,8 @@ def plot_step_heatmap(
     base_steps: Selection = None,
 ) -> go.Figure:
     """A column of `step_breakdown` or `wait_breakdown` by rank and step, or its change from the baseline."""
-
-    def rows(scope: Scope) -> pd.DataFrame:
-        frame = step_breakdown(*scope)
-        return with_waiting(scope.store, frame) if metric in ("wait_ns", "transfer_ns") else frame
-
+    one_of(metric, METRICS, "metric")
     sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
-    return heatmap(rows(Scope.of(profile, ranks, steps)), metric, sides and sides.scaled(rows(sides.base), ()))
+    if sides is None:
+        return heatmap(step_rows(Scope.of(profile, ranks, steps), metric), metric)
+    return heatmap(beside_baseline(sides, metric, [metric]), metric)
