@@ -14,7 +14,8 @@ from playwright.sync_api import expect
 
 import profnb
 from profnb.cli.lab import KERNEL
-from profnb.profile import Plots, Views
+from profnb.profile.plots import Plots
+from profnb.profile.views import Views
 from profnb.share import notebooks
 from profnb.ui import saved
 from profnb.ui.base import _flattened
@@ -26,6 +27,8 @@ from tests.share.trust import lab_trusts
 from tests.support.lab import ROOT
 
 VIEWS, PLOTS = ([name for name in dir(kind) if not name.startswith("_")] for kind in (Views, Plots))
+COMPARING_PLOTS = {"ops", "op_durations", "steps", "step_heatmap", "memory", "peak_tensors", "compare"}
+COMPARING_PLOTS |= {"comm", "link_matrix", "collective"}
 ACTIVE = re.compile(r"<img src=x|</script|<a href")
 
 
@@ -89,12 +92,22 @@ def test_view(hostile, name, tmp_path):
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
 
 
+@pytest.mark.parametrize("name", VIEWS)
+def test_help_shows_a_views_own_arguments(name):
+    method = getattr(Views, name)
+    assert {"ranks", "steps"} <= inspect.signature(method).parameters.keys() and method.__doc__
+
+
 @pytest.mark.parametrize("name", PLOTS)
 def test_plot(hostile, name):
     run, base = hostile
     plot = getattr(run.plot, name)
-    options = {"baseline": base} if "baseline" in inspect.signature(plot).parameters else {}
-    figure = plot(**options)
+    if name in COMPARING_PLOTS:
+        figure = plot(baseline=base)
+        assert name == "compare" or figure != plot()
+    else:
+        assert "baseline" not in inspect.signature(plot).parameters
+        figure = plot()
     assert not list(labels(json.loads(figure.to_json())))
     assert "shows in JupyterLab" not in "".join(ElementTree.fromstring(svg(figure)).itertext())
 

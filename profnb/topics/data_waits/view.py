@@ -23,6 +23,8 @@ from profnb.ui.page import Block
 from profnb.ui.profile import ProfileView
 from profnb.ui.table import Table
 
+#: Up to so many ranks are all read, since a step may be slow because of a rank that is not shown.
+ALL_RANKS = 64
 TABLES = {"steps": "All steps", "slow": "Slow steps", "epochs": "Epochs"}
 WAITS = [Col("checkpoint_ns"), Col("waiting_ns", "Waiting for data"), Col("blocked_ns", "Waiting for a read")]
 LOADER = [Col("step_ns", "Step time"), Col("loader_ns", "Data loader", bar=True), Col("loader_share", "Share")]
@@ -96,7 +98,10 @@ class EpochsView(ProfileView):
         self.refresh()
 
     def _overview(self, options: dict[str, Any]) -> tuple[pd.DataFrame, list[Block]]:
-        steps = loader_time(self.profile, self.dataset, **options)
+        ranks = self.profile.pick_ranks(options["ranks"])
+        read = options | {"ranks": None if len(self.profile.registry) <= ALL_RANKS else ranks}
+        steps = loader_time(self.profile, self.dataset, **read)
+        steps = steps[steps["rank"].isin(ranks)]
         blocks: list[Block] = [Notes(steps)]
         if not steps["loader_ns"].any():
             advice = "Record the CPU activity, or put an MSTX range named dataloader around fetching a batch."
