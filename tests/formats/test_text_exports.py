@@ -1,6 +1,7 @@
 """Whole text exports: summaries, what is read for which question, and ranks that are read together."""
 
 import json
+import random
 import shutil
 
 import pandas as pd
@@ -191,3 +192,68 @@ def test_the_split_of_a_step_is_the_same_without_parsing_the_trace(data, tmp_pat
     expected = whole.step_breakdown()
     monkeypatch.setattr(parse, "copy_events", None)
     assert profnb.open(tmp_path / "quick").step_breakdown().equals(expected)
+
+
+def test_a_percent_sign_in_a_cell(tmp_path):
+    lines = ["Name,Start Time(us),Duration(us),cube_utilization(%)", f"A,{traces.stamp(1)},1.5,65.5%"]
+    assert rows(profnb.open(write(tmp_path / "kernel_details.csv", lines)), "SELECT value FROM pmu") == [(0.655,)]
+
+
+@pytest.mark.parametrize(
+    "name, trace", [("trace_view.json", lambda _: ascend_events()), ("w.pt.trace.json", gpu_trace)]
+)
+def test_a_lost_comma_spoils_one_rank(tmp_path, name, trace):
+    paths = [write(tmp_path / f"rank{rank}" / name, trace(rank)) for rank in (0, 1)]
+    paths[1].write_text(paths[1].read_text().replace('}, {"ph": "X"', '} {"ph": "X"', 1))
+    run = profnb.open(tmp_path)
+    with pytest.warns(profnb.errors.ProfnbWarning, match=f"rank1/{name} is not valid trace JSON"):
+        assert set(run.op_stats(per_rank=True)["rank"]) == {0}
+
+
+ODD_VALUES = [
+    None,
+    "",
+    "x",
+    "\ud800",
+    "1e999",
+    -1,
+    2**63 - 1,
+    2**64,
+    -(2**63),
+    1e300,
+    0.5,
+    True,
+    [],
+    [[1]],
+    {},
+    {"a": {}},
+]
+
+
+def spoilt(value, chance):
+    if chance.random() < 0.03:
+        return chance.choice(ODD_VALUES)
+    if isinstance(value, dict):
+        return {key: spoilt(inner, chance) for key, inner in value.items()}
+    return [spoilt(inner, chance) for inner in value] if isinstance(value, list) else value
+
+
+@pytest.mark.filterwarnings("ignore::profnb.errors.ProfnbWarning")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("capture", ["qwen3/rank_1_ascend_pt", "faults/mindspore/h_100*", "gpu"])
+def test_odd_json_values_give_an_answer_or_name_the_file(data, tmp_path, capture, seed):
+    if capture == "gpu":
+        write(tmp_path / "w.pt.trace.json", gpu_trace())
+    else:
+        shutil.copytree(next(data.glob(capture)), tmp_path / "a_ascend_pt", ignore=shutil.ignore_patterns("*.db"))
+    chance = random.Random(seed)
+    for path in sorted(tmp_path.rglob("*.json")):
+        path.chmod(0o600)
+        path.write_text(json.dumps(spoilt(json.loads(path.read_text()), chance)))
+    try:
+        run = profnb.open(tmp_path)
+        for name, table in TABLES.items():
+            if table.recorded_by:
+                run.sql(f"FROM {name}")
+    except profnb.ProfnbError as error:
+        assert str(tmp_path) in str(error) and "Error" not in str(error)

@@ -22,7 +22,7 @@ FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in ASCII)  # as 
 TRIMMED = f"trim(@, {literal(PADDING)})"
 IS_BARE = "ascii(@) > 32 AND strlen(@) = length(@) AND NOT (suffix(@, ' ') OR suffix(@, E'\\t') OR suffix(@, E'\\r'))"
 TOTALS = "(?i)(grand |sub)?totals?:?|sum|合计|总计|汇总"
-UNITS = {"us": "[uµμ]s", "kb": "kb", "mb": "mb"}
+UNITS = {"us": "[uµμ]s", "kb": "kb", "mb": "mb", "utilization": "%"}
 
 
 class Columns:
