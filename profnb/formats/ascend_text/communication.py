@@ -21,7 +21,7 @@ def comm_op(export: Export) -> str:
         return _described(export, merge.merged(export, merge.COMM_OPS))
     return f"""SELECT *, {names.comm_type_from("name")} AS op_type, true AS inferred, {MOVED_BYTES} AS moved_bytes,
             if(start_ns IS NULL, NULL, elapsed_ns) AS dur_ns
-        FROM {summaries.usable(export, OPS)} ORDER BY rank, start_ns"""
+        FROM {summaries.of_ops(export)} ORDER BY rank, start_ns"""
 
 
 def _described(export: Export, ops: str) -> str:

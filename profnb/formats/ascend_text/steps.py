@@ -10,11 +10,12 @@ import pyarrow as pa
 from profnb.formats import names
 from profnb.formats.ascend_text import merge, summaries
 from profnb.formats.ascend_text.export import Export
-from profnb.formats.ascend_text.side_files import OPS, STEPS
+from profnb.formats.ascend_text.side_files import STEPS
 from profnb.formats.ascend_text.trace_contents import ITERATION
 from profnb.formats.chrome import framework, probe
 from profnb.formats.chrome.framework import IS_STEP, STEP_PREFIX
 from profnb.formats.chrome.trace import ROLE as TRACE
+from profnb.formats.summed_steps import summed_steps
 from profnb.formats.text_numbers import LATEST_NS, duration_ns, time_ns
 
 ROUGH_SPAN_NS = 10**9  # opening sees only some of a capture's times
@@ -73,25 +74,8 @@ def _listed(export: Export) -> str:
 
 
 def _summed(export: Export) -> str:
-    """Summaries give a step's length, but not its start.
-
-    It is taken to follow the steps before it from the start of profiling, as far as it still holds all its ops.
-    """
-    lengths = "SELECT 0 AS rank, 0 AS step, 0 AS length_ns WHERE false"
-    if totals := summaries.usable(export, STEPS):
-        lengths = f"""SELECT rank, step, max(compute_ns + exposed_comm_ns + free_ns + coalesce(preparing_ns, 0))
-            AS length_ns FROM {totals} GROUP BY ALL"""
-    spans = f"""SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + elapsed_ns) AS last_ns
-        FROM {summaries.usable(export, OPS)} WHERE step + start_ns + elapsed_ns NOT NULL GROUP BY ALL"""
     began = export.of_rank(source.start_ns for source in export.sources.values())
-    return f"""
-        SELECT rank, step, dur_ns,
-            greatest(last_ns - dur_ns, least(first_ns, {began} + before_ns))
-                AS start_ns
-        FROM (SELECT *, (sum(dur_ns) OVER (PARTITION BY rank ORDER BY step) - dur_ns)::BIGINT AS before_ns
-            FROM (SELECT *, greatest(length_ns, last_ns - first_ns) AS dur_ns
-                FROM ({spans}) LEFT JOIN ({lengths}) USING (rank, step)))
-        ORDER BY rank, step"""
+    return summed_steps(summaries.recorded(export, STEPS), summaries.of_ops(export), began)
 
 
 def listed_launch(export: Export, key: str) -> str | None:
@@ -100,7 +84,7 @@ def listed_launch(export: Export, key: str) -> str | None:
         return None
     if export.has_list:
         return f"SELECT rank, line AS {key}, step, false AS replayed FROM {export.lists.rows}"
-    return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.usable(export, OPS)}"
+    return f"SELECT rank, op_id AS {key}, step, false AS replayed FROM {summaries.of_ops(export)}"
 
 
 def listed_work(export: Export) -> str | None:

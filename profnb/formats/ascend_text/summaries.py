@@ -44,17 +44,19 @@ def _step_summary(export: Export) -> str:
         ORDER BY rank, line"""
 
 
-def usable(export: Export, role: str) -> str | None:
-    """A relation of one file's rows; None if it is absent or damaged, as the other files can do without it.
+def of_ops(export: Export) -> str:
+    """The rows of `comm_summary`, with `op_id` and a list of `transits`."""
+    return _copied(export, OPS, OP, _op_rows)
 
-    The rows of `OPS` are those of `comm_summary`, with `op_id` and a list of `transits`.
-    """
+
+def usable(export: Export, role: str) -> str | None:
+    """A relation of one file's rows; None if it is absent or damaged, as the other files can do without it."""
     if not export.has(role):
         return None
     try:
         if role == STEPS:
             return f"({_step_summary(export)})"
-        return _copied(export, OPS, OP, _op_rows) if role == OPS else _copied(export, LINKS, LINK, _link_rows)
+        return of_ops(export) if role == OPS else _copied(export, LINKS, LINK, _link_rows)
     except ProfnbError:
         if len(export.sources) > 1 or export.first.paths(role) == [export.first.path]:
             raise  # the ranks are then read one by one, or this one has nothing else
