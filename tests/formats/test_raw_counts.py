@@ -37,10 +37,9 @@ def listed(path):
 
 def read(path):
     run = profnb.open(path)
+    kinds = ("type", "comm") if run._store.has("comm_op") else ("type",)
+    by_type = [run.op_stats(by=by) for by in kinds]  # first, so that they take the reader's shortcut
     (found,) = rows(run, WORK)
-    by_type = [
-        profnb.open(path).op_stats(by=by) for by in ("type", "comm") if by == "type" or run._store.has("comm_op")
-    ]
     assert (sum(frame["count"].sum() for frame in by_type), sum(frame.total_ns.sum() for frame in by_type)) == found
     return found
 
