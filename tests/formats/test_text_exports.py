@@ -257,3 +257,8 @@ def test_odd_json_values_give_an_answer_or_name_the_file(data, tmp_path, capture
                 run.sql(f"FROM {name}")
     except profnb.ProfnbError as error:
         assert str(tmp_path) in str(error) and "Error" not in str(error)
+
+
+def test_opening_tells_the_steps_and_the_size_of_the_job(data):
+    seen = [discover(data / name).sources[0] for name in ("five_steps", "gpu/hta/all_to_all")]
+    assert [(source.steps, source.job_size) for source in seen] == [((3, 7), None), ((551, 552), 128)]

@@ -181,6 +181,16 @@ class Parts:
                 return [device for device, _ in counts.most_common(1)]
         return []
 
+    def steps(self) -> tuple[int, ...]:
+        """The lowest and highest step number, where both were surely seen."""
+        numbers = []
+        if all(sheet.is_plain and sheet.look.has_end for sheet in self.sheets):
+            cells = (cell for sheet in self.sheets for cell in sheet.seen("step"))
+            numbers = [number for number in map(layout.whole_number, cells) if number is not None]
+        if self.is_sampled:
+            numbers += [number for trace in self.traces for number in trace.step_numbers()]
+        return (min(numbers), max(numbers)) if numbers else ()
+
     def lacking(self) -> tuple[str, ...]:
         """What a framework's text export always has, and this one has not."""
         if not layout.is_frameworks(self.path) or not self.options:
@@ -235,6 +245,7 @@ def _sources(parts: Parts, stamps: dict[Path, tuple[int, ...]], likely: Sequence
         no_times="" if "task" in parts.traced_tables else parts.no_times,
         roles=(*parts.roles.values(), "metadata"),
         stands_alone=bool(LONE_TRACE.match(path.name)),
+        steps=parts.steps(),
         lacking=parts.lacking(),
         slow_tables=parts.slow_tables(),
     )

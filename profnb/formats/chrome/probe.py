@@ -21,6 +21,7 @@ OPENING = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*(?:\[|\{.*?"traceEvents"\s*:\s*\[)
 CLOSING = re.compile(rb"(?:\A|\})\s*,?\s*\]\s*(?=[,}]|\Z)")
 BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
 MICROSECONDS = re.compile(r"(\d{1,16})(\.\d*)?")
+STEP_NAME = re.compile(r"ProfilerStep#([0-9]{1,9})")
 OBJECT_START = re.compile(r'\{\s*"')
 #: In the events that tell whose trace it is, and its devices and steps. They can stand anywhere in a file.
 RARE_LANDMARKS = (re.compile(rb'"Ascend Hardware"'), re.compile(rb'"Iteration Time"'))
@@ -208,6 +209,11 @@ class TraceProbe:
                 key = [event.get("ph"), event.get("cat"), event.get("pid"), args_of(event).get("device")]
                 marked.setdefault(repr(key), event)
         return [*spread, *marked.values(), *events_in(self._tail)]
+
+    def step_numbers(self) -> list[int]:
+        """Those of its profiler steps, in order. A sample could miss some, so a large trace gives none."""
+        names = (str(event.get("name")) for event in self.all_events or ())
+        return sorted({int(match[1]) for match in map(STEP_NAME.fullmatch, names) if match})
 
     def header(self) -> dict[str, Any]:
         """The entries that stand beside `traceEvents`, as far as they were seen."""

@@ -68,7 +68,7 @@ def read_sources(path: Path, problems: list[Problem]) -> list[Source] | None:
     if not tables:
         problems.append(Problem(path, f"{path} holds no kernels and no host calls. Export the profile again."))
         return []
-    times = probe.times_ns(events)
+    times, steps = probe.times_ns(events), probe.step_numbers()
     source = Source(
         path,
         "kineto",
@@ -80,6 +80,8 @@ def read_sources(path: Path, problems: list[Problem]) -> list[Source] | None:
         start_ns=min(times, default=None),
         end_ns=max(times, default=None),
         taken=layout.time_in_name(path),
+        steps=(steps[0], steps[-1]) if steps else (),
+        job_size=layout.whole_number(distributed(header).get("world_size")),
         platform=_platform(header, events),
         roles=("trace",),
         stands_alone=True,
