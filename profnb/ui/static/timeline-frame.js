@@ -11,19 +11,19 @@ export function drawFrame(timeline, context) {
   Object.assign(context, { font: `11px ${theme.font}`, textBaseline: "middle" });
   const { marks, base } = ticks(view.start, view.end, width);
 
-  for (const [pinned, top, bottom] of [[false, layout.bodyTop, height], [true, HEAD, layout.bodyTop]]) {
-    const lines = shown.filter((line) => Boolean(line.node.pinned) === pinned);
+  for (const [sticky, top, bottom] of [[false, layout.bodyTop, height], [true, HEAD, layout.bodyTop]]) {
+    const lines = shown.filter((line) => line.sticky === sticky);
     if (!lines.length) continue;
     clipped(context, 0, top, width, bottom - top, () => {
       for (const line of lines) {
-        if (!line.level && !pinned) fill(context, theme.wash, 0, line.top, width, line.height);
+        if (!line.level && !line.node.pinned) fill(context, theme.wash, 0, line.top, width, line.height);
         fill(context, theme.line, 0, line.top + line.height - 1, width, 1, 0.6);
       }
       for (const { time } of marks) fill(context, theme.line, Math.round(timeline.xOf(time)), top, 1, bottom - top, 0.6);
       timeline.lanes.draw(context, lines);
     });
   }
-  if (layout.pinned.length) fill(context, theme.muted, 0, layout.bodyTop - 1, width, 1);
+  if (layout.top.lines.length) fill(context, theme.muted, 0, layout.bodyTop - 1, width, 1);
   drawOverview(timeline, context);
   for (const { time, label } of marks) {
     const x = Math.round(timeline.xOf(time));
@@ -35,10 +35,10 @@ export function drawFrame(timeline, context) {
   drawMarkers(timeline, context);
   clipped(context, 0, HEAD, width, height - HEAD, () => drawLinks(timeline, context));
   const room = height - layout.bodyTop;
-  if (layout.height > room && timeline.chrome.scrollbar.clientWidth > 10) {
+  if (layout.body.height > room && timeline.chrome.scrollbar.clientWidth > 10) {
     // The system shows no scrollbar, so say here that there is more.
-    const size = Math.max((room * room) / layout.height, 20);
-    fill(context, theme.muted, width - 4, layout.bodyTop + (timeline.scroll / (layout.height - room)) * (room - size), 4, size, 0.5);
+    const size = Math.max((room * room) / layout.body.height, 20);
+    fill(context, theme.muted, width - 4, layout.bodyTop + (timeline.scroll / (layout.body.height - room)) * (room - size), 4, size, 0.5);
   }
   return base;
 }
@@ -71,9 +71,9 @@ function flag(context, text, x, colour) {
 }
 
 function drawOverview(timeline, context) {
-  const { width, theme, view, tree, state } = timeline;
+  const { width, theme, view, layout, state } = timeline;
   const [start, end] = state.extent;
-  if (tree.ranks.length) timeline.lanes.activity(context, tree.ranks[0], { start, end }, 3, OVERVIEW - 5, "overview ");
+  if (layout.overview) timeline.lanes.activity(context, layout.overview, { start, end }, 3, OVERVIEW - 5, "overview ");
   const x = (time) => Math.min(Math.max(((time - start) / (end - start)) * width, 0), width - 3);
   const [left, size] = [x(view.start), Math.max(x(view.end) - x(view.start), 3)];
   fill(context, theme.page, 0, 0, left, OVERVIEW, 0.6);
@@ -88,10 +88,11 @@ function drawRange(timeline, context) {
   const { range, shown, theme, height, width, layout } = timeline;
   if (!range) return;
   const [left, size] = across(timeline, range.span);
-  const chosen = new Set(range.tracks.map((track) => layout.byTrack.get(track)?.node.key));
-  if (!chosen.size) fill(context, theme.accent, left, HEAD, size, height, 0.14);
+  const linesOfTracks = (range.tracks ?? []).map((track) => layout.byTrack.get(track)?.node.key);
+  const chosen = new Set([...(range.keys ?? []), ...linesOfTracks]);
+  if (!chosen.size && !range.keys) fill(context, theme.accent, left, HEAD, size, height, 0.14);
   for (const line of shown.filter((line) => chosen.has(line.node.key))) {
-    const top = Math.max(line.top, line.node.pinned ? HEAD : layout.bodyTop);
+    const top = Math.max(line.top, line.sticky ? HEAD : layout.bodyTop);
     fill(context, theme.accent, left, top, size, line.top + line.height - top, 0.2);
   }
   for (const x of [left, left + size - 1]) fill(context, theme.accent, Math.round(x), OVERVIEW, 1, height);
@@ -116,8 +117,10 @@ function drawLinks(timeline, context) {
   const { layout, scroll, theme, state, selected, hovered, flows } = timeline;
   const size = state.look.row - 1;
   const outline = (bar, colour, lineWidth) => {
-    const top = bar && layout.barTop(bar, scroll);
-    if (top === undefined || top === null || (top < layout.bodyTop - 2 && !layout.byTrack.get(bar.track).node.pinned)) return;
+    const line = bar && layout.byTrack.get(bar.track);
+    if (!line) return;
+    const top = layout.barTop(bar, scroll);
+    if (top < layout.bodyTop - 2 && !line.sticky) return;
     const [left, length] = across(timeline, bar.span, 2);
     Object.assign(context, { strokeStyle: colour, lineWidth });
     context.strokeRect(left, top, length, size);
@@ -142,6 +145,7 @@ function drawLinks(timeline, context) {
     for (const bar of state.linked.bars) outline(bar, theme.text, 1);
     arrows(state.linked, 1.5);
   }
+  outline(state.trailBar, theme.text, 2);
   outline(selected, theme.text, 2);
 }
 

@@ -3,7 +3,7 @@ import { quantity } from "./timeline-format.js";
 import { itemsOf } from "./timeline-layout.js";
 import { firstWhere } from "./timeline-strips.js";
 
-const LABELLED_PIXELS = 22;
+const LABELLED_PIXELS = 28;
 const CHARACTER = 5.9;
 const DIMMED = 70;
 
@@ -31,28 +31,33 @@ export class LanePainter {
       else if (!line.rows && !line.open) this.activity(context, line.node, view, line.top + 3, line.height - 4);
       for (const [i, { key }] of (line.rows ? itemsOf(line) : []).entries()) {
         const top = line.top + 3 + line.depths[i] * state.look.row;
-        this.bars(key, view, scan.subarray(tops.length * pixels, (tops.length + 1) * pixels), labels, top);
+        const row = scan.subarray(tops.length * pixels, (tops.length + 1) * pixels);
+        labels.push(...this.bars(key, view, row).map((label) => ({ ...label, y: top + state.look.row / 2 })));
         tops.push(top);
       }
     }
     this.scratch.getContext("2d").putImageData(this.image, 0, 0);
     context.imageSmoothingEnabled = false;
     tops.forEach((top, i) => context.drawImage(this.scratch, 0, i, pixels, 1, 0, top, width, state.look.row - 1));
-    for (const { text, x, y, room, dimmed } of labels) {
+    for (const { text, left, right, y, dimmed } of labels) {
+      const room = right - left - 6;
       context.fillStyle = dimmed ? this.timeline.theme.muted : state.look.ink;
       const fits = Math.floor(room / CHARACTER);
-      context.fillText(text.length > fits ? `${text.slice(0, fits - 1)}…` : text, x, y, room);
+      context.fillText(text.length > fits ? `${text.slice(0, fits - 1)}…` : text, left + 3, y, room);
     }
   }
 
-  bars(key, { start, end }, scan, labels, top) {
-    const { strips, ratio, state } = this.timeline;
+  // Writes one row's bars into its line of pixels, and gives their labels.
+  bars(key, { start, end }, scan) {
+    const { strips, ratio, search } = this.timeline;
     const scale = scan.length / (end - start);
     const thin = Math.max(1, Math.round(ratio));
-    const longest = (this.longest?.length === scan.length ? this.longest : (this.longest = new Float32Array(scan.length))).fill(-1);
+    if (this.longest?.length !== scan.length) this.longest = new Float32Array(scan.length);
+    const longest = this.longest.fill(-1); // of the bars that reach each pixel
+    const labels = new Map(); // by slice, since one slice can lie in several strips
     for (const [strip, first, last] of strips.pieces(key, start, end)) {
-      const { from, to, duration, name, merged, fill, legend } = strip;
-      const matches = this.timeline.matches(legend);
+      const { from, to, duration, name, number, merged, fill, legend } = strip;
+      const matches = search.matches(legend);
       const [offset, unit] = [(strip.start - start) * scale, strip.unit * scale];
       const [low, high] = [Math.round((first - start) * scale), Math.round((last - start) * scale)];
       for (let i = firstWhere(strip.count, (j) => offset + to[j] * unit >= low); i < strip.count; i++) {
@@ -60,9 +65,9 @@ export class LanePainter {
         if (left >= high) break;
         const right = Math.min(high, Math.max(left + thin, Math.floor(offset + to[i] * unit + 1e-6)));
         const dimmed = matches && !matches[name[i]];
-        const isThin = right - left <= thin;
+        let alpha = dimmed ? DIMMED : 255;
         // Merged slices are paler where they leave more of the pixel empty.
-        const alpha = dimmed ? DIMMED : isThin && merged[i] > 1 && !matches ? 110 + fill[i] * 0.57 : 255;
+        if (!matches && merged[i] > 1 && right - left <= thin) alpha = 110 + fill[i] * 0.57;
         const colour = (alpha << 24) | this.colours[legend.colours[name[i]]];
         const weight = dimmed ? 0 : duration[i] + 1;
         const gap = right - left > 4 * thin && right < high ? thin : 0;
@@ -71,12 +76,14 @@ export class LanePainter {
           scan[x] = colour;
           longest[x] = weight;
         }
-        const room = (right - left) / ratio - 6;
-        if (room >= LABELLED_PIXELS) {
-          labels.push({ text: legend.names[name[i]], x: left / ratio + 3, y: top + state.look.row / 2, room, dimmed });
+        const begun = left === low && labels.get(number[i]);
+        if (begun) begun.right = right / ratio;
+        else if (right === high || right - left >= LABELLED_PIXELS * ratio) {
+          labels.set(number[i], { text: legend.names[name[i]], left: left / ratio, right: right / ratio, dimmed });
         }
       }
     }
+    return [...labels.values()].filter(({ left, right }) => right - left >= LABELLED_PIXELS);
   }
 
   // Columns as high as the group is busy, its layers stacked.

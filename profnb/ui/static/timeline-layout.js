@@ -1,4 +1,4 @@
-// The tree of lanes (see view/timeline/tree.py) folded into lines, each with its place on the screen.
+// The tree of lanes (see view/tree.py) folded into lines, each with its place on the screen.
 
 export const OVERVIEW = 26;
 export const HEAD = 50;
@@ -9,53 +9,72 @@ export function* lanesIn(node) {
 }
 
 export class Layout {
-  constructor({ ranks, pinned }, expanded, look) {
-    this.look = look;
-    this.expanded = expanded;
-    this.byKey = new Map();
-    this.byTrack = new Map(); // its own line, or that of the closed group that holds it
-    [this.lines, this.height] = this.fold(ranks);
-    [this.pinned, this.pinnedHeight] = this.fold(pinned);
+  byKey = new Map();
+  byTrack = new Map(); // its own line, or that of the closed group that holds it
+
+  // Pinned lanes stick to the top, within half of the picture's height: they lose rows, and then scroll like others.
+  constructor({ ranks, pinned }, expanded, look, mostHeight) {
+    Object.assign(this, { expanded, look });
+    const room = (mostHeight - HEAD) / 2;
+    const heightOf = (nodes, mostRows) => nodes.reduce((sum, node) => sum + this.sized(node, mostRows).height, 0);
+    const sticky = [...pinned];
+    while (sticky.length > 1 && heightOf(sticky, 1) > room) sticky.pop();
+    let mostRows = Math.ceil(room / look.row);
+    while (mostRows > 1 && heightOf(sticky, mostRows) > room) mostRows--;
+    this.body = this.fold([...pinned.slice(sticky.length), ...ranks], false, Infinity);
+    this.top = this.fold(sticky, true, mostRows);
+    this.overview = ranks.find((node) => node.layers?.length || node.glance);
   }
 
-  fold(nodes) {
-    const lines = [];
-    let y = 0;
+  sized(node, mostRows) {
+    const { row, pad, counter, group } = this.look;
+    const open = this.expanded[node.key] ?? node.open ?? false;
+    if (!("track" in node)) return { open, rows: 0, height: group };
+    if ("unit" in node) return { open, rows: 0, height: counter };
+    const rows = open ? Math.min(node.rows, mostRows) : 1;
+    return { open, rows, height: rows * row + pad };
+  }
+
+  fold(nodes, sticky, mostRows) {
+    const folded = { lines: [], height: 0 };
     const add = (node, level, rank) => {
-      const open = this.expanded[node.key] ?? node.open ?? false;
-      const isLane = "track" in node;
-      const rows = isLane && !("unit" in node) ? (open ? node.rows : 1) : 0;
-      const { row, pad, counter, group } = this.look;
-      const line = { node, level, rank, open, rows, y, height: rows ? rows * row + pad : isLane ? counter : group };
-      lines.push(line);
-      y += line.height;
+      const line = { node, level, rank, sticky, y: folded.height, ...this.sized(node, mostRows) };
+      folded.lines.push(line);
+      folded.height += line.height;
       this.byKey.set(node.key, line);
-      if (isLane || !open) for (const lane of lanesIn(node)) this.byTrack.set(lane.track, line);
-      else {
-        for (const child of node.children) add(child, level + 1, rank);
-        if (node.needs?.length) add({ key: `${node.key}…`, label: "Reading…", waiting: true }, level + 1, rank);
+      if ("track" in node || !line.open) {
+        for (const lane of lanesIn(node)) this.byTrack.set(lane.track, line);
+        return;
       }
+      for (const child of node.children) add(child, level + 1, rank);
+      if (node.needs?.length) add({ key: `${node.key}…`, label: "Reading…", waiting: true }, level + 1, rank);
     };
     for (const node of nodes) add(node, 0, node.rank);
-    return [lines, y];
-  }
-
-  // The top of a line on the screen.
-  top(line, scroll) {
-    return HEAD + line.y + (line.node.pinned ? 0 : this.pinnedHeight - scroll);
+    return folded;
   }
 
   // Where the lines that scroll begin.
   get bodyTop() {
-    return HEAD + this.pinnedHeight;
+    return HEAD + this.top.height;
   }
 
-  // The lines on a screen of this height, pinned ones last, each with its `top` and the `depths` that show.
+  // The height at which nothing would scroll.
+  get wholeHeight() {
+    return this.bodyTop + this.body.height;
+  }
+
+  // The top of a line on the screen.
+  topOf(line, scroll) {
+    return line.sticky ? HEAD + line.y : this.bodyTop + line.y - scroll;
+  }
+
+  // The lines on a screen of this height, sticky ones last, each with its `top` and the `depths` that show.
   visible(scroll, height) {
-    const shown = this.lines.filter((line) => line.y + line.height > scroll && this.top(line, scroll) < height);
-    return [...shown, ...this.pinned].map((line) => {
-      const top = this.top(line, scroll);
-      const first = Math.max(0, Math.floor(((line.node.pinned ? 0 : this.bodyTop) - top - 3) / this.look.row));
+    const shown = this.body.lines.filter((line) => line.y + line.height > scroll && this.topOf(line, scroll) < height);
+    return [...shown, ...this.top.lines].map((line) => {
+      const top = this.topOf(line, scroll);
+      const covered = line.sticky ? 0 : this.bodyTop - top - 3;
+      const first = Math.max(0, Math.floor(covered / this.look.row));
       const end = Math.min(line.rows, Math.ceil((height - top) / this.look.row));
       return { ...line, top, depths: Array.from({ length: Math.max(0, end - first) }, (_, i) => first + i) };
     });
@@ -64,11 +83,11 @@ export class Layout {
   // The top of a slice's bar; that of its line if the bar is folded away. Undefined if its lane is not shown.
   barTop({ track, depth }, scroll) {
     const line = this.byTrack.get(track);
-    return line && this.top(line, scroll) + 3 + (depth < line.rows ? depth * this.look.row : 0);
+    return line && this.topOf(line, scroll) + 3 + (depth < line.rows ? depth * this.look.row : 0);
   }
 }
 
-// What a line draws. `strips.items_of` uses the same keys.
+// What a line draws. `items_of` in view/strips.py uses the same keys.
 export function itemsOf({ node, open, depths }) {
   if ("unit" in node) return [{ key: node.key, curve: node.track }];
   if ("track" in node) return depths.map((depth) => ({ key: `${node.key}:${depth}`, bars: [node.track, depth] }));
@@ -77,5 +96,6 @@ export function itemsOf({ node, open, depths }) {
 
 // What must be read before a line is complete.
 export function wantedBy({ node, open, rank }) {
-  return (open ? (node.needs ?? []) : node.glance ? [node.glance] : []).map((kind) => [rank, kind]);
+  const kinds = open ? [...(node.needs ?? []), ...(node.extras ?? [])] : [node.glance];
+  return kinds.filter(Boolean).map((kind) => [rank, kind]);
 }

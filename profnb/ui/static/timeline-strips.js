@@ -1,7 +1,9 @@
-// The strips that Python sent (see view/timeline/strips.py), kept by key.
+// The strips that Python sent (see view/strips.py), kept by key.
 
 const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float32: Float32Array, float64: Float64Array };
 const KEPT = 600;
+
+export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 export function unpack({ strips, types, names, colours }, buffers) {
   const columns = Object.fromEntries(
@@ -60,13 +62,17 @@ export class Strips {
     return this.byKey.get(key)?.some((strip) => strip.start <= start && strip.end >= end && strip.pixel <= pixel);
   }
 
-  // [strip, from, to] for each stretch of a window that some strip covers, from the finest that does.
+  // [strip, from, to] for each stretch of a window that some strip covers, in order, from the finest that does.
   pieces(key, start, end) {
     const strips = this.byKey.get(key) ?? [];
     const [wide, fine] = [strips[0], strips.at(-1)];
     if (!fine) return [];
-    const pieces = wide === fine ? [] : [[wide, wide.start, Math.min(fine.start, wide.end)], [wide, Math.max(fine.end, wide.start), wide.end]];
-    return [...pieces, [fine, fine.start, fine.end]]
+    const pieces = [[fine, fine.start, fine.end]];
+    if (wide !== fine) {
+      pieces.unshift([wide, wide.start, Math.min(fine.start, wide.end)]);
+      pieces.push([wide, Math.max(fine.end, wide.start), wide.end]);
+    }
+    return pieces
       .map(([strip, from, to]) => [strip, Math.max(from, start), Math.min(to, end)])
       .filter(([, from, to]) => to > from);
   }
