@@ -50,7 +50,7 @@ WINDOWS = """async (count) => {
         for (let i = 0; i < count; i++) {
             const start = first + (place = (place + 0.618034) % 1) * (last - first - span);
             timeline.strips.byKey.forEach((_, key, all) => key.startsWith("overview") || all.delete(key));
-            timeline.lastRequest = null;
+            timeline.fetcher.forget();
             const before = performance.now();
             timeline.jump([start, start + span], false);
             timeline.draw();
@@ -78,7 +78,7 @@ CLICKS = """async (count) => {
         timeline.draw();
         await until(() => element.ariaBusy === "false");
         const bars = timeline.shown.filter(({ node }) => node.label.startsWith("Stream")).flatMap(({ top }) =>
-            Array.from({ length: timeline.width / 4 }, (_, x) => timeline.input.barAt({ x: x * 4, y: top + 8 })));
+            Array.from({ length: timeline.width / 4 }, (_, x) => timeline.pointer.barAt({ x: x * 4, y: top + 8 })));
         const bar = bars.find((bar) => bar?.name.startsWith("aclnn"));
         if (!bar) continue;
         const card = () => document.querySelector(".pn-live .pn-card")?.textContent ?? "";
@@ -95,9 +95,9 @@ CLICKS = """async (count) => {
 DETAILS = """
 def details():
     import time
-    run, times = view.profile, []
+    run, times = profnb.open(path), []
     for kind in ("stream", "comm", "framework", "cann"):
-        rows = run.slices(None, *view.scene.extent, ranks=view.scene.ranks[0], kinds=kind, width=40)
+        rows = run.slices(None, *view.scene.extent(view._state), ranks=view._state.ranks[0], kinds=kind, width=40)
         ids = rows.sample(min(25, len(rows)), random_state=0)["slice_id"].tolist()
         for slice_id in ids:
             run.slice_detail(slice_id)  # builds its tables
@@ -156,7 +156,7 @@ def main():
                 show("slice_detail, 95th percentile", p95(lab.python(page, "details()")), "ms", 50)
                 settle(lab, page, "[setattr(view, k, v) for k, v in {'selection': None, 'filter': 'Stream'}.items()]")
                 time_windows(page, "streams of all ranks", options.windows)
-                total = lab.python(page, "int(view.profile.range_stats(ranks=ranks)['count'].sum())")
+                total = lab.python(page, "int(profnb.open(path).range_stats(ranks=ranks)['count'].sum())")
                 peak = lab.python(page, "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss")
                 show(f"kernel's peak memory, having read all {total:,} slices", peak * 1024 / 1e9, "GB", 2)
             with lab.run(*cells, height=2000) as page:

@@ -13,14 +13,14 @@ TRACK = Table(
         Column(
             "kind",
             TEXT,
-            "`step`, `stream`, `comm`, `plane`, `ccu`, `overlap`, `framework`, `python`, `cann`, `mstx`, `system`"
-            " or `counter`",
+            "`step`, `layer`, `stream`, `task`, `comm`, `plane`, `ccu`, `overlap`, `framework`, `python`, `cann`,"
+            " `mstx`, `system` or `counter`",
         ),
-        Column("section", TEXT, "`Steps`, `Ascend Hardware`, `Communication`, `Overlap Analysis`, `Host`, `Counters`"),
+        Column("section", TEXT, "Its group in the view, such as `Ascend Hardware`, `Communication` or `Host`"),
         Column("pid", INT, "Process of a host lane"),
         Column("tid", INT, "Thread of a host lane"),
         Column("stream", INT, "Hardware stream"),
-        Column("label", TEXT, "CANN level, MSTX domain (empty if unnamed), communicator, or family of a counter"),
+        Column("label", TEXT, "Runtime level, marker domain (empty if unnamed), communicator, or family of a counter"),
         Column("plane", INT, "Communication plane"),
         Column("unit", TEXT, "Unit of a counter"),
         Column("derived", BOOL, "Shows time that other lanes show too: never add it to theirs"),

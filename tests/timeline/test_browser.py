@@ -117,7 +117,7 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         for key in "addm":
             page.keyboard.press(key)
         assert window(before)[0] != before[0]
-        expect(page.get_by_label("Marker")).to_have_value("Marker 1")
+        expect(page.get_by_label("Marker", exact=True)).to_have_value("Marker 1")
         assert page.locator(".jp-Notebook .jp-Cell").count() == 1
 
         # A drag pans.

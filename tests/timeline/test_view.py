@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import profnb
-from profnb.topics.timeline.view import canvas, offline
+from profnb.topics.timeline.view import canvas, offline, requests
+from profnb.topics.timeline.view.tree import Tree
 from profnb.ui import saved
 from tests.support.tiny import T0, Db
 
@@ -45,7 +46,7 @@ def test_only_the_lanes_on_screen_are_built(make_profile):
     assert {rank for rank, kind in view.scene.lanes if kind != "overlap"} == {0}
     assert max(rank for rank, _ in view.scene.lanes) < 6
     ask(view, "want", parts=[[29, "stream"]])
-    before = view._canvas._state()["version"]
+    before = canvas.version(view.scene, view._state)
     settled(view)
     assert [
         node["label"] for node in ask(view, "tree", version=[before[0], len(view.scene.log) - 1]).data["ranks"]
@@ -69,7 +70,7 @@ def test_a_reply_is_cut_at_its_budget(level1, monkeypatch):
     items = [{"key": str(depth), "bars": [lane["track_id"], depth]} for depth in range(lane["rows"])]
     request = {"items": items, "span": [time - view.scene.origin_ns for time in view.window], "width": 3000}
     assert len(ask(view, "strips", **request).data["strips"]) == len(items)
-    monkeypatch.setattr(canvas, "REPLY_BYTES", 9000)
+    monkeypatch.setattr(requests, "REPLY_BYTES", 9000)
     reply = ask(view, "strips", **request)
     assert 0 < len(reply.data["strips"]) < len(items)
     assert len(json.dumps(reply.data)) + sum(map(len, reply.buffers)) < 9000 + 500
@@ -95,7 +96,7 @@ def test_selection_links_and_hits_from_python(level1):
 
 def test_a_stale_window_from_the_browser_is_dropped(level1):
     view = settled(level1.view.timeline())
-    moves, origin = view._moves, view.scene.origin_ns
+    moves, origin = view._state.moves, view.scene.origin_ns
     ask(view, "look", span=[10.5, 19.5], top="", moves=moves, fits=False)
     assert view.window == (origin + 10, origin + 20)
     view.window = (origin + 1, origin + 2)
@@ -135,9 +136,9 @@ def test_a_baseline_lies_on_the_chosen_step_and_has_statistics_of_its_own(cache)
     }
     view = settled(run.view.timeline(baseline=base, ranks=0, steps=52))
     assert view.window[0] < starts[52] < starts[53] < view.window[1] < starts[54]
-    assert starts[12] + view.scene.shift(~0) == starts[52]
+    assert starts[12] + view._state.shift(~0) == starts[52]
     view.base_step = 14
-    assert starts[14] + view.scene.shift(~0) == starts[52]
+    assert starts[14] + view._state.shift(~0) == starts[52]
     assert {"Baseline rank 0", "Step 52", "Step 14"} <= set(texts(view))
 
     track = int(base.tracks(0, "stream")["track_id"][0])
@@ -181,7 +182,7 @@ def test_an_export_that_is_reduced_still_has_every_slice_of_a_small_window(make_
     for i in range(6000):
         db.kernel("K", T0 + i // 50 * 10**9 + i % 50 * 20, 10)
     view = make_profile(db).view.timeline(window=(T0, T0 + 10**8))
-    data = offline.for_file(view.tree, [0], view.window, 60_000)
+    data = offline.for_file(Tree(view.scene, view._state), view.window, 60_000)
     assert data["note"].startswith("Reduced") and data["note"].endswith("every slice.")
     assert data["sheets"][1]["strips"][0]["count"] == 50
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import zlib
 from typing import Any
@@ -17,7 +16,7 @@ from profnb.store import Selection, Store
 from profnb.topics.timeline import slices
 from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks
 from profnb.topics.timeline.tables.bars import Grid
-from profnb.topics.timeline.tables.families import OVERLAP_LANES
+from profnb.topics.timeline.tables.rows import OVERLAP_LANES
 from profnb.ui import theme
 
 #: Light enough for dark labels, and strong enough for a white page. The first four are the overlap lanes'.
@@ -25,16 +24,20 @@ PALETTE = """#6ea3f5 #b597ea #f2a855 #b4bcc8 #6cc495 #ee8888 #5cc3d1 #d8c35a #e5
     #7fd0b8 #c98fe0 #f09a72 #84bbe8 #bfc95f #e88aa3 #79c67a #a9a4e0 #e3b650 #66b8b0 #cf9fb4 #a3b98a""".split()  # noqa: SIM905
 LABEL_INK = "#151a23"
 WAITING = re.compile("(event|notify)[ _]wait", re.IGNORECASE)
+#: The stretches of a critical path are named `kind: name`.
+PATH_COLOURS = {"compute": 0, "host": 1, "communication": 2, "idle": 3, "copy": 4}
 ROW_PIXELS = 16
 LABELLED_SHARE = 0.04
 DEVICE_KINDS = ("step", "stream", "comm", "overlap")
 
 
-@functools.lru_cache(maxsize=65_536)
 def colour_of(name: str) -> int:
     """A place in `PALETTE`. Names that differ only in their counters share it, and waiting is grey."""
     if name in OVERLAP_LANES:
         return OVERLAP_LANES.index(name)
+    kind, colon, _ = name.partition(": ")
+    if colon and kind in PATH_COLOURS:
+        return PATH_COLOURS[kind]
     if WAITING.match(name):
         return OVERLAP_LANES.index("Free")
     return 4 + zlib.crc32(re.sub(r"[\d_ #]+$", "", name).encode()) % (len(PALETTE) - 4)
@@ -57,7 +60,9 @@ def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], o
     labels = [_lane_label(lane, has_ranks) for lane in lanes.itertuples()]
     unit, size = unit_for(window[1] - window[0])
     starts, ends = bars["start_ns"].clip(lower=window[0]), (bars["start_ns"] + bars["dur_ns"]).clip(upper=window[1])
-    names = bars["name"].map(functools.cache(lambda name: theme.plain(name, 120)))
+    distinct = bars["name"].unique()
+    names = bars["name"].map({name: theme.plain(name, 120) for name in distinct})
+    colours = bars["name"].map({name: PALETTE[colour_of(name)] for name in distinct})
     merged = bars["count"].map(lambda count: f", the longest of {count:,}" if count > 1 else "")
     trace = {
         "type": "bar",
@@ -66,7 +71,7 @@ def timeline(bars: pd.DataFrame, lanes: pd.DataFrame, window: tuple[int, int], o
         "x": np.maximum(ends - starts, bars.attrs["pixel_ns"]).to_numpy() / size,
         "y": (bars["track_id"].map(tops) + bars["depth"]).to_numpy(),
         "width": 0.9,
-        "marker": {"color": [PALETTE[colour_of(name)] for name in bars["name"]], "line": {"width": 0}},
+        "marker": {"color": colours.tolist(), "line": {"width": 0}},
         "text": names.where(ends - starts > LABELLED_SHARE * (window[1] - window[0]), "").tolist(),
         "textposition": "inside",
         "insidetextanchor": "start",
@@ -98,7 +103,6 @@ def plot_timeline(
     width: int = 500,
 ) -> go.Figure:
     """Slices as bars, reduced to about `width` pixels as in the view. By default, the first rank's device lanes."""
-
     if tracks is None and ranks is None:
         ranks = profile.pick_ranks(None)[0]
     lanes = Lanes.of(profile, tracks, ranks, kinds, lambda family: family.kind in DEVICE_KINDS)

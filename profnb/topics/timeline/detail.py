@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from profnb.store import Store
+from profnb.store.job import RankJob
 from profnb.topics.timeline.lanes import locate, unknown
 from profnb.topics.timeline.tables.families import COMM_NUMBER, STEP_NUMBER, Family, split_id
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+from profnb.topics.timeline.tables.index import lanes_of, open_index
+from profnb.topics.timeline.tables.rows import LAYER_LANES, has_tasks_apart
 
 Facts = dict[str, Any]
 Span = tuple[int, int]
@@ -29,7 +29,9 @@ def slice_detail(profile: Store, slice_id: int, *, near: Span | None = None) -> 
 def detailed(profile: Store, row: Facts) -> Facts:
     """`slice_detail` from `slice_row`."""
     rank, family, number = locate(profile, row["slice_id"], "slice")
-    facts = row | profile.per_rank(DETAILS.get(family.kind, lambda *_: {}), number, ranks=rank)[rank]
+    facts = dict(row)
+    if family.kind in DETAILS:
+        facts |= profile.per_rank(DETAILS[family.kind], number, ranks=rank)[rank]
     if facts.get("bytes") is not None and row["dur_ns"]:
         facts["bandwidth_gbps"] = facts["bytes"] / row["dur_ns"]
     return {name: value for name, value in facts.items() if value is not None and value not in ("", [], {})}
@@ -38,9 +40,10 @@ def detailed(profile: Store, row: Facts) -> Facts:
 def slice_row(profile: Store, slice_id: int, near: Span | None = None) -> Facts:
     """The part of `slice_detail` that needs no other table."""
     rank, family, _ = locate(profile, slice_id, "slice")
-    for row in profile.per_rank(_slices, family, [int(slice_id)], near, ranks=rank)[rank] if family.has_slices else ():
-        return row
-    raise unknown(slice_id, "slice")
+    rows = profile.per_rank(rows_with_ids, family, [int(slice_id)], near, ranks=rank)[rank] if family.has_slices else []
+    if not rows:
+        raise unknown(slice_id, "slice")
+    return rows[0]
 
 
 def slice_rows(job: RankJob, starts: dict[int, int]) -> list[Facts]:
@@ -49,13 +52,12 @@ def slice_rows(job: RankJob, starts: dict[int, int]) -> list[Facts]:
     for family, group in groupby(sorted(starts), lambda id_: split_id(id_)[1]):
         ids = list(group)
         times = [starts[id_] for id_ in ids]
-        rows += _slices(job, family, ids, (min(times), max(times))) if family else []
+        if family:
+            rows += rows_with_ids(job, family, ids, (min(times), max(times)))
     return rows
 
 
-def _slices(job: RankJob, family: Family, ids: list[int], near: Span | None) -> list[Facts]:
-    from profnb.topics.timeline.tables.index import lanes_of, open_index
-
+def rows_with_ids(job: RankJob, family: Family, ids: list[int], near: Span | None) -> list[Facts]:
     lanes = {
         lane["track_id"]: {"lane": lane["name"], **{name: lane[name] for name in ("kind", "pid", "tid", "stream")}}
         for lane in lanes_of(job, family)
@@ -64,27 +66,35 @@ def _slices(job: RankJob, family: Family, ids: list[int], near: Span | None) -> 
 
 
 def _rows(job: RankJob, table: str, columns: str, key: str, value: int | str, order: str = "") -> list[Facts]:
-    if table not in job.rank.source.tables:
+    if not job.has(table):
         return []
-    query = f"SELECT {columns} FROM {table} WHERE {key} = $value {order and f'ORDER BY {order}'}"
-    return job.arrow(query, value=value).to_pylist()
+    rows = job.stored("kernel", "detail") if table == "kernel" else table
+    ordered = f"ORDER BY {order}" if order else ""
+    return job.arrow(f"SELECT {columns} FROM {rows} WHERE {key} = $value {ordered}", value=value).to_pylist()
 
 
 def _one(job: RankJob, table: str, columns: str, key: str, value: int | str) -> Facts:
     return next(iter(_rows(job, table, columns, key, value)), {})
 
 
+def _kernel(job: RankJob, task_id: int) -> Facts:
+    columns = """op_type, core, input_shapes, input_types, input_formats, output_shapes, output_types, output_formats,
+        attributes, op_state, block_num, nullif(mix_block_num, 0) AS mix_block_num, simt_grid, simt_block, task_id"""
+    facts = _one(job, "kernel", columns, "task_id", task_id)
+    if facts:
+        metrics = _rows(job, "pmu", "metric, value", "task_id", task_id, order="metric")
+        facts["pmu"] = {row["metric"]: row["value"] for row in metrics}
+    return facts
+
+
 def _task(job: RankJob, task_id: int) -> Facts:
     ids = "task_type, stream_task_id, global_task_id, connection_id, context_id, model_id"
-    described = """op_type, core, input_shapes, input_types, input_formats, output_shapes, output_types, output_formats,
-        attributes, op_state, block_num, nullif(mix_block_num, 0) AS mix_block_num, simt_grid, simt_block"""
-    facts = _one(job, "kernel", described, "task_id", task_id)
-    if facts:
-        metrics = _rows(job, "pmu", "metric, value", "task_id", task_id)
-        facts["pmu"] = dict(sorted((row["metric"], row["value"]) for row in metrics))
-    else:
-        facts = _one(job, "memcpy", "direction, bytes", "task_id", task_id) or _transfer(job, task_id)
-    return facts | _one(job, "task", ids, "task_id", task_id) | {"task_id": task_id}
+    facts = _kernel(job, task_id) or _one(job, "memcpy", "direction, bytes", "task_id", task_id)
+    return (facts or _transfer(job, task_id)) | _one(job, "task", ids, "task_id", task_id) | {"task_id": task_id}
+
+
+def _on_stream(job: RankJob, task_id: int) -> Facts:
+    return _kernel(job, task_id) if has_tasks_apart(job.rank.source) else _task(job, task_id)
 
 
 def _transfer(job: RankJob, task_id: int) -> Facts:
@@ -92,17 +102,29 @@ def _transfer(job: RankJob, task_id: int) -> Facts:
         data_type, bytes, notify_id, op_id, stream"""
     facts = _one(job, "comm_task", columns, "task_id", task_id)
     if facts.get("group_name"):
-        members = dict(
-            enumerate(_one(job, "comm_group", "members", "group_name", facts["group_name"]).get("members") or ())
-        )
+        group = _one(job, "comm_group", "members", "group_name", facts["group_name"])
+        members = dict(enumerate(group.get("members") or ()))
         facts |= {f"global_{end}": members.get(facts[end]) for end in ("src_rank", "dst_rank")}
     return facts
 
 
 def _comm_op(job: RankJob, number: int) -> Facts:
-    query = f"""SELECT op_type, group_name, group_size, data_type, count, algorithm, relay, retry, op_id, connection_id
-        FROM comm_op QUALIFY {COMM_NUMBER} = $number"""
+    query = f"""SELECT op_type, group_name, group_size, data_type, count, algorithm, relay, retry, op_id, connection_id,
+        task_id FROM comm_op QUALIFY {COMM_NUMBER} = $number"""
+    facts = job.arrow(query, number=number).to_pylist()[0]
+    return facts if facts["task_id"] is None else _kernel(job, facts["task_id"]) | facts
+
+
+def _step(job: RankJob, number: int) -> Facts:
+    query = f"SELECT step, kind AS step_kind, batch, tokens, found_by FROM step QUALIFY {STEP_NUMBER} = $number"
     return job.arrow(query, number=number).to_pylist()[0]
+
+
+def _layer(job: RankJob, number: int) -> Facts:
+    """Of the slice's first span, as far as it holds for the whole slice."""
+    span_id, level = divmod(number, len(LAYER_LANES))
+    columns = ["step, microbatch, direction", "layer", "block, count AS kernels, kernel_ns, comm_ns"][: level + 1]
+    return job.arrow(f"SELECT {', '.join(columns)} FROM layer_span WHERE span_id = $id", id=span_id).to_pylist()[0]
 
 
 def _host_op(job: RankJob, host_op_id: int) -> Facts:
@@ -115,8 +137,10 @@ def _host_op(job: RankJob, host_op_id: int) -> Facts:
 
 
 DETAILS: dict[str, Callable[[RankJob, int], Facts]] = {
-    "step": lambda job, n: {"step": job.rows(f"SELECT step FROM step QUALIFY {STEP_NUMBER} = $n", n=n)[0][0]},
-    "stream": _task,
+    "step": _step,
+    "layer": _layer,
+    "stream": _on_stream,
+    "task": _task,
     "plane": _task,
     "comm": _comm_op,
     "framework": _host_op,

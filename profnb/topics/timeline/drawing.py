@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +12,8 @@ from numpy.typing import NDArray
 from profnb.query.intervals import joined
 from profnb.query.nesting import Ints
 from profnb.store import Store
-from profnb.store.cache import is_intact
 from profnb.store.job import RankJob
+from profnb.store.memory import MEMORY
 from profnb.topics.timeline.tables.bars import Bars, Grid, row_key
 from profnb.topics.timeline.tables.families import FAMILIES, Family, split_id
 from profnb.topics.timeline.tables.index import lanes_of, open_index
@@ -41,9 +39,6 @@ def prepare(job: RankJob, kind: str) -> list[dict[str, Any]]:
     family = FAMILIES[kind]
     if not family.has_slices:
         counter_file(job)
-    elif len(family.tables) > 1 and not is_intact(job.path(f"slice-{kind}")):
-        with ThreadPoolExecutor() as pool:  # a SQLite scan keeps only one core busy
-            list(pool.map(lambda table: job.twin().run(RankJob.files, table), family.tables))
     return lanes_of(job, family)
 
 
@@ -61,24 +56,33 @@ def row_bars(job: RankJob, grid: Grid, rows: set[Row]) -> dict[Row, Bars]:
 
 
 def curve(job: RankJob, grid: Grid, track: int) -> Curve:
-    times, values, scale = _samples(counter_file(job), track)
+    times, values, scale = samples(job, track)
     first, end = np.searchsorted(times, [grid.start_ns, grid.end_ns + 1])
     if end - first > grid.width:
         edges = np.searchsorted(times, grid.start_ns + np.arange(grid.width) * grid.pixel_ns)
     else:
-        edges = first + np.flatnonzero(np.diff((times[first:end] - grid.start_ns) // grid.pixel_ns, prepend=-1))
+        pixels = (times[first:end] - grid.start_ns) // grid.pixel_ns
+        edges = first + np.flatnonzero(np.diff(pixels, prepend=-1))
     edges = np.unique(joined(max(first - 1, 0), edges, end))
-    firsts, shown = edges[:-1], values[:end]
-    low, high = (extreme.reduceat(shown, firsts) if len(firsts) else shown[:0] for extreme in (np.minimum, np.maximum))
+    firsts = edges[:-1]
+    low = np.minimum.reduceat(values[:end], firsts) if len(firsts) else values[:0]
+    high = np.maximum.reduceat(values[:end], firsts) if len(firsts) else values[:0]
     return Curve(times[firsts], low, high, values[edges[1:] - 1], scale)
 
 
-@functools.lru_cache(maxsize=256)
-def _samples(path: Path, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
+def samples(job: RankJob, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
+    """A counter's times and values, and its scale."""
+    path = counter_file(job)
+    return MEMORY.keep(("timeline samples", path, track), lambda: _read_samples(path, track), job.settings)
+
+
+def _read_samples(path: Path, track: int) -> tuple[Ints, Reals, tuple[float, float]]:
     with pq.ParquetFile(path) as file:
-        groups = [i for i in range(file.num_row_groups) if file.metadata.row_group(i).column(1).statistics.min == track]
-        times, values = (column.to_numpy() for column in file.read_row_groups(groups, ["ts_ns", "value"]).columns)
-    return times, values, (float(values.min(initial=0)), float(values.max(initial=0)))
+        column = file.schema_arrow.get_field_index("track_id")
+        tracks = [file.metadata.row_group(i).column(column).statistics.min for i in range(file.num_row_groups)]
+        rows = file.read_row_groups([i for i, its in enumerate(tracks) if its == track], ["ts_ns", "value"])
+    values = rows["value"].to_numpy()
+    return rows["ts_ns"].to_numpy(), values, (float(values.min(initial=0)), float(values.max(initial=0)))
 
 
 def step_bounds(profile: Store, rank: int) -> dict[int, tuple[int, int]]:
@@ -95,4 +99,5 @@ def collective_ends(profile: Store, detail: dict[str, Any], ranks: list[int]) ->
             FROM comm_op WHERE name = $name AND group_name IS NOT DISTINCT FROM $group_name::VARCHAR)
         SELECT rank, end_ns FROM runs WHERE nth IN (SELECT nth FROM runs WHERE rank = $rank AND op_id = $op_id)"""
     params = {name: detail.get(name) for name in ("name", "group_name", "rank", "op_id")}
-    return dict(zip(*profile.arrow(query, params, ranks=[*ranks, detail["rank"]]).to_pydict().values(), strict=True))
+    ends = profile.arrow(query, params, ranks=[*ranks, detail["rank"]])
+    return dict(zip(ends["rank"].to_pylist(), ends["end_ns"].to_pylist(), strict=True))

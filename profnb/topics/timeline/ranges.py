@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
 from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
 from profnb.store import Selection, Store, engine
+from profnb.store.job import RankJob
 from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks, listed
 from profnb.topics.timeline.tables.families import FAMILIES, Family
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.store.job import RankJob
-    from profnb.topics.timeline.tables.picking import Pick
+from profnb.topics.timeline.tables.picking import TOTALS, Pick, combined, totals
 
 COLUMNS = ["name", "kind", "derived", "count", "total_ns", "self_ns", "mean_ns", "min_ns", "max_ns"]
 
@@ -34,8 +30,8 @@ def range_stats(
 ) -> pd.DataFrame:
     """The slices that touch a range, by name and kind of lane. Durations are not clipped to the range.
 
-    `depths` is the first and last row to count. Derived lanes (steps, planes, overlap) repeat the time of other lanes:
-    they count only if `tracks` or `kinds` names them, and their rows come last.
+    `depths` is the first and last row to count. Derived lanes (steps, layers, planes, overlap) repeat the time of other
+    lanes: they count only if `tracks` or `kinds` names them, and their rows come last.
 
     Columns:
         name, kind: the key.
@@ -58,20 +54,12 @@ def _totals_once(job: RankJob, family: Family, hosts: set[int] | None, pick: Pic
 
 
 def range_totals(job: RankJob, family: Family, pick: Pick) -> pa.Table:
-    import pyarrow as pa
-
-    from profnb.topics.timeline.tables.picking import combined, totals
-
     rows = combined(totals(job, family, pick), ["name"])
     rows = rows.set_column(0, "name", rows["name"].cast(pa.string()))
     return rows.append_column("kind", pa.repeat(family.kind, len(rows)))
 
 
 def pooled(parts: list[pa.Table]) -> pd.DataFrame:
-    import pyarrow as pa
-
-    from profnb.topics.timeline.tables.picking import TOTALS, combined
-
     empty = pa.schema([("name", pa.string()), *((name, pa.int64()) for name in TOTALS), ("kind", pa.string())])
     frame = engine.to_frame(combined(pa.concat_tables(parts or [empty.empty_table()]), ["name", "kind"]))
     frame["derived"] = frame["kind"].isin([kind for kind, family in FAMILIES.items() if family.derived])

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
 from profnb.formats.source import UNIX_CLOCK_NS
@@ -12,17 +15,14 @@ from profnb.model.timeline import TRACK
 from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
 from profnb.store import Selection, Store, engine
+from profnb.store.job import RankJob
 from profnb.topics.timeline.lanes import Kinds, Lanes, Tracks, listed
+from profnb.topics.timeline.tables.bars import DEPTH_BITS, Grid, row_key
 from profnb.topics.timeline.tables.families import NUMBER_BITS, Family
+from profnb.topics.timeline.tables.index import open_index
+from profnb.topics.timeline.tables.picking import Pick, gathered, picked
+from profnb.topics.timeline.tables.stacking import SCHEMA
 from profnb.topics.timeline.tables.tracks import track_file
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
-
-    from profnb.store.job import RankJob
-    from profnb.topics.timeline.tables.bars import Grid
-    from profnb.topics.timeline.tables.picking import Pick
 
 BY_START = [("start_ns", "ascending"), ("slice_id", "ascending")]
 BAR_COLUMNS = ["rank", "slice_id", "track_id", "name", "depth", "start_ns", "dur_ns", "count", "busy_ns"]
@@ -65,8 +65,6 @@ def slices(
     that many pixels (`attrs["pixel_ns"]`), and of the slices that start in one pixel of one row only the longest is
     kept; `count` and `busy_ns` then are their number and summed duration, in place of `self_ns`.
     """
-    from profnb.topics.timeline.tables.bars import Grid
-
     lanes = Lanes.of(profile, tracks, ranks, kinds)
     pick = lanes.pick(start_ns, end_ns)
     if width is None:
@@ -78,8 +76,6 @@ def slices(
 
 
 def bars(lanes: Lanes, grid: Grid) -> pd.DataFrame:
-    import pyarrow as pa
-
     empty = pa.table({name: pa.array([], pa.string() if name == "name" else pa.int64()) for name in BAR_COLUMNS})
     frame = by_start([empty, *lanes.each(_read_bars, lanes.tracks, grid)])
     frame.attrs.update(pixel_ns=grid.pixel_ns, reduced=bool((frame["count"] > 1).any()))
@@ -108,9 +104,6 @@ def counters(
 
     The three texts are categoricals, since a rank can have millions of samples.
     """
-    import numpy as np
-    import pyarrow as pa
-
     lanes = Lanes.of(profile, tracks, ranks, "counter")
     none = pa.schema({"rank": pa.int64(), "track_id": pa.int64(), "ts_ns": pa.int64(), "value": pa.float64()})
     parts = lanes.each(_read_samples, lanes.pick(start_ns, end_ns), counters=True)
@@ -131,31 +124,28 @@ def _read_samples(job: RankJob, _: Family, pick: Pick) -> pa.Table:
 
 
 def by_start(parts: list[pa.Table]) -> pd.DataFrame:
-    import pyarrow as pa
-
-    from profnb.topics.timeline.tables.stacking import SCHEMA
-
     rows = pa.concat_tables(parts or [SCHEMA.empty_table()])
     return engine.to_frame(rows.sort_by(BY_START))
 
 
 def read_slices(job: RankJob, family: Family, pick: Pick) -> pa.Table:
-    from profnb.topics.timeline.tables.picking import gathered, picked
-
     return gathered(picked(job, family, pick))
 
 
 def _read_bars(job: RankJob, family: Family, tracks: tuple[int, ...] | None, grid: Grid) -> pa.Table:
-    import numpy as np
-    import pyarrow as pa
-
-    from profnb.topics.timeline.tables.bars import DEPTH_BITS, row_key
-    from profnb.topics.timeline.tables.index import open_index
-
     index, first = open_index(job, family), family.first_id(job.rank.rank)
-    numbers = index.rows if tracks is None else [t - first for t in tracks if t >> NUMBER_BITS == first >> NUMBER_BITS]
-    found = index.bars(grid, [row_key(n, depth) for n in numbers for depth in range(index.rows.get(n, 0))])
+    numbers = list(index.rows)
+    if tracks is not None:
+        numbers = [track - first for track in tracks if track >> NUMBER_BITS == first >> NUMBER_BITS]
+    rows = [row_key(number, depth) for number in numbers for depth in range(index.rows.get(number, 0))]
+    found = index.bars(grid, rows)
     found = found.take(found.start_ns + found.dur_ns >= grid.start_ns + family.open_end)
-    lane, depth = np.divmod(found.row, 1 << DEPTH_BITS)
-    more = {"rank": np.full(len(lane), job.rank.rank), "track_id": first + lane, "depth": depth, "count": found.merged}
-    return pa.table(found._asdict() | more | {"name": pa.array(found.name, pa.string())}).select(BAR_COLUMNS)
+    number, depth = np.divmod(found.row, 1 << DEPTH_BITS)
+    columns = found._asdict() | {
+        "rank": np.full(len(number), job.rank.rank),
+        "track_id": first + number,
+        "name": pa.array(found.name, pa.string()),
+        "depth": depth,
+        "count": found.merged,
+    }
+    return pa.table(columns).select(BAR_COLUMNS)

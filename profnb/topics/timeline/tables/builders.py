@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from profnb.topics.timeline.tables import flows, tracks
+from profnb.store.job import RankBuilder, RankJob
 from profnb.topics.timeline.tables.families import families_of
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankBuilder, RankJob
+from profnb.topics.timeline.tables.flows import flow_file
+from profnb.topics.timeline.tables.samples import counter_file
+from profnb.topics.timeline.tables.stacking import slice_file
+from profnb.topics.timeline.tables.tracks import track_file
 
 
 def track(job: RankJob) -> list[Path]:
-    return [tracks.track_file(job, family) for family in families_of(job.rank, job.settings)]
+    return [track_file(job, family) for family in families_of(job.rank.source)]
 
 
 def slice_(job: RankJob) -> list[Path]:
-    from profnb.topics.timeline.tables.stacking import slice_file
-
-    return [slice_file(job, family) for family in families_of(job.rank, job.settings) if family.has_slices]
+    return [slice_file(job, family) for family in families_of(job.rank.source) if family.has_slices]
 
 
 def counter(job: RankJob) -> list[Path]:
-    from profnb.topics.timeline.tables.samples import counter_file
-
     return [counter_file(job)]
+
+
+def flow(job: RankJob) -> list[Path]:
+    return [flow_file(job)]
 
 
 BUILDERS: dict[str, RankBuilder] = {
     "track": track,
     "slice": slice_,
     "counter": counter,
-    "flow": lambda job: [flows.flow_file(job)],
+    "flow": flow,
 }

@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from profnb.model.timeline import FLOW
+from profnb.store.job import RankJob
 from profnb.topics.timeline.tables.families import COMM_NUMBER, FAMILIES
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+from profnb.topics.timeline.tables.rows import has_tasks_apart
 
 KINDS = ("async_npu", "HostToDevice", "async_task_queue", "fwdbwd", "MsTx", "HostToTask")
 
 
 def flow_file(job: RankJob) -> Path:
-    return job.save("flow", lambda: _arrows(job.rank.rank), FLOW.columns, "ROW_GROUP_SIZE 32768")
+    return job.save("flow", lambda: _arrows(job), FLOW.columns, "ROW_GROUP_SIZE 32768")
 
 
-def _arrows(rank: int) -> str:
+def _arrows(job: RankJob) -> str:
     """An id's device end is its communication op, else its kernels, else its other tasks.
+
+    An op that is a kernel does not stand for the other kernels of its launch.
 
     A replayed graph's executions and markers that share an id get no arrow: the id does not say which belongs to which.
     """
-    first = {kind: family.first_id(rank) for kind, family in FAMILIES.items()}
+    first = {kind: family.first_id(job.rank.rank) for kind, family in FAMILIES.items()}
+    first_other = first["task" if has_tasks_apart(job.rank.source) else "stream"]
     return f"""
-        WITH ops AS (SELECT {first["comm"]} + {COMM_NUMBER} AS id, connection_id, start_ns FROM comm_op),
+        WITH ops AS (SELECT {first["comm"]} + {COMM_NUMBER} AS id, connection_id, task_id, start_ns FROM comm_op),
         kernels AS (SELECT task_id, connection_id, global_task_id, start_ns FROM kernel
-            ANTI JOIN ops USING (connection_id)),
+            ANTI JOIN (FROM ops WHERE task_id IS NULL) USING (connection_id)),
         others AS (SELECT task_id, connection_id, global_task_id, start_ns FROM task
             ANTI JOIN ops USING (connection_id) ANTI JOIN kernels USING (connection_id)),
         runs AS (SELECT id, connection_id, -1 AS global_task_id, start_ns, true AS is_work FROM ops
             UNION ALL SELECT {first["stream"]} + task_id, connection_id, global_task_id, start_ns, true FROM kernels
-            UNION ALL SELECT {first["stream"]} + task_id, connection_id, global_task_id, start_ns, false FROM others),
+            UNION ALL SELECT {first_other} + task_id, connection_id, global_task_id, start_ns, false FROM others),
         ends AS (SELECT id, connection_id, start_ns, is_work FROM runs
             ANTI JOIN (SELECT connection_id, global_task_id FROM runs GROUP BY ALL HAVING count(*) > 1)
                 USING (connection_id, global_task_id)),

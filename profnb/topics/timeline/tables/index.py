@@ -6,30 +6,29 @@ bars of the level before, so all levels together are at most half the size of th
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from profnb.query.intervals import joined
+from profnb.store.job import RankJob
+from profnb.store.memory import MEMORY
+from profnb.store.settings import Settings
 from profnb.topics.timeline.tables import stacking
 from profnb.topics.timeline.tables.bars import DEPTH_BITS, Bars, Grid, row_key
 from profnb.topics.timeline.tables.families import NUMBER_BITS, Family
 from profnb.topics.timeline.tables.tracks import track_file
 
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
-
 CHUNKS_PER_RUN = 48
 SHRINK = 3
 FEW_BARS = 2048
 LEVEL_CHUNK_ROWS = 8192
-KEPT_CHUNKS = 192
+FOOTER_GROWTH = 8  # a Parquet footer in memory, against its size on disk
 DRAWN = ["slice_id", "track_id", "name", "depth", "start_ns", "dur_ns"]
 LEVELS = pa.schema(pa.field(name, pa.string() if name == "name" else pa.int64(), False) for name in Bars._fields)
 #: A chunk answers grids whose shift is from `shift` to below `until`. Those with shift 0 are the slices themselves.
@@ -40,29 +39,33 @@ def open_index(job: RankJob, family: Family) -> Index:
     """Builds what is missing."""
     slices = stacking.slice_file(job, family)
     levels = job.settings.cache.publish(job.path(f"levels-{family.kind}"), lambda draft: _write_levels(slices, draft))
-    return _index(slices, levels)
+    return MEMORY.keep(("timeline index", levels), lambda: Index(slices, levels, job.settings), job.settings)
 
 
 def lanes_of(job: RankJob, family: Family) -> list[dict[str, Any]]:
     """The family's `track` rows, each with the number of `rows` that its slices take."""
     rows = open_index(job, family).rows if family.has_slices else {}
-    lanes = _lanes(track_file(job, family))
+    path = track_file(job, family)
+    lanes = MEMORY.keep(("timeline lanes", path), lambda: _read_lanes(path), job.settings)
     return [lane | {"rows": rows.get(lane["track_id"] % (1 << NUMBER_BITS), 1)} for lane in lanes]
 
 
-@functools.lru_cache(maxsize=512)
-def _lanes(path: Path) -> list[dict[str, Any]]:
+def _read_lanes(path: Path) -> list[dict[str, Any]]:
     with pq.ParquetFile(path) as file:
         return file.read(use_threads=False).to_pylist()
 
 
 class Index:
-    def __init__(self, slices: Path, levels: Path) -> None:
+    """The chunks of a family's slices, and of its levels."""
+
+    def __init__(self, slices: Path, levels: Path, settings: Settings) -> None:
+        self.settings = settings
         self.files = [(path, pq.read_metadata(path)) for path in (slices, levels)]
         contents = json.loads(self.files[1][1].metadata[b"contents"])
         self.rows = {int(track): rows for track, rows in contents["rows"].items()}
         self.every_chunk = np.array([tuple(chunk) for chunk in contents["chunks"]], CHUNK)
         self.chunks = self.every_chunk[self.every_chunk["shift"] == 0]
+        self.nbytes = FOOTER_GROWTH * sum(metadata.serialized_size for _, metadata in self.files)
 
     def read(self, group: int, columns: list[str] | None = None, *, level: bool = False) -> pa.Table:
         path, metadata = self.files[level]
@@ -71,19 +74,30 @@ class Index:
 
     def bars(self, grid: Grid, rows: Collection[int] | None = None) -> Bars:
         """The bars that touch a grid, in the rows with these keys."""
-        first, shift, chunks = grid.start_ns - grid.pixel_ns, grid.shift, self.every_chunk
-        chunks = chunks[(chunks["shift"] <= shift) & (shift < chunks["until"])]
+        first = grid.start_ns - grid.pixel_ns
+        chunks = self.every_chunk
+        chunks = chunks[(chunks["shift"] <= grid.shift) & (grid.shift < chunks["until"])]
         wanted = None if rows is None else np.unique(np.fromiter(rows, np.int64))
         parts = []
-        for group, level in touching(chunks, first, grid.end_ns)[["group", "shift"]].tolist():
-            bars = _chunk_bars(self, group, level > 0)
+        for group, shift in touching(chunks, first, grid.end_ns)[["group", "shift"]].tolist():
+            bars = self._chunk_bars(group, level=shift > 0)
             keep = (bars.start_ns <= grid.end_ns) & (bars.start_ns + bars.dur_ns >= first)
             if wanted is not None:
-                bounds = np.searchsorted(bars.row, np.c_[wanted, wanted + 1].ravel())
-                keep &= np.repeat(np.arange(len(bounds) + 1) % 2 == 1, np.diff(joined(0, bounds, len(keep))))
-            parts.append((bars if keep.all() else bars.take(np.flatnonzero(keep))).reduced(first, grid.pixel_ns))
+                keep &= _among(bars.row, wanted)
+            if not keep.all():
+                bars = bars.take(np.flatnonzero(keep))
+            parts.append(bars.reduced(first, grid.pixel_ns))
         bars = Bars.joined(parts).reduced(first, grid.pixel_ns)
         return bars.take(np.flatnonzero(bars.start_ns + bars.dur_ns >= grid.start_ns))
+
+    def _chunk_bars(self, group: int, *, level: bool) -> Bars:
+        def read() -> Bars:
+            rows = self.read(group, None if level else DRAWN, level=level)
+            bars, names = _as_bars(rows), rows["name"].combine_chunks()
+            distinct = names.dictionary.to_numpy(zero_copy_only=False)
+            return bars._replace(name=distinct[names.indices.to_numpy()[bars.name]])
+
+        return MEMORY.keep(("timeline bars", self.files[level][0], group), read, self.settings)
 
     def find(self, ids: Collection[int], near: tuple[int, int] | None = None) -> list[dict[str, Any]]:
         """These slices' rows. `near` is a time range that they touch, which spares reading other chunks."""
@@ -102,15 +116,11 @@ def touching(chunks: Any, start_ns: int, end_ns: int) -> Any:
     return chunks[(chunks["start_ns"] <= end_ns) & (chunks["end_ns"] >= start_ns)]
 
 
-_index = functools.lru_cache(maxsize=512)(Index)
-
-
-@functools.lru_cache(maxsize=KEPT_CHUNKS)
-def _chunk_bars(index: Index, group: int, level: bool) -> Bars:
-    rows = index.read(group, None if level else DRAWN, level=level)
-    names = rows["name"].combine_chunks()
-    bars = _as_bars(rows)
-    return bars._replace(name=names.dictionary.to_numpy(zero_copy_only=False)[names.indices.to_numpy()[bars.name]])
+def _among(rows: Any, wanted: Any) -> Any:
+    """`np.isin` for two sorted arrays, without sorting them again."""
+    bounds = np.searchsorted(rows, np.column_stack([wanted, wanted + 1]).ravel())
+    lengths = np.diff(joined(0, bounds, len(rows)))  # of the stretches outside and inside, in turn
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
 
 
 def _as_bars(rows: pa.Table) -> Bars:

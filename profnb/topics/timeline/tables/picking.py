@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from profnb.store.job import RankJob
+from profnb.store.memory import MEMORY
 from profnb.topics.timeline.tables.families import Family
 from profnb.topics.timeline.tables.index import open_index, touching
 from profnb.topics.timeline.tables.stacking import FOREVER, SCHEMA
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
 
 #: Each total: the column of a slice that it comes from, and how; then how totals combine.
 TOTALS = {
@@ -90,7 +88,8 @@ def gathered(chunks: Iterable[pa.Table]) -> pa.Table:
 
 def totals(job: RankJob, family: Family, pick: Pick) -> pa.Table:
     """`TOTALS` by chunk (`group`), lane, depth and name. Only chunks at the edges of the time range are read."""
-    stored = _load(totals_file(job, family))
+    path = totals_file(job, family)
+    stored = MEMORY.keep(("timeline totals", path), lambda: _load(path), job.settings)
     chunks = touching(open_index(job, family).chunks, pick.start_ns, pick.end_ns)
     inside = (chunks["start_ns"] > pick.start_ns) & (chunks["end_ns"] <= pick.end_ns)
     whole = pick.lanes_and_names(stored)
@@ -123,7 +122,6 @@ def _totalled(rows: pa.Table, group: int) -> pa.Table:
     return found.rename_columns([*KEYS, *TOTALS]).append_column("group", pa.array(np.full(len(found), group)))
 
 
-@functools.lru_cache(maxsize=96)
 def _load(path: Path) -> pa.Table:
     with pq.ParquetFile(path, read_dictionary=["name"]) as file:
         return file.read(use_threads=False).unify_dictionaries().combine_chunks()

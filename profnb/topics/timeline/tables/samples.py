@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from profnb.query import nesting
+from profnb.store.job import RankJob
 from profnb.topics.timeline.tables.families import FAMILIES
 from profnb.topics.timeline.tables.stacking import stretches, writer
 from profnb.topics.timeline.tables.tracks import on_tracks
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
 
 SORTED_ROWS = 4_000_000
 SCHEMA = pa.schema({"rank": pa.int64(), "track_id": pa.int64(), "ts_ns": pa.int64(), "value": pa.float64()})

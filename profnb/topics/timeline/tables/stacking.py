@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,10 @@ from profnb.model.timeline import SLICE
 from profnb.query import nesting
 from profnb.query.nesting import Ints
 from profnb.store import engine
+from profnb.store.job import RankJob
 from profnb.topics.timeline.tables.families import Family
+from profnb.topics.timeline.tables.rows import has_tasks_apart
 from profnb.topics.timeline.tables.tracks import on_tracks
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
 
 T = TypeVar("T")
 SEGMENT_ROWS = 250_000
@@ -46,6 +45,9 @@ def writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 def slice_file(job: RankJob, family: Family) -> Path:
     def write(draft: Path) -> None:
+        if family.kind == "stream" and not has_tasks_apart(job.rank.source):
+            with ThreadPoolExecutor() as pool:  # a SQLite scan keeps only one core busy
+                list(pool.map(lambda table: job.twin().run(RankJob.files, table), family.tables))
         with (
             writer(draft, SCHEMA) as file,
             closing(_ahead(_segments(job, family))) as read,

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from profnb.formats.source import UNIX_CLOCK_NS
 from profnb.model.sqltext import literal
 from profnb.model.timeline import TRACK
 from profnb.store import engine
+from profnb.store.job import RankJob
 from profnb.topics.timeline.tables.families import Family
-
-if TYPE_CHECKING:
-    from profnb.store.job import RankJob
+from profnb.topics.timeline.words import worded
 
 
 def track_file(job: RankJob, family: Family, rows: str | None = None) -> Path:
     """`rows` is `family.sql(job)`, for a caller that has it."""
 
     def lanes() -> str:
+        platform = job.rank.source.platform
         order = family.order or ", ".join(family.keys) or "1"
         # Among Unix times, smaller ones are faults, which must not stretch a lane.
         return f"""
             SELECT {family.first_id(job.rank.rank)} + row_number() OVER (ORDER BY {order}) AS track_id,
-                {family.lane_name} AS name, {literal(family.kind)} AS kind, {literal(family.section)} AS section,
-                {family.derived} AS derived, lanes.*
+                {worded(family.lane_name, platform)} AS name, {literal(family.kind)} AS kind,
+                {literal(worded(family.section, platform))} AS section, {family.derived} AS derived, lanes.*
             FROM (SELECT {"".join(f"{key}, " for key in family.keys)} count(start_ns) AS count,
                     coalesce(min(if(start_ns > {UNIX_CLOCK_NS}, start_ns, NULL)), min(start_ns)) AS start_ns,
                     max(start_ns + dur_ns) AS end_ns

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from profnb.model.units import unit_for
 from profnb.topics.timeline.chart import LABEL_INK, PALETTE, colour_of
 from profnb.topics.timeline.view import strips
-from profnb.topics.timeline.view.scene import Scene
-from profnb.topics.timeline.view.tree import METRICS, Line
+from profnb.topics.timeline.view.tree import METRICS, Line, Tree
 from profnb.ui import theme
 from profnb.ui.page import Html, tag
 from profnb.ui.picture import SVG_URI
@@ -29,16 +29,17 @@ ROW = METRICS["row"]
 
 
 class Picture:
-    def __init__(self, scene: Scene, lines: list[Line], window: tuple[int, int]) -> None:
-        self.scene, self.lines, self.window = scene, lines, window
+    def __init__(self, tree: Tree, window: tuple[int, int]) -> None:
+        self.scene, self.state, self.window = tree.scene, tree.state, window
+        self.lines = tree.on_screen()
         self.scale = PLOT / (window[1] - window[0])
-        self.height = sum(line.height for line in lines)
+        self.height = sum(line.height for line in self.lines)
         self.pixels = np.zeros((max(self.height, 1), PLOT), np.uint8)  # 0 is clear, the rest places in the palette + 1
 
     def html(self, highlights: list[tuple[int, int, str]]) -> Html:
         """`highlights` are times to mark, each with a caption."""
         items = [item for line in self.lines for item in strips.items_of(line)]
-        found = {strip.key: strip for strip in strips.read(self.scene, items, self.window, PLOT)}
+        found = {strip.key: strip for strip in strips.read(self.scene, self.state, items, self.window, PLOT)}
         above: list[str] = []
         top = 0
         for line in self.lines:
@@ -98,7 +99,8 @@ class Picture:
         bars = bars.take((starts <= self.window[1]) & (starts + bars.dur_ns >= self.window[0]))
         lefts = np.minimum(self._x(bars.start_ns + strip.shift).astype(int), PLOT - 1)
         rights = self._x(bars.start_ns + strip.shift + bars.dur_ns).astype(int)
-        colours = np.array([colour_of(name) + 1 for name in bars.name], np.uint8)
+        codes, names = pd.factorize(bars.name)
+        colours = np.array([colour_of(name) + 1 for name in names], np.uint8)[codes]
         scan, longest_last = np.zeros(PLOT, np.uint8), np.argsort(bars.dur_ns, kind="stable")
         scan[lefts[longest_last]] = colours[longest_last]
         for i in np.flatnonzero(rights - lefts > 1).tolist():

@@ -1,26 +1,28 @@
-"""The ranks on the axis and the lanes read so far. A background thread builds those that are wanted.
-
-A baseline's ranks, tracks and slices have their ids complemented (`~id`), so that one number names either side.
-"""
+"""What has been read of the profile and its baseline: their lanes and steps. It holds none of the user's choices."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from typing import Any
 
+from profnb.formats.source import Source
 from profnb.store import Store, engine
-from profnb.store.progress import listener
-from profnb.topics.timeline import detail, drawing
+from profnb.topics.timeline import detail, drawing, flows
 from profnb.topics.timeline.lanes import locate
 from profnb.topics.timeline.slices import extent
-from profnb.topics.timeline.tables.families import FAMILIES, families_of
+from profnb.topics.timeline.tables.families import families_of
+from profnb.topics.timeline.tables.flows import flow_file
+from profnb.topics.timeline.view.state import Row, Span, State
 from profnb.ui.base import describe
 
 Lane = dict[str, Any]
 #: A rank and the kind of one of its families.
 Part = tuple[int, str]
 ID_COLUMNS = ("rank", "track_id", "slice_id")
+LINKED_SLICES = 24
+KINDS_WITH_ARROWS = ("stream", "task", "comm", "framework", "cann", "mstx")
 
 
 def own(id_: int) -> int:
@@ -28,123 +30,151 @@ def own(id_: int) -> int:
     return ~id_ if id_ < 0 else id_
 
 
-def signed(row: dict[str, Any], like: int) -> dict[str, Any]:
-    """A row of a profile, with its ids on the side of `like`."""
-    return row | {name: ~row[name] for name in ID_COLUMNS if like < 0 and name in row}
+def like(other: int, id_: int) -> int:
+    """A profile's id, on the side of `other`."""
+    return ~id_ if other < 0 else id_
+
+
+def signed(row: Row, other: int) -> Row:
+    """A profile's row with its ids on the side of `other`; or such a row as its profile knows it."""
+    return row | {name: like(other, row[name]) for name in ID_COLUMNS if name in row}
 
 
 class Scene:
-    def __init__(self, profile: Store, on_change: Callable[[], object]) -> None:
+    def __init__(self, profile: Store) -> None:
         self.profile = profile
         self.baseline: Store | None = None
-        self.ranks: list[int] = []
+        self.baselines = 0  # how many there have been
         self.origin_ns = recorded_span(profile)[0]
         self.lanes: dict[Part, list[Lane]] = {}
         self.by_track: dict[int, Lane] = {}
         self.errors: dict[Part, str] = {}
         #: The rank of each part that was read, in order; the browser asks what came after the last one it saw.
         self.log: list[int] = []
-        self.shifts: dict[int, int] = {}
-        self.base_shift = 0
-        self.worker: threading.Thread | None = None
-        self._on_change = on_change
-        self._wanted: list[Part] = []
+        self._steps: dict[int, dict[int, Span]] = {}
         self._lock = threading.Lock()
 
-    def show(self, ranks: list[int], baseline: Store | None, base_ranks: list[int]) -> None:
+    def use_baseline(self, baseline: Store) -> None:
         with self._lock:
             if baseline is not self.baseline:
+                self.baseline = baseline
+                self.baselines += 1
                 self.lanes = {part: lanes for part, lanes in self.lanes.items() if part[0] >= 0}
+                self.errors = {part: error for part, error in self.errors.items() if part[0] >= 0}
                 self.by_track = {track: lane for track, lane in self.by_track.items() if track >= 0}
-                self.errors, self._wanted = {}, []
-            self.baseline, self.ranks = baseline, [*ranks, *(~rank for rank in base_ranks)]
+                self._steps = {rank: steps for rank, steps in self._steps.items() if rank >= 0}
 
     def store(self, id_: int) -> Store:
         return self.baseline if id_ < 0 and self.baseline is not None else self.profile
 
+    def source(self, rank: int) -> Source:
+        return self.store(rank).registry.ranks[own(rank)].source
+
     def kinds(self, rank: int) -> list[str]:
-        store = self.store(rank)
-        return [family.kind for family in families_of(store.registry.ranks[own(rank)], store.settings)]
+        """The rank's families, without `slow_kinds`."""
+        slow = self.slow_kinds(rank)
+        return [family.kind for family in families_of(self.source(rank)) if family.kind not in slow]
 
-    def shift(self, rank: int) -> int:
-        """What is added to a rank's times on the axis."""
-        return self.shifts.get(rank, 0) + (self.base_shift if rank < 0 else 0)
-
-    def place(self, row: dict[str, Any]) -> tuple[int, int]:
-        """A slice's start and end on the axis."""
-        start = row["start_ns"] + self.shift(row["rank"])
-        return start, start + row["dur_ns"]
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        """Of the lanes read so far. Counters are sampled long before and after the work, and count only alone."""
-        shown = set(self.ranks)
-        lanes = [lane for lane in list(self.by_track.values()) if lane["count"] and lane["rank"] in shown]
-        lanes = [lane for lane in lanes if lane["kind"] != "counter"] or lanes
-        spans = [[lane[edge] + self.shift(lane["rank"]) for edge in ("start_ns", "end_ns")] for lane in lanes]
-        first, last = extent(spans) if spans else recorded_span(self.profile)
-        return first, max(last, first + 1)
+    def slow_kinds(self, rank: int) -> list[str]:
+        """The families that are not read until the user asks for them."""
+        source = self.source(rank)
+        kinds = [family.kind for family in families_of(source) if family.is_slow(source)]
+        return [kind for kind in kinds if self.is_missing((rank, kind))]
 
     def is_missing(self, part: Part) -> bool:
         return part not in self.lanes and part not in self.errors
 
+    def part_of(self, id_: int, what: str) -> Part:
+        """That of a `track` or `slice`."""
+        rank, family, _ = locate(self.store(id_), own(id_) if self.baseline else id_, what)
+        return like(id_, rank), family.kind
+
+    def extent(self, state: State) -> Span:
+        """Of the lanes read so far. Counters are sampled long before and after the work, and count only alone."""
+        shown = set(state.ranks)
+        lanes = [lane for lane in list(self.by_track.values()) if lane["count"] and lane["rank"] in shown]
+        lanes = [lane for lane in lanes if lane["kind"] != "counter"] or lanes
+        spans = [[lane[edge] + state.shift(lane["rank"]) for edge in ("start_ns", "end_ns")] for lane in lanes]
+        first, last = extent(spans) if spans else recorded_span(self.profile)
+        return first, max(last, first + 1)
+
+    # Reading, on the calling thread
+
     def load(self, kind: str, *ranks: int) -> None:
-        """Build a family of some ranks of one side, on this thread."""
-        if not (missing := sorted({own(rank) for rank in ranks if (rank, kind) not in self.lanes})):
+        """Build a family of some ranks of one side."""
+        missing = sorted({own(rank) for rank in ranks if (rank, kind) not in self.lanes})
+        if not missing:
             return
         store = self.store(ranks[0])
-        found = list(
-            store.per_rank(drawing.prepare, kind, ranks=missing, label=f"Reading {FAMILIES[kind].section}").values()
-        )
+        found = store.per_rank(drawing.prepare, kind, ranks=missing, label="Reading lanes")
         with self._lock:
-            for number, lanes in zip(missing, found if store is self.store(ranks[0]) else (), strict=False):
-                rank, lanes = ~number if ranks[0] < 0 else number, [signed(lane, ranks[0]) for lane in lanes]
-                self.by_track |= {lane["track_id"]: lane for lane in lanes}
-                self.lanes[rank, kind] = lanes
+            if store is not self.store(ranks[0]):
+                return
+            for number in missing:
+                rank = like(ranks[0], number)
+                if number in found:
+                    lanes = [signed(lane, rank) for lane in found[number]]
+                    self.by_track |= {lane["track_id"]: lane for lane in lanes}
+                    self.lanes[rank, kind] = lanes
+                else:
+                    self.errors[rank, kind] = store.damaged[number]
                 self.log.append(rank)
 
-    def part_of(self, id_: int, what: str) -> Part:
-        rank, family, _ = locate(self.store(id_), own(id_) if self.baseline else id_, what)
-        return ~rank if id_ < 0 else rank, family.kind
+    def next_batch(self, wanted: Iterable[Part]) -> list[Part]:
+        """The first part that is missing, and as many like it as leave half the cores to the user."""
+        missing = [part for part in dict.fromkeys(wanted) if self.is_missing(part)]
+        alike = [(rank, kind) for rank, kind in missing if kind == missing[0][1] and (rank < 0) == (missing[0][0] < 0)]
+        return alike[: max(1, engine.CORES // 2)]
 
-    def row(self, slice_id: int, near: tuple[int, int] | None = None) -> dict[str, Any]:
-        """A slice, whose lane is then loaded."""
+    def load_batch(self, batch: list[Part]) -> list[Part]:
+        """A failure is kept in `errors`, and spares the other lanes."""
+        try:
+            self.load(batch[0][1], *(rank for rank, _ in batch))
+        except CancelledError:
+            raise
+        except Exception as error:
+            with self._lock:
+                self.errors |= dict.fromkeys(batch, describe(error))
+                self.log += [rank for rank, _ in batch]
+        return batch
+
+    def load_arrows(self, ranks: list[int]) -> list[int]:
+        for rank in ranks:
+            self.store(rank).per_rank(flow_file, ranks=own(rank), label="Reading flows")
+            for family in families_of(self.source(rank)):
+                if family.kind in KINDS_WITH_ARROWS:
+                    self.load(family.kind, rank)
+        return ranks
+
+    def steps(self, rank: int) -> dict[int, Span]:
+        """Each step's start and end in the rank's own time, in order."""
+        if rank not in self._steps:
+            self._steps[rank] = drawing.step_bounds(self.store(rank), own(rank))
+        return self._steps[rank]
+
+    def row(self, slice_id: int, near: Span | None = None) -> Row:
+        """A slice, whose lane is then loaded. `near` is some of its rank's own time that it touches."""
         rank, kind = self.part_of(slice_id, "slice")
         self.load(kind, rank)
         return signed(detail.slice_row(self.store(rank), own(slice_id), near), rank)
 
-    def want(self, parts: Iterable[Part]) -> None:
-        """Build these in the background, in order, in place of those wanted before."""
-        with self._lock:
-            self._wanted = [part for part in dict.fromkeys(parts) if self.is_missing(part)]
-            if self._wanted and not (self.worker and self.worker.is_alive()):
-                self.worker = threading.Thread(target=self._work, name="profnb-timeline")
-                self.worker.start()
+    def detail(self, row: Row) -> Row:
+        rank = row["rank"]
+        return signed(detail.detailed(self.store(rank), signed(row, rank)), rank)
 
-    def _work(self) -> None:
-        listener.set(lambda _: None)  # the lanes say that they are being read
-        while batch := self._next():
-            try:
-                self.load(batch[0][1], *(rank for rank, _ in batch))
-            except Exception as error:
-                with self._lock:
-                    self.errors |= dict.fromkeys(batch, describe(error))
-                    self.log += [rank for rank, _ in batch]
-            self._on_change()
-
-    def _next(self) -> list[Part]:
-        """The first wanted part, and as many like it as leave half the cores to the user."""
-        with self._lock:
-            wanted = [part for part in self._wanted if self.is_missing(part) and threading.main_thread().is_alive()]
-            if not wanted:
-                self.worker = None
-                return []
-            rank, kind = wanted[0]
-            return [part for part in wanted if part[1] == kind and (part[0] < 0) == (rank < 0)][
-                : engine.CORES // 2 or 1
-            ]
+    def chain(self, detailed: Row) -> flows.Chain:
+        rank = detailed["rank"]
+        chain = flows.chain(self.store(rank), signed(detailed, rank), LINKED_SLICES)
+        for kind in {row["kind"] for row in chain.rows}:
+            self.load(kind, rank)
+        return signed_chain(chain, rank)
 
 
-def recorded_span(profile: Store) -> tuple[int, int]:
+def signed_chain(chain: flows.Chain, rank: int) -> flows.Chain:
+    rows = [signed(row, rank) for row in chain.rows]
+    return chain._replace(rows=rows, arrows=[(like(rank, start), like(rank, end)) for start, end in chain.arrows])
+
+
+def recorded_span(profile: Store) -> Span:
     sources = [rank.source for rank in profile.registry]
     return extent((time, time) for source in sources for time in (source.start_ns, source.end_ns) if time)

@@ -1,139 +1,139 @@
-"""The timeline's traits, and the machinery under them: quiet changes, and work that may take long."""
+"""All that the user has chosen, as one value. `moves.py` makes the next one, and everything drawn follows from it.
+
+Times are on the axis: Unix nanoseconds plus their rank's shift. A baseline's ranks, tracks and slices have their ids
+complemented (`~id`), so that one number names either side.
+"""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, wait
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-import traitlets
+from profnb.query.place import Place
+from profnb.topics.timeline.view.trail import Trail
 
-from profnb.errors import ProfnbError
-from profnb.store.progress import listener
-from profnb.ui.profile import Ids, ProfileView
-
-T = TypeVar("T")
-PATIENCE_S = 0.12
-_quiet: ContextVar[object] = ContextVar("profnb_quiet_view", default=None)
-
-
-class Span(traitlets.TraitType[Any, Any]):
-    """A start and a later end, in Unix nanoseconds; or None."""
-
-    allow_none = True
-
-    def __init__(self) -> None:
-        super().__init__(None)
-
-    def validate(self, obj: Any, value: Any) -> tuple[int, int]:
-        try:
-            start, end = map(int, value)
-        except (TypeError, ValueError, OverflowError):
-            start, end = 1, 0
-        if not -(2**62) < start <= end < 2**62:
-            raise ProfnbError(f"{self.name}={value!r} is not a time range. Give (start_ns, end_ns), or None.")
-        return start, max(end, start + 1)
+Row = dict[str, Any]
+Span = tuple[int, int]
+#: The fields that are also traits of the view.
+TRAITS = (
+    *("window", "selection", "selected_range", "selected_tracks", "markers", "shifts", "arrows"),
+    *("search", "whole_name", "match_case", "search_all", "filter", "pinned", "hidden", "expanded", "height"),
+)
 
 
-@dataclass
-class Task:
-    inputs: object
-    future: Future[Any] = field(default_factory=Future)
-    is_late: bool = False
+class Focus(NamedTuple):
+    """What the browser scrolls to: a depth of a node into view or, for -1, the node to the top."""
+
+    serial: int = 0
+    key: str = ""
+    depth: int = 0
 
 
-class TimelineState(ProfileView):
-    window = Span()
-    selection = traitlets.CInt(None, allow_none=True)  # type: ignore[assignment]
-    selected_range = Span()
-    selected_tracks = traitlets.List(traitlets.CInt())
-    search = traitlets.Unicode()
-    whole_name = traitlets.Bool(False)
-    match_case = traitlets.Bool(False)
-    search_all = traitlets.Bool(True)
-    filter = traitlets.Unicode()
-    pinned = traitlets.List(traitlets.CInt())
-    hidden = traitlets.List(traitlets.CInt())
-    expanded = traitlets.Dict(traitlets.Bool())
-    shifts: Any = traitlets.Dict(traitlets.CInt(), key_trait=traitlets.CInt())
-    markers = traitlets.List(traitlets.Dict())
-    arrows = traitlets.Unicode()
-    base_step = Ids()
-    height = traitlets.Int(640, min=160, max=4000)
+class Named(NamedTuple):
+    """The first slice of a rank, within some of its own time, whose name contains a text."""
 
-    _tasks: dict[str, Task]
-    _threads: list[threading.Thread]
-    _asked: set[str]  # the slots that the latest drawing asked for
+    rank: int
+    start_ns: int | None
+    end_ns: int | None
+    text: str
 
-    @traitlets.validate("markers")
-    def _check_markers(self, proposal: Any) -> list[dict[str, Any]]:
-        try:
-            return [
-                {
-                    "name": str(marker.get("name") or f"Marker {i}"),
-                    "start_ns": int(marker["start_ns"]),
-                    "end_ns": max(int(marker["start_ns"]), int(marker.get("end_ns") or marker["start_ns"])),
-                    "color": str(marker.get("color") or ""),
-                }
-                for i, marker in enumerate(proposal.value, 1)
-            ]
-        except (KeyError, TypeError, ValueError):
-            raise ProfnbError("Each marker needs a start_ns, and may have an end_ns, a name and a color.") from None
 
-    @contextmanager
-    def quietly(self) -> Iterator[None]:
-        """Change traits without redrawing."""
-        token = _quiet.set(self)
-        try:
-            yield
-        finally:
-            _quiet.reset(token)
+class Query(NamedTuple):
+    text: str
+    whole: bool
+    match_case: bool
+
+
+class Walk(NamedTuple):
+    """Where the user is on a trail, and the way back."""
+
+    trail: Trail
+    stop: int
+    before: State
+    on_back: Callable[[], object] | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """Its lists and dicts are never changed in place."""
+
+    # The ranks
+    chosen_ranks: tuple[int, ...] = ()
+    base_ranks: tuple[int, ...] = ()
+    visited_rank: int | None = None  # shown for a jump's sake, though it may not be chosen
+    shifts: dict[int, int] = field(default_factory=dict)
+    base_shift: int = 0  # lays the baseline's step under this side's
+    aligns_clocks: bool = False  # the shifts are still to be set from the hosts' clocks
+
+    # The lanes
+    filter: str = ""
+    pinned: list[int] = field(default_factory=list)
+    hidden: list[int] = field(default_factory=list)
+    expanded: dict[str, bool] = field(default_factory=dict)
+    height: int | None = None
+    top: str = ""  # the node at the top of the screen
+    focus: Focus = field(default_factory=Focus)
+    wanted: tuple[tuple[int, str], ...] | None = None  # what the browser's screen needs read, once it has said
+
+    # The window
+    window: Span | None = None
+    fits: bool = True  # it follows the lanes as they are read, until someone moves it
+    moves: int = 0  # counts the moves that did not come from the browser
+    shown_steps: str | None = None  # those that it was last moved to
+
+    # The selection
+    selection: int | None = None
+    row: Row | None = None  # the selected slice, once it is read
+    target: Place | Named | None = None  # a slice to select once it is found
+    shaded: Span | None = None  # where a jump led that has no slice
+    selected_range: Span | None = None
+    selected_tracks: list[int] = field(default_factory=list)
+    range_keys: tuple[str, ...] | None = None  # the nodes that a drag crossed, which decide `selected_tracks`
+    arrows: str = ""
+    markers: list[Row] = field(default_factory=list)
+    marker_shifts: dict[int, int] = field(default_factory=dict)  # the ranks' shifts that their times include
+
+    # The search
+    search: str = ""
+    whole_name: bool = False
+    match_case: bool = False
+    search_all: bool = True
+    sought_kind: str = ""  # if `search` is a slice's exact name: the kind of that slice's lane
+    pending_hit: int = 0  # a move through the hits that waits for the search
+
+    # Jumps
+    walk: Walk | None = None
+    arrivals: int = 0  # counts the jumps from elsewhere
+    path_step: int | None = None  # the step whose critical path is being found
+
+    notice: str = ""  # why the last action did less than it says
 
     @property
-    def is_quiet(self) -> bool:
-        return _quiet.get() is self
+    def own_ranks(self) -> list[int]:
+        if self.visited_rank is None or self.visited_rank in self.chosen_ranks:
+            return list(self.chosen_ranks)
+        return sorted([*self.chosen_ranks, self.visited_rank])
 
-    def refresh(self) -> None:
-        if not self.is_quiet:
-            super().refresh()
+    @property
+    def ranks(self) -> list[int]:
+        """All that are shown, from the top."""
+        return [*self.own_ranks, *self.base_ranks]
 
-    def soon(self, slot: str, inputs: object, compute: Callable[[], T]) -> T | None:
-        """The result if it comes at once; else None, and the view redraws when it is there.
+    @property
+    def query(self) -> Query:
+        if self.sought_kind:
+            return Query(self.search, whole=True, match_case=True)
+        return Query(self.search.strip(), self.whole_name, self.match_case)
 
-        A slot runs one task at a time, so quick changes of `inputs` do not pile up work. A task whose slot
-        the latest drawing did not ask for is stopped.
-        """
-        self._asked.add(slot)
-        task = self._tasks.get(slot)
-        if task is None or (task.inputs != inputs and task.future.done()):
-            task = self._tasks[slot] = Task(inputs)
-            thread = threading.Thread(target=self._run, args=(slot, task, compute), name=f"profnb-{slot}")
-            thread.start()
-            self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
-            wait([task.future], PATIENCE_S)
-        if task.inputs == inputs and task.future.done():
-            return task.future.result()
-        task.is_late = True
-        return None
+    def shift(self, rank: int) -> int:
+        """What is added to a rank's own times."""
+        return self.shifts.get(rank, 0) + (self.base_shift if rank < 0 else 0)
 
-    def _run(self, slot: str, task: Task, compute: Callable[[], Any]) -> None:
-        def report(text: str) -> None:
-            with self._lock:
-                if text and slot not in self._asked:
-                    self._tasks.pop(slot, None)
-                    raise CancelledError
-            self._report(text)
+    def on_axis(self, row: Row) -> Span:
+        """A slice's start and end."""
+        start = row["start_ns"] + self.shift(row["rank"])
+        return start, start + row["dur_ns"]
 
-        listener.set(report)
-        try:
-            task.future.set_result(compute())
-        except Exception as error:
-            task.future.set_exception(error)
-        with self._lock:  # until the drawing that started it has ended
-            is_late = task.is_late
-        if is_late:
-            self._redraw()
+    def own_times(self, span: Span, rank: int) -> Span:
+        return span[0] - self.shift(rank), span[1] - self.shift(rank)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from profnb.store.job import RankJob
-from profnb.topics.timeline import drawing
+from profnb.topics.timeline import drawing, slices
 from profnb.topics.timeline.chart import colour_of
 from profnb.topics.timeline.drawing import Curve
+from profnb.topics.timeline.lanes import Lanes
 from profnb.topics.timeline.tables.bars import Bars, Grid
 from profnb.topics.timeline.tables.families import NUMBER_BITS
 from profnb.topics.timeline.view.scene import Scene, own
-from profnb.topics.timeline.view.tree import Line
+from profnb.topics.timeline.view.state import Span, State
+from profnb.topics.timeline.view.tree import Line, Tree
 
 #: A `key`, and `bars` (a track and depth), `activity` (a list of them) or `curve` (a track).
 Item = dict[str, Any]
 MAX_WIDTH = 4000  # a grid has up to twice as many pixels
 PARTS_OF_PIXEL = 8
-NAME_CHARACTERS = 160
+NAME_BYTES = 8  # beside its text
+FRAME_PIXELS = 1000
 STRIP_BYTES = 200
 
 
@@ -44,21 +47,35 @@ def items_of(line: Line) -> Iterator[Item]:
         yield from ({"key": f"{node['key']}:{colour}", "activity": rows} for colour, rows in node.get("layers", ()))
 
 
-def read(scene: Scene, items: list[Item], window: tuple[int, int], width: float) -> list[Strip]:
+def read(scene: Scene, state: State, items: list[Item], window: Span, width: float) -> list[Strip]:
     """The strips of items whose lanes are loaded, in their order."""
+    strips = {}
     by_rank = defaultdict(list)
     for item in items:
-        if lane := scene.by_track.get(item["curve"] if "curve" in item else _rows(item)[0][0]):
+        track = item["curve"] if "curve" in item else _rows(item)[0][0]
+        if state.walk and track in state.walk.trail.lanes:
+            grid = Grid.snapped(*window, width)
+            strips[item["key"]] = Strip(item["key"], grid, 0, state.walk.trail.bars(track, grid, state.shift))
+        elif lane := scene.by_track.get(track):
             by_rank[lane["rank"]].append(item)
-    strips = {}
     for rank, wanted in by_rank.items():
-        shift = scene.shift(rank)
-        grid = Grid.snapped(window[0] - shift, window[1] - shift, width)
-        for item, content in zip(
-            wanted, scene.store(rank).per_rank(_read, grid, wanted, ranks=own(rank))[own(rank)], strict=True
-        ):
-            strips[item["key"]] = Strip(item["key"], grid, shift, content)
+        grid = Grid.snapped(*state.own_times(window, rank), width)
+        contents = scene.store(rank).per_rank(_read, grid, wanted, ranks=own(rank))[own(rank)]
+        for item, content in zip(wanted, contents, strict=True):
+            strips[item["key"]] = Strip(item["key"], grid, state.shift(rank), content)
     return [strips[item["key"]] for item in items if item["key"] in strips]
+
+
+def bars_on_screen(tree: Tree) -> pd.DataFrame:
+    """Those of the profile's own lanes, as `slices(width=)` gives them."""
+    scene, state = tree.scene, tree.state
+    tracks = [line.node.get("track", -1) for line in tree.on_screen() if not line.node.get("fixed")]
+    tracks = [track for track in tracks if track >= 0]
+    frames = []
+    for rank in sorted({scene.by_track[track]["rank"] for track in tracks} or tree.first_ranks[:1]):
+        grid = Grid.snapped(*state.own_times(state.window or scene.extent(state), rank), FRAME_PIXELS)
+        frames.append(slices.bars(Lanes.of(scene.profile, tracks, rank, None), grid))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _rows(item: Item) -> list[drawing.Row]:
@@ -92,37 +109,49 @@ def pack(
     heads: list[dict[str, Any]] = []
     size = 0
     for strip in strips:
-        grid, content, known = strip.grid, strip.content, len(names)
-        start = grid.start_ns + strip.shift - origin_ns
-        head = {"key": strip.key, "start": start, "end": start + grid.width * grid.pixel_ns, "pixel": grid.pixel_ns}
-        if isinstance(content, Bars):
-            head["unit"] = unit = 1 if exact else grid.pixel_ns / PARTS_OF_PIXEL
-            head["reduced"] = bool((content.merged > 1).any())
-            codes, distinct = pd.factorize(content.name)
-            places = np.array([names.setdefault(name, len(names)) for name in distinct], np.int64)
-            size += sum(len(name[:NAME_CHARACTERS].encode()) + 8 for name in distinct[places >= known])
-            new = _bar_columns(content, grid, unit, exact) | {"name": places[codes].astype("u4" if exact else "u2")}
-        elif isinstance(content, Curve):
-            head["scale"] = content.scale
-            samples = {"time": content.ts_ns - grid.start_ns, "low": content.low, "high": content.high}
-            new = {name: values.astype("f8") for name, values in (samples | {"last": content.last}).items()}
-        else:
-            new = {"busy": np.ceil(content * 255).astype("u1")}
+        new_names = [name for name in _names_in(strip) if name not in names]
+        numbers = {name: number for number, name in enumerate(new_names, len(names))}
+        head, new = _packed(strip, origin_ns, ChainMap(names, numbers), exact)
         size += STRIP_BYTES + sum(column.nbytes for column in new.values())
+        size += sum(len(name.encode()) + NAME_BYTES for name in new_names)
         if heads and size > budget:
-            names = dict(list(names.items())[:known])
             break
-        heads.append(head | {"columns": list(new), "count": len(next(iter(new.values())))})
+        names |= numbers
+        heads.append(head)
         for name, column in new.items():
             columns[name].append(column)
     joined = {name: np.concatenate(parts) for name, parts in columns.items()}
     header = {
         "strips": heads,
         "types": {name: column.dtype.name for name, column in joined.items()},
-        "names": [name[:NAME_CHARACTERS] for name in names],
+        "names": list(names),
         "colours": [colour_of(name) for name in names],
     }
     return header, [column.tobytes() for column in joined.values()]
+
+
+def _names_in(strip: Strip) -> list[str]:
+    return list(pd.unique(strip.content.name)) if isinstance(strip.content, Bars) else []
+
+
+def _packed(strip: Strip, origin_ns: int, names: Mapping[str, int], exact: bool) -> tuple[Item, dict[str, Any]]:
+    """A strip's part of the header, and its columns."""
+    grid, content = strip.grid, strip.content
+    start = grid.start_ns + strip.shift - origin_ns
+    head = {"key": strip.key, "start": start, "end": start + grid.width * grid.pixel_ns, "pixel": grid.pixel_ns}
+    if isinstance(content, Bars):
+        unit = 1 if exact else grid.pixel_ns / PARTS_OF_PIXEL
+        head |= {"unit": unit, "reduced": bool((content.merged > 1).any())}
+        codes, distinct = pd.factorize(content.name)
+        numbers = np.array([names[name] for name in distinct], "u4" if exact else "u2")
+        columns = _bar_columns(content, grid, unit, exact) | {"name": numbers[codes]}
+    elif isinstance(content, Curve):
+        head["scale"] = content.scale
+        times = (content.ts_ns - grid.start_ns).astype("f8")
+        columns = {"time": times, "low": content.low, "high": content.high, "last": content.last}
+    else:
+        columns = {"busy": np.ceil(content * 255).astype("u1")}
+    return head | {"columns": list(columns), "count": len(next(iter(columns.values())))}, columns
 
 
 def _bar_columns(bars: Bars, grid: Grid, unit: float, exact: bool) -> dict[str, Any]:

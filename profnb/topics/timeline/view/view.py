@@ -1,295 +1,394 @@
-"""The timeline's widget."""
+"""The timeline's widget. It holds one `State`, and mirrors part of it as traits."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, overload
 
 import pandas as pd
+import traitlets
 
 from profnb.errors import ProfnbError
 from profnb.model.units import counted
-from profnb.query.arguments import one_of
-from profnb.store import Store
-from profnb.store.selection import spell
-from profnb.topics.timeline import slices
-from profnb.topics.timeline.lanes import Lanes
-from profnb.topics.timeline.ranges import pooled, range_totals
-from profnb.topics.timeline.tables.bars import Grid
-from profnb.topics.timeline.tables.flows import KINDS, flow_file
-from profnb.topics.timeline.view import offline, panels
-from profnb.topics.timeline.view.canvas import Canvas
-from profnb.topics.timeline.view.navigation import Navigation, Row
-from profnb.topics.timeline.view.scene import Scene, own
-from profnb.ui.blocks import Button, Card, Choice, Control, Controls, Entry, Note
-from profnb.ui.delay import Delay
-from profnb.ui.page import Block, Html, Page, tag
-from profnb.ui.table import TableState
+from profnb.query.baseline import Baseline, Comparison
+from profnb.query.place import Place
+from profnb.store import Selection, Store
+from profnb.topics.timeline.view import aligning, below, finding, moves, offline, pending, requests, strips
+from profnb.topics.timeline.view.canvas import Canvas, Overlay
+from profnb.topics.timeline.view.controls import ArrowChoice
+from profnb.topics.timeline.view.scene import Scene
+from profnb.topics.timeline.view.state import TRAITS, Named, Row, Span, State
+from profnb.topics.timeline.view.trail import Trail
+from profnb.topics.timeline.view.traits import TimeRange, checked_marker
+from profnb.topics.timeline.view.tree import Tree
+from profnb.ui.background import Delay
+from profnb.ui.blocks import Button, Control, Controls, Entry, Group, Note, Spotlight, Toggle
+from profnb.ui.page import Block
+from profnb.ui.profile import Ids, ProfileView, picker
 
-FRAME_PIXELS = 1000
 FRAME_PATIENCE_S = 3600
 SAVE_AFTER_S = 1.5
-MARKER_CONTROLS = 20
-ARROW_LABELS = [
-    "Of the selection",
-    "Op → device",
-    "Launch → device",
-    "Enqueue → dequeue",
-    "Forward → backward",
-    "MSTX",
-    "Call → task",
-]
 
 
-class TimelineView(Navigation):
+class TimelineView(ProfileView):
     """Every lane of every rank on one time axis. Times are Unix nanoseconds, after a rank's shift.
 
-    Traits, which can be given here, read and set:
-        window: the (start_ns, end_ns) on screen; set None to fit everything.
-        selection: the selected `slice_id`. Setting it brings the slice into view.
-        selected_range, selected_tracks: the range whose statistics show, and its lanes (none: the open ranks').
-        search, whole_name, match_case, search_all: the search; without `search_all` only in open ranks.
-        ranks, steps: the ranks shown, and the steps to jump to.
-        filter, pinned, hidden: text that lanes' names contain (several: with commas), and lists of `track_id`.
-        shifts: nanoseconds added to each rank's times. See `align_on` and `align_clocks`.
-        markers: dicts with `start_ns`, `end_ns`, `name` and `color`. See `add_marker`.
-        arrows: a kind of flow to draw throughout the window.
-        baseline, base_step: a profile laid below, and its step that lies on the chosen one. Its ids read `~id`.
-        height: in pixels.
+    Each argument is also an attribute that can be read and set. A baseline's ranks, tracks and slices are `~id`.
     """
 
-    def __init__(self, profile: Store, **traits: Any) -> None:
-        self.scene = Scene(profile, self._redraw)
-        self._canvas = Canvas(self)
-        self._tasks, self._threads, self._asked = {}, [], set()
-        self._flow_ranks: list[int] = []
-        self._saving = Delay(SAVE_AFTER_S, self._update_static)
-        self._aligning = "shifts" not in traits and _clocks_differ(profile)
-        every = list(profile.registry.ranks)
-        traits.setdefault("search_all", offline.small_ranks(self.scene, every) == every)
-        super().__init__(profile, **traits)
+    #: `profile/views.py` sets it.
+    paths: ClassVar[pending.Paths | None] = None
+
+    window = TimeRange()
+    selection = traitlets.CInt(None, allow_none=True)  # type: ignore[assignment]
+    selected_range = TimeRange()
+    selected_tracks = traitlets.List(traitlets.CInt())
+    search = traitlets.Unicode()
+    whole_name = traitlets.Bool(False)
+    match_case = traitlets.Bool(False)
+    search_all = traitlets.Bool(True)
+    filter = traitlets.Unicode()
+    pinned = traitlets.List(traitlets.CInt())
+    hidden = traitlets.List(traitlets.CInt())
+    expanded = traitlets.Dict(traitlets.Bool())
+    shifts: Any = traitlets.Dict(traitlets.CInt(), key_trait=traitlets.CInt())
+    markers = traitlets.List(traitlets.Dict())
+    arrows = traitlets.Unicode()
+    base_step = Ids()
+    height = traitlets.Int(None, allow_none=True, min=160, max=4000)
+
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        baseline: Baseline = None,
+        base_step: int | str | None = None,
+        window: Span | None = None,
+        selection: int | None = None,
+        selected_range: Span | None = None,
+        selected_tracks: Sequence[int] = (),
+        search: str = "",
+        whole_name: bool = False,
+        match_case: bool = False,
+        search_all: bool | None = None,
+        filter: str = "",
+        pinned: Sequence[int] = (),
+        hidden: Sequence[int] = (),
+        shifts: Mapping[int, int] | None = None,
+        markers: Sequence[Mapping[str, Any]] = (),
+        arrows: str = "",
+        height: int | None = None,
+        **options: Any,
+    ) -> None:
+        """Args:
+        ranks, steps: the ranks shown, and the steps to jump to.
+        baseline, base_step: a profile laid below, and its step that lies under the chosen one.
+        window: the (start_ns, end_ns) on screen; None fits everything.
+        selection: the selected `slice_id`. Setting it brings the slice into view.
+        selected_range, selected_tracks: the range that is added up, and its lanes; by default the open ranks'.
+        search, whole_name, match_case: the search.
+        search_all: whether it covers closed ranks too; by default if the profile is small.
+        filter: text that lanes' names contain; several with commas.
+        pinned, hidden: lists of `track_id`.
+        shifts: nanoseconds added to each rank's times. See `align_on` and `align_clocks`.
+        markers: dicts with `start_ns`, and perhaps `end_ns`, `name`, `color` and `rank`. See `add_marker`.
+        arrows: a kind of flow to draw throughout the window.
+        height: the most that the picture takes, in pixels; by default what fits on the screen.
+        """
+        self.scene = Scene(profile)
+        self._state = State(aligns_clocks=shifts is None and aligning.clocks_differ(profile))
+        self._overlay = Overlay()
+        self._saving = Delay(SAVE_AFTER_S, self.publish)
+        if search_all is None:
+            every = list(profile.registry.ranks)
+            search_all = offline.small_ranks(self.scene, every) == every
+        super().__init__(
+            profile,
+            ranks=ranks,
+            steps=steps,
+            baseline=baseline,
+            base_step=base_step,
+            window=window,
+            selection=selection,
+            selected_range=selected_range,
+            selected_tracks=selected_tracks,
+            search=search,
+            whole_name=whole_name,
+            match_case=match_case,
+            search_all=search_all,
+            filter=filter,
+            pinned=pinned,
+            hidden=hidden,
+            shifts=shifts or {},
+            markers=markers,
+            arrows=arrows,
+            height=height,
+            **options,
+        )
+
+    # What users call
 
     @property
     def frame(self) -> pd.DataFrame:
         """The first table on screen or, if there is none, the bars of the profile's lanes on screen."""
         self.settle(FRAME_PATIENCE_S)
-        if any(self._shown_tables()):
-            return super().frame
-        tracks = [line.node["track"] for line in self._canvas.lines() if line.node.get("track", -1) >= 0]
-        frames = [
-            slices.bars(
-                Lanes.of(self.profile, tracks, rank, None),
-                Grid.snapped(*self._own_times(self.window, rank), FRAME_PIXELS),
-            )
-            for rank in sorted({self.scene.by_track[track]["rank"] for track in tracks} or self.scene.ranks[:1])
-        ]
-        return pd.concat(frames, ignore_index=True)
+        return super().frame if any(self._shown_tables()) else strips.bars_on_screen(Tree(self.scene, self._state))
 
     @property
     def detail(self) -> Row | None:
         """`slice_detail` of the selection."""
-        if self.selection is None:
-            return None
-        is_known = self._row and self._row["slice_id"] == self.selection
-        return self._read_detail(self._row if is_known and self._row else self.scene.row(self.selection))
+        if self._state.target is not None:
+            self.settle(FRAME_PATIENCE_S)
+        state = self._state
+        return None if state.selection is None else self.scene.detail(state.row or self.scene.row(state.selection))
 
-    def _own_times(self, span: tuple[int, int], rank: int) -> tuple[int, int]:
-        return span[0] - self.scene.shift(rank), span[1] - self.scene.shift(rank)
+    @overload
+    def reveal(
+        self, places: Sequence[Place], index: int = 0, title: str = "", *, on_back: Callable[[], object] | None = None
+    ) -> None: ...
+
+    @overload
+    def reveal(
+        self, rank: int | None = None, start_ns: int | None = None, end_ns: int | None = None, search: str = ""
+    ) -> None: ...
+
+    def reveal(self, *args: Any, **options: Any) -> None:
+        """Jump to something, and bring it into view.
+
+        `reveal(places, index=0, title="", on_back=None)` selects the slice of one `Place`, or shades its time. The
+        user can step through the others, or go back, which also calls `on_back`.
+
+        `reveal(rank, start_ns, end_ns, search)` shows some of a rank's own time, and selects the first slice there
+        whose name contains `search`.
+        """
+        has_places = "places" in options or (args and isinstance(args[0], list | tuple))
+        with self.batch():
+            self._follow_choice()  # or steps that were chosen a moment ago would move the window afterwards
+            self._adopt(replace(self._state, arrivals=self._state.arrivals + 1))
+            jump: Callable[..., None] = self._reveal_places if has_places else self._reveal_named
+            jump(*args, **options)
+
+    def _reveal_places(
+        self, places: Sequence[Place], index: int = 0, title: str = "", *, on_back: Callable[[], object] | None = None
+    ) -> None:
+        if not (0 <= index < len(places) and all(isinstance(place, Place) for place in places)):
+            raise ProfnbError(f"There is no place {index} among these. Give a list of Place, and an index into it.")
+        self.profile.pick_ranks(sorted({place.rank for place in places}))
+        self._adopt(moves.lay_trail(self._state, Trail(places, title), index, on_back))
+        self._change(partial(moves.walk_to, self.scene, stop=index))
+
+    def _reveal_named(
+        self, rank: int | None = None, start_ns: int | None = None, end_ns: int | None = None, search: str = ""
+    ) -> None:
+        rank = Tree(self.scene, self._state).first_ranks[0] if rank is None else self.profile.pick_ranks(rank)[0]
+        start, end = (None if time is None else int(time) for time in (start_ns, end_ns))
+        self._change(partial(moves.to_named, self.scene, wanted=Named(rank, start, end, search)))
+
+    def walk(self, by: int = 1) -> None:
+        """Go to the next place of a jump or of the critical path or, with -1, to the previous one."""
+        self._change(partial(moves.walk_by, self.scene, by=by))
+
+    def back(self) -> None:
+        """Return to where the timeline was before a jump."""
+        walk = self._state.walk
+        self._change(moves.go_back)
+        if walk and walk.on_back:
+            walk.on_back()
+
+    def show_critical_path(self, step: int | None = None) -> None:
+        """Lay a step's critical path above the lanes; by default that of the step in the middle of the window."""
+        if step is None:
+            step = moves.step_near(self.scene, self._state, 0)
+        self._change(lambda state: replace(state, path_step=step))
+
+    def show_steps(self, steps: Selection) -> None:
+        """Move to these steps, even if they are `steps` already."""
+        with self.batch():
+            self.steps = steps
+            self._change(lambda state: replace(state, shown_steps="?"))
+
+    def next_step(self, by: int = 1) -> None:
+        """Show the step that is `by` steps from the one in the middle of the window."""
+        if (step := moves.step_near(self.scene, self._state, by)) is not None:
+            self.show_steps(step)
+
+    def next_hit(self, by: int = 1) -> None:
+        """Select the next slice that `search` finds or, with -1, the previous one."""
+        self._change(lambda state: requests.hit(self.scene, state, by, state.search))
+
+    def follow(self, by: int = 1) -> None:
+        """Select the slice that the selection's arrow leads to or, with -1, comes from."""
+        self._change(partial(moves.follow, self.scene, by=by))
+
+    def add_marker(
+        self, start_ns: int, name: str = "", end_ns: int | None = None, color: str = "", *, rank: int | None = None
+    ) -> None:
+        """Mark a time on the axis or, with `end_ns`, a range. With `rank`, it moves when that rank is shifted."""
+        self._change(partial(moves.add_marker, start_ns=start_ns, name=name, end_ns=end_ns, color=color, rank=rank))
+
+    def align_on(self, slice_id: int | None = None) -> None:
+        """Shift the ranks so that a communication op, by default the selected one, ends at one time on all."""
+        self._change(partial(aligning.on_op, self.scene, slice_id=self.selection if slice_id is None else slice_id))
+
+    def align_clocks(self) -> None:
+        """Shift the ranks by `clock_offsets()`, so that the hosts' clocks agree."""
+        self._change(partial(aligning.by_clocks, offsets=aligning.offsets_of(self.profile)))
 
     def settle(self, timeout: float | None = None) -> None:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while running := [thread for thread in (*self._threads, self.scene.worker) if thread and thread.is_alive()]:
-            running[0].join(deadline and max(0, deadline - time.monotonic()))
-            if running[0].is_alive():
-                return
-        if timeout is None and self.scene.ranks:  # there may be no kernel later to read the rest
-            offline.read_all(self.scene, offline.small_ranks(self.scene, self.scene.ranks))
+        super().settle(timeout)
+        if timeout is None and self._state.ranks:  # there may be no kernel later to read the rest
+            offline.read_all(self.scene, offline.small_ranks(self.scene, self._state.ranks))
             self._redraw()
+            super().settle()
 
-    def was_looked_at(self) -> None:
-        """Keep the notebook's saved form as the user left the view; after a pause, since drawing it takes a moment."""
-        self._saving.start()
+    # The state
 
-    def _update_static(self) -> None:
-        view: Any = self
-        while view is not None:
-            view._static.update()
-            view = view.parent_view
+    def _change(self, move: Callable[[State], State]) -> None:
+        with self.batch():
+            self._adopt(move(replace(self._state, notice="")))
+            self.refresh()
+
+    def _adopt(self, state: State) -> None:
+        self._state = state
+        with self.quietly():
+            for name in TRAITS:
+                if getattr(self, name) != getattr(self._state, name):
+                    setattr(self, name, getattr(self._state, name))
+
+    @traitlets.observe(*TRAITS)
+    def _trait_changed(self, change: Any) -> None:
+        with self.lock:
+            if change.new != getattr(self._state, change.name):
+                self._state = moves.with_trait(replace(self._state, notice=""), change.name, change.new)
+
+    @traitlets.validate("markers")
+    def _check_markers(self, proposal: Any) -> list[Row]:
+        return [checked_marker(marker, number) for number, marker in enumerate(proposal.value, 1)]
+
+    def _answer(self, request: dict[str, Any]) -> Any:
+        what = request.pop("do")
+        if what == "arrows":
+            request["ranks"] = [rank for rank in request["ranks"] if rank in self._overlay.arrow_ranks]
+        if what in requests.READS:
+            return requests.READS[what](self.scene, self._state, **request)
+        move = partial(requests.CHANGES[what], self.scene, **request)
+        if what == "look":  # the browser has drawn it already; the saved form follows after a pause
+            self._adopt(move(self._state))
+            self._saving.start()
+        elif what == "want":
+            self._adopt(move(self._state))
+            if self.scene.next_batch(self._state.wanted or ()):
+                self.refresh()
+        else:
+            self._change(move)
+        return None
+
+    def _follow_choice(self) -> str:
+        """Bring the state up to the ranks, steps and baseline. Gives a sentence on how the baseline lies."""
+        scene = self.scene
+        self.profile.need_times()
+        chosen = tuple(self.profile.pick_ranks(self.ranks or None))
+        if not self._state.chosen_ranks:  # so that the picture is there even if the rest is refused
+            self._adopt(moves.with_ranks(self._state, chosen, ()))
+        comparison, sentence = None, ""
+        if against := self.against:
+            against["base_steps"] = self.base_step or against["base_steps"]
+            comparison = Comparison.of(self.profile, self.ranks or None, self.steps or None, **against)
+        if comparison is None:
+            state = moves.with_ranks(self._state, chosen, ())
+        else:
+            comparison.base.store.need_times()
+            state = self._state
+            if comparison.base.store is not scene.baseline and scene.baseline is not None:
+                state = moves.with_ranks(state, chosen, ())  # ids of the old baseline mean nothing in the new one
+            scene.use_baseline(comparison.base.store)
+            state = moves.with_ranks(state, chosen, tuple(~rank for rank in comparison.base.ranks))
+            shift, sentence = aligning.baseline_shift(scene, state, comparison)
+            state = replace(state, base_shift=shift)
+        self._adopt(state)
+        if self.steps != state.shown_steps:
+            steps = self.profile.pick_steps(self.steps or None, Tree(scene, state).open_ranks[0])
+            self._adopt(moves.to_steps(scene, state, self.steps, steps))
+        return sentence
+
+    # Drawing
 
     def content(self) -> Iterator[Block | None]:
-        self._asked.clear()
-        yield Controls(*self._controls())
-        self._configure()
-        scene = self.scene
-        if not any(map(scene.kinds, scene.ranks)):
-            yield Note("This capture has nothing to draw. run.missing() names the profiler options that record it.")
-            return
-        failure = None
+        self._overlay = overlay = Overlay()
+        failure, panels = None, []
         try:
-            self._follow_traits()
+            sentence = self._follow_choice()
+            panels = [*self._catch_up(overlay), Note(sentence)]
         except ProfnbError as error:
             failure = error
-        if self._fits or self.window is None:
-            with self.quietly():
-                self.window = scene.extent
-        yield self._canvas
-        scene.want(self._canvas.wanted())
+        yield Controls(*self._controls())
+        scene, state = self.scene, self._state
+        if state.ranks and not any(map(scene.kinds, state.ranks)):
+            yield Note("These ranks have nothing to draw. run.missing() names the profiler options that record it.")
+        elif state.ranks:
+            overlay.is_reading = pending.lanes(self, scene, state)
+            if state.fits or state.window is None:
+                self._adopt(replace(state, window=scene.extent(state)))
+            blocks = [
+                below.walk_controls(scene, state, self._change, self.back),
+                Canvas(scene, lambda: self._state, overlay, self._answer),
+                Group(*below.notes(scene, state, overlay), *panels),
+            ]
+            yield Spotlight(state.arrivals, *blocks) if state.arrivals else Group(*blocks)
         if failure:
             raise failure
-        for text in [*dict.fromkeys(list(scene.errors.values()))][:3]:
-            yield Note(scene.profile.without_location(text), "error")
-        if self.markers:
-            yield Controls(*(MarkerControl(self, i) for i in range(len(self.markers))[-MARKER_CONTROLS:]))
-        self._canvas.linked, self._canvas.found = ([], []), ""
-        hits = list(self._hit_blocks()) if self.search else []
-        if self.selected_range:
-            yield from self._range_blocks(self.selected_range)
-        if self._row:
-            yield Card(*self._detail_blocks(self._row))
-        yield from hits
+
+    def _catch_up(self, overlay: Overlay) -> list[Block | None]:
+        """Take up what the background has found, and give the panels that show it."""
+        scene = self.scene
+        self._adopt(pending.clocks(self, scene, self._state))
+        self._adopt(pending.path(self, scene, self._state, self.paths))
+        self._adopt(pending.selection(self, scene, self._state))
+        hits = pending.hits(self, scene, self._state)
+        if hits and self._state.pending_hit:
+            self._adopt(finding.to_pending_hit(scene, self._state, hits))
+        totals = pending.range_totals(self, scene, self._state)
+        if totals and self._state.range_keys is not None:
+            self._adopt(replace(self._state, selected_tracks=totals.tracks))
+        self._adopt(moves.carry_markers(self._state))
+        state = self._state
+        if state.own_ranks != list(state.chosen_ranks) and not self.shares_selection:
+            self._adopt(replace(state, chosen_ranks=tuple(state.own_ranks)))
+            with self.quietly():
+                self.ranks = state.own_ranks
+        overlay.arrow_ranks = pending.arrow_ranks(self, scene, state)
+        overlay.found = below.found_text(self, state, hits)
+        return [
+            *below.range_blocks(scene, state, totals, self._change),
+            below.detail_card(self, scene, state, overlay, self._change),
+            *(below.hit_blocks(self, scene, state, hits, self._change) if hits else ()),
+        ]
 
     def _controls(self) -> Iterator[Control | None]:
+        scene, state = self.scene, self._state
         yield self.rank_picker()
-        yield self.step_picker()
-        if self.profile.has("step"):
+        rank = Tree(scene, state).open_ranks[0] if state.ranks else None
+        steps = list(scene.steps(rank)) if rank is not None and scene.lanes.get((rank, "step")) else []
+        if (steps or self.steps) and not self.shares_selection:
+            yield replace(picker("steps", "Steps", steps), on_enter=lambda: self.show_steps(self.steps))
+        if len(steps) > 1:
             yield Button("‹ Step", partial(self.next_step, -1))
             yield Button("Step ›", self.next_step)
         yield Entry("filter", "Lanes", "Filter lanes", 9, instant=True)
-        yield ArrowChoice("arrows", "Arrows", dict(zip(["", *KINDS], ARROW_LABELS, strict=True)), "list")
-        yield self.compare_toggle()
-        if self.base is not None and self.base.has("step"):
-            yield Entry("base_step", "Baseline step", "in order", 6)
+        if self.profile.ranks_with("api_call") or self.profile.ranks_with("host_op"):
+            yield ArrowChoice(next(iter(self.profile.registry)).source.platform)
+        if self.paths and self.profile.ranks_with("kernel"):
+            yield Button("Critical path", self.show_critical_path)
+        if not self.shares_selection and (self.baseline or self.base_ranks or self.base_steps):
+            yield self.compare_toggle() or Toggle("compare", "Compare")
+            yield Entry("base_step", "Baseline step", "in order", 6) if self.compare and steps else None
         if self.shifts:
             yield Button("Undo shifts", partial(setattr, self, "shifts", {}))
         elif len({rank.source.host_id for rank in self.profile.registry}) > 1:
             yield Button("Align clocks", self.align_clocks)
         if self.hidden:
             yield Button(f"Show {counted(len(self.hidden), 'hidden lane')}", partial(setattr, self, "hidden", []))
-
-    def _follow_traits(self) -> None:
-        """Do what changed traits ask for. Whatever has to wait for lanes is tried again at the next drawing."""
-        scene = self.scene
-        if self._aligning and (offsets := self.soon("clocks", None, self._clock_offsets)) is not None:
-            with self.quietly():
-                scene.shifts = self.shifts = self.shifts or self._around_anchor(offsets)
-            self._aligning = False
-        self._show_steps()
-        scene.base_shift = self._base_shift() if scene.baseline else 0
-        if self._row and (self._row["slice_id"] != self.selection or self._row["track_id"] not in scene.by_track):
-            self._row = None
-        if self.selection is not None and self._row is None:
-            if row := self.soon("row", (self.selection, scene.baseline), partial(scene.row, self.selection)):
-                self._select(row, bring=True)
-        elif (
-            self._target
-            and (rows := self.soon("target", self._target, partial(self._find_target, *self._target))) is not None
-        ):
-            self._target = None
-            self._select(next(iter(rows), None), bring=True)
-        if self.arrows and one_of(self.arrows, KINDS, "arrows"):
-            ranks = self.open_ranks[: offline.MAX_RANKS]
-            self._flow_ranks = self.soon("flows", (ranks, scene.baseline), partial(self._build_flows, ranks)) or []
-
-    def _build_flows(self, ranks: list[int]) -> list[int]:
-        for rank in ranks:
-            self.scene.store(rank).per_rank(flow_file, ranks=own(rank), label="Reading flows")
-            for kind in {"stream", "comm", "framework", "cann", "mstx"}.intersection(self.scene.kinds(rank)):
-                self.scene.load(kind, rank)
-        return ranks
-
-    def _detail_blocks(self, row: Row) -> Iterator[Block | None]:
-        scene, key = self.scene, (row["slice_id"], self.scene.baseline)
-        detail = self.soon("detail", key, partial(self._read_detail, row))
-        linked = detail and self.soon("chain", key, partial(self._read_chain, detail))
-        yield from panels.detail_blocks(detail or row, scene.place(row)[0] - scene.origin_ns)
-        can_align = row["kind"] == "comm" and len(scene.store(row["rank"]).registry) > 1
-        align = Button("Align ranks on this op", self.align_on) if can_align else None
-        yield Controls(Button("Find this name", partial(self._search_for, row)), align)
-        if not detail or not linked:
-            yield Note("Reading its links…" if detail else "Reading its details…")
-        elif len(linked[0]) > 1:
-            self._canvas.linked = linked[:2]
-            yield panels.chain_table(linked[0], scene.origin_ns - scene.shift(row["rank"]), self.go_to)
-            yield Note(f"And {linked[2]:,} more: see run.flows(slice_id=…).") if linked[2] else None
-        yield from panels.measured_blocks(detail or {})
-
-    def _search_for(self, row: Row) -> None:
-        self.search, self.whole_name = row["name"], True
-
-    def _range_blocks(self, span: tuple[int, int]) -> Iterator[Block]:
-        scene, tracks = self.scene, self.selected_tracks
-        ranks = {scene.part_of(track, "track")[0] for track in tracks if track >= 0 or scene.baseline}
-        spans = {rank: self._own_times(span, rank) for rank in sorted(ranks or self.open_ranks)}
-        for side in ("", "Baseline"):
-            if chosen := {rank: times for rank, times in spans.items() if (rank < 0) == bool(side)}:
-                inputs = chosen, tracks, scene.baseline
-                stats = self.soon(f"range{side}", inputs, partial(self._range_stats, chosen, tracks))
-                if stats is None:
-                    yield Note("Adding up the range…")
-                else:
-                    yield from panels.range_blocks(stats, side, span, self._search_for)
-
-    def _range_stats(self, spans: dict[int, tuple[int, int]], tracks: list[int]) -> pd.DataFrame:
-        parts = []
-        for rank, span in spans.items():
-            ids = [own(track) for track in tracks if (track < 0) == (rank < 0)] or None
-            lanes = Lanes.of(self.scene.store(rank), ids, own(rank), None, lambda family: not family.derived)
-            parts += lanes.each(range_totals, lanes.pick(*(max(0, time) for time in span)))
-        return pooled(parts)
-
-    def _hit_blocks(self) -> Iterator[Block]:
-        hits = self._search()
-        if hits is None:
-            self._canvas.found = "Searching…"
-            return
-        if self._pending_hit:
-            self._step_through(hits, self._pending_hit)
-        before, is_hit = self._hit_number(hits) if self._row else (0, False)
-        self._canvas.found = f"{before + 1:,} of {hits.total:,}" if is_hit else counted(hits.total, "hit")
-        if hits.total:
-            if hits is not self._listed_hits:
-                self._listed_hits, self._tables["hits"] = hits, TableState()
-            yield self.memo("hits", hits, lambda: panels.hits_table(hits, self.scene.origin_ns, self.go_to))
-        if len(self.profile.registry) > 1:
-            searched = f"Searched rank{'s' * (len(hits.lanes.ranks) > 1)} {spell(hits.lanes.ranks)}"
-            yield Note(f"{searched}: {panels.hit_counts(hits) or 'no hits'}.")
-
-
-class ArrowChoice(Choice):
-    def summary(self, view: Any) -> str:
-        return ""  # they are drawn only with a kernel
-
-
-class MarkerControl(Control):
-    """A marker's name, which can be edited, and buttons to go to it and to remove it."""
-
-    def __init__(self, view: TimelineView, index: int) -> None:
-        super().__init__(f"marker {index}", "")
-        self.view, self.index, self.marker = view, index, view.markers[index]
-
-    def summary(self, view: Any) -> str:
-        return f"{self.marker['name']}: {panels.instant(self.marker['start_ns'] - self.view.scene.origin_ns)}"
-
-    def html(self, page: Page) -> Html:
-        rename = page.action(f"{self.trait} name", lambda name: self._replace(self.marker | {"name": name}))
-        name = tag("input", type="text", value=self.marker["name"], data_action=rename, aria_label="Marker", size=12)
-        buttons = Button("Go", self._go, f"{self.trait} go"), Button("×", self._replace, f"{self.trait} remove")
-        return tag("span", name, page.render(buttons), class_="pn-buttons", title=self.summary(self.view))
-
-    def _replace(self, *markers: Row) -> None:
-        self.view.markers = [*self.view.markers[: self.index], *markers, *self.view.markers[self.index + 1 :]]
-
-    def _go(self) -> None:
-        start, end = self.marker["start_ns"], self.marker["end_ns"]
-        pad = (end - start) // 4 or (self.view.window[1] - self.view.window[0]) // 2
-        self.view.window = start - pad, end + pad
-
-
-def _clocks_differ(profile: Store) -> bool:
-    """Whether hosts' captures do not even overlap, so that on one axis each would be a sliver."""
-    sources = [rank.source for rank in profile.registry if rank.source.start_ns and rank.source.end_ns]
-    if len({source.host_id for source in sources}) < 2 or not profile.has("comm_op"):
-        return False
-    return max(source.start_ns or 0 for source in sources) > min(source.end_ns or 0 for source in sources)
