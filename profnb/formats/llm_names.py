@@ -70,7 +70,7 @@ ATTENTION_KINDS = [
 #: The same, for the classes of recorded modules.
 MODULE_ROLES = [
     (Role.NORM, "norm"),
-    (Role.ATTENTION, "attention attn mixer deltanet mla$"),
+    (Role.NEAR_ATTENTION, "attention attn mixer deltanet mla$"),
     (Role.MOE, "moe expert"),
     (Role.ACTIVATION, "mlp feedforward ffn"),
 ]
@@ -104,6 +104,12 @@ class _Words:
         return next((role for role, keywords in table if self.has(keywords)), 0)
 
 
+def telling_name(name: str | None, op_type: str | None, platform: str) -> str:
+    """In a compiled Ascend graph a kernel is named after its node, which differs from layer to layer."""
+    is_node = platform == "ascend" and op_type and not (name or "").startswith("aclnn")
+    return (op_type if is_node else name) or ""
+
+
 @lru_cache(maxsize=65536)
 def kernel_role(name: str) -> int:
     """The bits of `Role` for a kernel's or communication op's name."""
@@ -128,13 +134,15 @@ def module_role(name: str) -> int:
     return _Words(name).first_role(MODULE_ROLES)
 
 
-#: Ranges around one step, by who writes them, most telling first. A range that only opens a step has no fixed end.
+#: Ranges around one step, by who writes them, most telling first.
 STEP_RANGES = {
-    "SGLang ranges": r"^step\[[A-Z_]+ bs=\d+",
+    "SGLang ranges": r"^step\[(DECODE|EXTEND|MIXED|TARGET_VERIFY|SPLIT_PREFILL|IDLE) bs=\d+",
     "vLLM ranges": r"^execute_(\d+_)?context_\d+\(.*\)_generation_\d+\(",
-    "msmonitor ranges": r"^step \d+$",
+    "msmonitor ranges": r"^step \d{1,15}$",
     "vLLM-Ascend ranges": r"^prepare input$",
 }
+NUMBERED_RANGES = {"msmonitor ranges"}  # their names end with the step's number
+OPENING_RANGES = {"vLLM-Ascend ranges"}  # they cover only the first part of a step
 GRAPH_LAUNCH = r"^((cuda|hip|cu)GraphLaunch.*|aclmdlRIExecute(Async)?|aclmdlExecute(Async)?(V2)?)$"
 
 _SGLANG = re.compile(r"step\[(?P<mode>[A-Z_]+) bs=(?P<batch>\d{1,9})(?: toks=(?P<tokens>\d{1,12}))?")

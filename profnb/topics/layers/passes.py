@@ -56,6 +56,9 @@ def find_passes(whole: Sequence, places: Ints, is_cut: Flags, *, backward: bool 
         earliest = max(int(head_done[number]), int(previous_end[number]))
         lead[number] = tail[number - 1] = sequence.first_long_pause(earliest, int(embedding[number]))
 
+    if len(start) and lead[0] == 0 < head_done[0]:  # the capture began in a head
+        lead[0] = sequence.first_long_pause(int(head_done[0]), int(embedding[0]))
+
     head = matmuls.next(end)
     is_whole = blocks.is_mixer[:-1] & ~blocks.opens_pass[1:]
     has_whole_layer = np.bincount(blocks.pass_number[:-1][is_whole], minlength=len(first)) > 0

@@ -22,7 +22,7 @@ class Directions:
 
 
 class Structure:
-    """The passes of one rank. `step` is each kernel's step, or -1; it never goes back to an earlier step."""
+    """The passes of one rank. `step` is each kernel's step, and no pass goes across a change of it."""
 
     def __init__(self, sequence: Sequence, step: Ints, recorded: Directions | None = None) -> None:
         self.sequence, self.step, self.recorded = sequence, step, recorded
@@ -72,7 +72,8 @@ class Structure:
         is_cut_off = np.zeros(len(passes), bool)
         is_full = ~is_short & ~self.is_recomputation
         first, last = np.flatnonzero(is_full)[[0, -1]] if is_full.any() else (0, len(passes))
-        is_cut_off[:first] = is_short[:first] & (passes.embedding[0] == passes.start[0] or self.step[0] < 0)
+        lacks_embedding = passes.embedding[0] == passes.start[0]
+        is_cut_off[:first] = is_short[:first] & (lacks_embedding or 2 * passes.layers[0] <= self.depth)
         # A whole model's last pass is followed by as many drafts as the others were, and no more.
         full = np.flatnonzero(is_full)
         drafts = int(np.diff(full).max()) - 1 if len(full) > 1 else len(passes)

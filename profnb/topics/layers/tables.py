@@ -1,0 +1,129 @@
+"""The table of spans, and from it the columns that place each kernel and communication op in the model."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from profnb.formats.llm_names import Role
+from profnb.model.layers import BLOCKS, DIRECTIONS, PLACE_IN_MODEL
+from profnb.store.building import Rows
+from profnb.store.job import Builder, Job, RankJob, stacked
+from profnb.topics.layers.labels import ATTENTION, FORWARD, HEAD, NONE, Labels, label
+from profnb.topics.layers.recorded import has_records, read_records
+from profnb.topics.layers.sequence import Ints, changes
+from profnb.topics.layers.structure import Structure
+from profnb.topics.layers.work import NO_STEP, Work, read_work
+
+COLUMNS = [column.name for column in PLACE_IN_MODEL]
+
+
+def layer_span(job: Job) -> pa.Table:
+    return stacked(job.each(_spans))
+
+
+def _spans(job: RankJob) -> pa.Table | None:
+    work = read_work(job, with_steps=True)
+    if not len(work.sequence.marks(Role.MATMUL)):
+        return None
+    recorded = read_records(job, work)
+    structure = Structure(recorded.sequence, _in_order(work.step), recorded.directions)
+    if not structure.has_layers:
+        return None
+    labels = label(structure)
+    if recorded.layer is not None:
+        is_known = (recorded.layer != NONE) & (labels.layer != NONE)
+        labels.layer[is_known] = recorded.layer[is_known]
+
+    # Kernels are found again by their start, so those that start together stay together.
+    opens = changes(structure.step, *vars(labels).values())
+    first = np.unique(work.start_ns.searchsorted(work.start_ns[opens]))
+    typical = work.start_ns.searchsorted(work.start_ns[first], "right") - 1
+    start_ns = work.start_ns[first]
+    end_ns = np.maximum.reduceat(work.start_ns + work.dur_ns, first)
+    step, microbatch, direction = structure.step[typical], labels.microbatch[typical], labels.direction[typical]
+    # Within a pass, a span lasts until the next one starts, so that their times add up to the pass's.
+    is_continued = np.append(~changes(step, microbatch, direction)[1:], False) & (direction != NONE)
+    end_ns = np.where(is_continued, np.roll(start_ns, -1), end_ns)
+    return pa.table(
+        {
+            "span_id": np.arange(len(first)),
+            "step": pa.array(step, mask=step == NO_STEP),
+            "microbatch": pa.array(microbatch, mask=microbatch == NONE),
+            "direction": _texts(direction, DIRECTIONS),
+            "layer": pa.array(labels.layer[typical], mask=labels.layer[typical] == NONE),
+            "block": _texts(labels.block[typical], BLOCKS),
+            "draft": labels.draft[typical],
+            "start_ns": start_ns,
+            "dur_ns": end_ns - start_ns,
+            "count": np.add.reduceat(~work.is_comm, first, dtype=np.int64),
+            "kernel_ns": np.add.reduceat(np.where(work.is_comm, 0, work.dur_ns), first),
+            "comm_ns": np.add.reduceat(np.where(work.is_comm, work.dur_ns, 0), first),
+            "tokens": _tokens(job, work, labels, first, typical),
+        }
+    )
+
+
+def _in_order(step: Ints) -> Ints:
+    """Work of no step or of an earlier one, on another stream, does not interrupt a step."""
+    latest = np.maximum.accumulate(step)
+    last_of_step = np.flatnonzero(np.append(changes(latest)[1:], True))
+    last_own = np.maximum.accumulate(np.where(step == latest, np.arange(len(step)), 0))[last_of_step]
+    is_after = np.arange(len(step)) > np.repeat(last_own, np.diff(last_of_step, prepend=-1))
+    return np.where(is_after & (step == NO_STEP), NO_STEP, latest)
+
+
+def _texts(codes: np.ndarray, texts: tuple[str, ...]) -> pa.Array:
+    return pa.array(texts).take(pa.array(codes, mask=codes == NONE))
+
+
+def _tokens(job: RankJob, work: Work, labels: Labels, first: Ints, typical: Ints) -> pa.Array:
+    """The rows that the first projection multiplies, in each forward pass's first block and in its head."""
+    block = labels.block[typical]
+    is_telling = ((labels.layer[typical] == 0) & (block == ATTENTION)) | (block == HEAD)
+    projection = work.sequence.marks(Role.MATMUL).next(first)
+    is_telling &= (labels.direction[typical] == FORWARD) & (projection < np.append(first[1:], len(work)))
+    spans = np.flatnonzero(is_telling)
+    spans = spans[~work.is_comm[projection[spans]]]
+    job.connection.register("projection", pa.table({"span_id": spans, "task_id": work.id[projection[spans]]}))
+    tokens = np.zeros(len(first), np.int64)
+    for span, shapes in job.rows("SELECT span_id, input_shapes FROM kernel JOIN projection USING (task_id)"):
+        tokens[span] = _rows_of(shapes or "")
+    return pa.array(tokens, mask=tokens == 0)
+
+
+def _rows_of(shapes: str) -> int:
+    """Of the first input that is a matrix; a bias may come before it. 0 if unknown."""
+    for shape in shapes.split(";"):
+        sizes = shape.split(",")
+        if len(sizes) > 1 and all(size.strip().isdecimal() for size in sizes):
+            rows = math.prod(map(int, sizes[:-1]))
+            return rows if rows < 2**31 else 0
+    return 0
+
+
+def place_in_model(job: Job, table: str, key: str) -> Rows:
+    return stacked(job.each(_places, table, key))
+
+
+def _places(job: RankJob, table: str, key: str) -> pa.Table | None:
+    spans = job.shared(f"SELECT rank, start_ns, {', '.join(COLUMNS)} FROM layer_span ORDER BY rank, span_id")
+    if len(spans):
+        work = job.shared(f"SELECT rank, {key}, start_ns FROM {table} WHERE start_ns NOT NULL")
+        span = spans["start_ns"].to_numpy().searchsorted(work["start_ns"].to_numpy(), "right") - 1
+        return spans.select(COLUMNS).take(np.maximum(span, 0)).append_column(key, work[key])
+    if not has_records(job):
+        return None
+    # A model without layers still has passes.
+    return job.shared(f"""SELECT rank, id AS {key}, if(phase = 'other', 'forward', phase) AS direction FROM attribution
+        WHERE kind = '{table}' AND phase <> 'optimizer'""")
+
+
+BUILDERS: dict[str, Builder] = {
+    "layer_span": layer_span,
+    "kernel.layer": partial(place_in_model, table="kernel", key="task_id"),
+    "comm_op.layer": partial(place_in_model, table="comm_op", key="op_id"),
+}

@@ -1,0 +1,1 @@
+"""Steps of a capture for which the profiler recorded none."""

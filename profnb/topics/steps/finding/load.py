@@ -1,0 +1,126 @@
+"""The part `step.load`: each step's kind, batch and tokens, from an engine's ranges or from the kernels."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from profnb.formats.llm_names import Load, Role, kernel_role, load_in
+from profnb.store import Job, RankJob, stacked
+from profnb.topics.steps.assignment import with_step
+from profnb.topics.steps.finding.ranges import ANY_STEP_RANGE, named_ranges
+
+#: Engines capture decode graphs up to about this many tokens, and pad a batch to the next captured size.
+LARGEST_DECODE, PADDING = 512, 8
+
+
+@dataclass
+class Evidence:
+    """What one step's kernels show."""
+
+    roles: int = 0
+    is_replayed: bool = False
+    passes: list[int] = field(default_factory=list)  # the tokens of each
+    sampled: int | None = None  # the rows of the model's head
+    requests: int | None = None  # those of its last head, which is a draft's if there is one
+
+
+def load(job: Job) -> pa.Table:
+    return stacked(job.each(_loads))
+
+
+def _loads(job: RankJob) -> pa.Table:
+    steps = job.shared("SELECT rank, step FROM step ORDER BY step")["step"].to_pylist()
+    loads = _announced(job)
+    if len(loads) < len(steps):
+        loads = _inferred(steps, _evidence(job)) | loads
+    kinds, batches, tokens = ([loads[step][place] for step in steps] for place in range(3))
+    return pa.table(
+        {
+            "step": pa.array(steps, pa.int64()),
+            "kind": pa.array(kinds, pa.string()),
+            "batch": pa.array(batches, pa.int64()),
+            "tokens": pa.array(tokens, pa.int64()),
+        }
+    )
+
+
+def _announced(job: RankJob) -> dict[int, Load]:
+    """For the steps whose ranges agree on what they work on."""
+    if (ranges := named_ranges(job, ANY_STEP_RANGE)) is None:
+        return {}
+    told: dict[int, list[Load]] = defaultdict(list)
+    for row in with_step(job, ranges).select(["step", "name"]).to_pylist():
+        if row["step"] is not None and (said := load_in(row["name"])).kind:
+            told[row["step"]].append(said)
+    return {step: loads[0] for step, loads in told.items() if len({said[:2] for said in loads}) == 1}
+
+
+def _evidence(job: RankJob) -> dict[int | None, Evidence]:
+    found: dict[int | None, Evidence] = defaultdict(Evidence)
+    names = job.shared("SELECT rank, name, list(DISTINCT step) AS steps FROM kernel WHERE name NOT NULL GROUP BY ALL")
+    for name, steps in zip(names["name"].to_pylist(), names["steps"], strict=True):
+        if role := kernel_role(name) & (Role.GRADIENT | Role.OPTIMIZER | Role.PREFILL | Role.DECODE):
+            for step in steps.as_py():
+                found[step].roles |= role
+    # Spans of the step that the capture began in have none, and show how many requests were running.
+    spans = job.shared("""SELECT rank, step, block, draft, tokens FROM layer_span
+        WHERE tokens NOT NULL AND (step NOT NULL OR span_id < (
+            SELECT min(span_id) FROM layer_span own WHERE own.rank = layer_span.rank AND step NOT NULL))
+        ORDER BY span_id""")
+    for span in spans.to_pylist():
+        evidence = found[span["step"]]
+        if span["block"] != "head":
+            evidence.passes.append(span["tokens"])
+            continue
+        evidence.requests = span["tokens"]
+        if not span["draft"]:
+            evidence.sampled = span["tokens"]
+    if len(spans):
+        for step in job.shared("SELECT DISTINCT rank, step FROM kernel WHERE model_id NOT NULL")["step"].to_pylist():
+            found[step].is_replayed = True
+    return found
+
+
+def _inferred(steps: list[int], evidence: dict[int | None, Evidence]) -> dict[int, Load]:
+    replayed_tokens = [seen.passes[-1] for seen in evidence.values() if seen.is_replayed and seen.passes]
+    loads = [_load(evidence[step], replayed_tokens) for step in steps]
+
+    # Shapes do not tell a prefill from a mixed step. The number of requests before and after it does.
+    running = evidence[None].requests or 0
+    for place, own in enumerate(loads):
+        if own.batch is None:
+            continue
+        following = loads[place + 1] if place + 1 < len(loads) else Load()
+        if own.kind == "prefill" and running and not evidence[steps[place]].roles & Role.PREFILL:
+            if following.kind == "decode" and following.batch is not None:
+                is_mixed = own.batch > 1 and abs(following.batch - own.batch) < abs(following.batch - own.batch - running)
+            else:
+                is_mixed = own.batch > running
+            loads[place] = own._replace(kind="mixed" if is_mixed else "prefill")
+        running = own.batch + (running if loads[place].kind == "prefill" else 0)
+    return dict(zip(steps, loads, strict=True))
+
+
+def _load(seen: Evidence, replayed_tokens: list[int]) -> Load:
+    if seen.roles & (Role.GRADIENT | Role.OPTIMIZER):
+        return Load("train", None, sum(seen.passes) or None)
+    if len(seen.passes) > 2:
+        return Load()  # several steps' worth of passes
+    tokens = seen.passes[-1] if seen.passes else None
+    if seen.roles & Role.PREFILL:
+        return Load("mixed" if seen.roles & Role.DECODE else "prefill", seen.requests, tokens)
+    if tokens is None:
+        return Load("decode" if seen.roles & Role.DECODE else None, seen.requests)
+
+    largest_decode = max(replayed_tokens, default=LARGEST_DECODE)
+    if seen.sampled is None:
+        is_decode = seen.is_replayed or seen.roles & Role.DECODE
+        return Load("decode" if is_decode else "prefill" if tokens > largest_decode else None, None, tokens)
+    # In decode, each token is sampled from; in prefill, only each request's last.
+    padded = max(2 * seen.sampled, seen.sampled + PADDING) if seen.is_replayed else seen.sampled + PADDING
+    if tokens < padded and (tokens <= largest_decode or seen.roles & Role.DECODE):
+        return Load("decode", seen.requests, seen.sampled)
+    return Load("prefill", seen.requests if seen.sampled < tokens else None, tokens)
