@@ -27,26 +27,27 @@ class Role:
     CONVOLUTION = 1 << 14
     PREFILL = 1 << 15
     DECODE = 1 << 16
+    SOFTMAX = 1 << 17
 
     MIXER = ATTENTION | NEAR_ATTENTION
     FEED_FORWARD = ACTIVATION | MOE
 
 
 _MATMUL = "matmul [a-z]?gemm [a-z]?gemv xmma cijk nvjet wvsplit bmm mm$ addmm marlin machete linearoperation"
-_NORM = "rmsnorm layernorm addrms gemmarms rsqrt lnfwd lnbwd lntma rowwisemoments"
+_NORM = "rmsnorm rms$ layernorm rsqrt lnfwd lnbwd lntma rowwisemoments allreducefusion"
 
 #: A kernel has the role of the first line with a keyword that begins at a word of its name. Case, digits and
 #: punctuation do not count, and `$` ends a word: `swiglu` finds `DequantSwiGluQuant` and `_swiglu_fwd`.
 KERNEL_ROLES = [
-    (Role.OPTIMIZER, "adam applyadam lamb$ sgd adagrad rmsprop applymomentum lion$ optimizer"),
+    (Role.OPTIMIZER, "adam lamb$ sgd adagrad rmsprop applymomentum lion$ optimizer"),
     (Role.OUTPUT, "crossentropy nllloss logsoftmax argmax sampling sampler sample$ multinomial topp$ gumbel"),
-    (0, "kvindices slotmapping attnmetadata attentionmetadata mlametadata preparevarlen blocktable"),
+    (0, "kvindices slotmapping metadata$ preparevarlen blocktable"),
     (Role.NEAR_ATTENTION | Role.MATMUL, "mlaprolog mlapreprocess mlapo$"),
     (Role.NEAR_ATTENTION, "rope$ mrope rotary kvcache reshapeandcache concatandcache storekv kvbuffer indexer"),
-    (Role.NEAR_ATTENTION, "mqalogits causalconv gdngating"),
+    (Role.NEAR_ATTENTION, "mqalogits lightningindex compressor cacheload causalconv gdngating qkvzba"),
     (Role.NORM, _NORM),
     (Role.ATTENTION, "attention attn fmha mha$ sdpa flashfwd flashbwd flashmla mla$ pa$ batchprefill batchdecode"),
-    (Role.ATTENTION, "fwdgroupedkernel deltarule gateddelta gdn$ kda$ selectivescan selectivestate chunkscan wkv$"),
+    (Role.ATTENTION, "fwdgroupedkernel deltarule gateddelta mamba gdn$ kda$ selectivescan selectivestate chunkscan wkv$"),
     (Role.MOE | Role.MATMUL, "groupedmatmul groupedgemm groupgemm gmm$ matmulogs fusedmoe fmoe moegemm dispatchffn"),
     (Role.MOE, "moe expert routing router gatingtopk topkgating topksoftmax groupedtopk deepep finalizematmul"),
     (Role.TRANSFER, "send receive recv"),
@@ -55,6 +56,7 @@ KERNEL_ROLES = [
     (Role.CONVOLUTION, "conv$ convolution convolve scudnn winograd fprop implicitgemm igemm batchnorm bn$"),
     (Role.MATMUL, _MATMUL),
     (Role.ACTIVATION, "swiglu geglu silu gelu swish actandmul"),
+    (Role.SOFTMAX, "softmax"),
     (Role.EMBEDDING, "embedding"),
     (Role.GATHER, "gather indexselect"),
     (Role.SEED, "fill oneslike"),

@@ -7,7 +7,7 @@ the norms and matmuls in between show it. Kernels that do not come round with th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ MATMULS_AROUND_BLOCK = 3
 LONGEST_PATTERN = 16
 #: So many kernels that do not come round, between two layers, are a head and the next pass's preparation.
 STRANGERS_BETWEEN_PASSES = 5
+#: Casts, masks and dropout keep a softmax at most this many kernels from its matmul.
+NEAR = 4
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def find_blocks(sequence: Sequence, cuts: Marks, *, backward: bool = False) -> B
 
     # Attention has norms inside, so its own is the first; a feed-forward block's is the last.
     norm = np.where(is_mixer, openers.next(low), openers.previous(first_at))
+    norm[is_mixer & (sequence.marks(Role.MATMUL).next(norm) > first_at)] = -1  # that of queries or keys
     first_projection = np.minimum(sequence.marks(Role.MATMUL).next(low), first_at)
     otherwise = np.where(opens, first_projection, np.roll(finished, 1))
     start = np.where((low <= norm) & (norm < first_at), norm, otherwise)
@@ -88,6 +91,17 @@ def find_blocks(sequence: Sequence, cuts: Marks, *, backward: bool = False) -> B
     final_norm = openers.next(last_at + 1)
     end = np.where(closes, np.where(final_norm < high, final_norm, finished), np.roll(start, -1))
     return Blocks(start, end, is_mixer, sequence.marks(Role.MOE).count(start, end) > 0, opens)
+
+
+def with_unfused_attention(sequence: Sequence) -> Sequence:
+    """Where no kernel is named attention, a softmax that goes straight into two more matmuls is."""
+    at, matmuls = sequence.marks(Role.SOFTMAX).places, sequence.marks(Role.MATMUL)
+    if not len(at) or len(sequence.marks(Role.ATTENTION)):
+        return sequence
+    is_used = (matmuls.next(at) - at <= NEAR) & (at - matmuls.previous(at) <= 2 * NEAR)
+    role = sequence.role.copy()
+    role[at[is_used & (matmuls.count(at, sequence.marks(Role.NORM).next(at)) >= 2)]] |= Role.ATTENTION
+    return replace(sequence, role=role)
 
 
 def _named_landmarks(sequence: Sequence, cuts: Marks) -> _Landmarks:
@@ -126,7 +140,7 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
 
     has_room = matmuls.count(np.append(0, landmarks.at[:-1]), landmarks.at) > MATMULS_AROUND_BLOCK
     ticks = np.zeros(len(sequence), np.int32)
-    ticks[landmarks.at[changes(landmarks.is_mixer) | has_room]] = 1
+    ticks[landmarks.at] = np.where(changes(landmarks.is_mixer), 1, 2 * has_room)  # an unnamed block counts too
     blocks_so_far = np.append(np.cumsum(ticks, dtype=np.int32), np.int32(2**30))  # place -1 is far away
     earlier, later = sequence.neighbours
     now = blocks_so_far[:-1]

@@ -45,7 +45,8 @@ def find_passes(whole: Sequence, places: Ints, is_cut: Flags, *, backward: bool 
     matmuls, outputs = sequence.marks(Role.MATMUL), sequence.marks(Role.OUTPUT)
     head_done = np.maximum(outputs.previous(start), matmuls.previous(start)) + 1
     lookup = sequence.marks(Role.EMBEDDING | Role.GATHER).previous(start + 1)
-    embedding = np.where(lookup >= np.maximum(lead, head_done), lookup, start)
+    earliest = np.maximum(lead, head_done)
+    embedding = np.where(lookup >= earliest, np.minimum(lookup, sequence.marks(Role.EMBEDDING).next(earliest)), start)
     if backward:  # gradients are cast and added up after the kernel that makes them
         for _ in range(3):
             embedding = embedding - ((embedding > lead) & sequence.has(embedding - 1, Role.RESIDUAL))
@@ -53,8 +54,7 @@ def find_passes(whole: Sequence, places: Ints, is_cut: Flags, *, backward: bool 
         blocks.start[first] = start
 
     for number in np.flatnonzero(cuts.count(previous_end, start + 1) == 0).tolist():
-        earliest = max(int(head_done[number]), int(previous_end[number]))
-        lead[number] = tail[number - 1] = sequence.first_long_pause(earliest, int(embedding[number]))
+        lead[number] = tail[number - 1] = sequence.first_long_pause(int(earliest[number]), int(embedding[number]))
 
     if len(start) and lead[0] == 0 < head_done[0]:  # the capture began in a head
         lead[0] = sequence.first_long_pause(int(head_done[0]), int(embedding[0]))

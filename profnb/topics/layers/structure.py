@@ -8,9 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from profnb.formats.llm_names import Role
+from profnb.topics.layers.blocks import with_unfused_attention
 from profnb.topics.layers.direction import backward_by_names
 from profnb.topics.layers.passes import Passes, find_passes
 from profnb.topics.layers.sequence import Flags, Ints, Marks, Sequence, changes
+
+#: Forward attention kernels for each backward one, where all is recomputed; less than 2, as captures are cut off.
+DOUBLED = 1.75
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Structure:
     """The passes of one rank. `step` is each kernel's step, and no pass goes across a change of it."""
 
     def __init__(self, sequence: Sequence, step: Ints, recorded: Directions | None = None) -> None:
+        sequence = with_unfused_attention(sequence)
         self.sequence, self.step, self.recorded = sequence, step, recorded
         self.step_starts = Marks.where(changes(step))
         self.is_backward = recorded.is_backward if recorded else backward_by_names(sequence, self.step_starts)
@@ -59,9 +64,8 @@ class Structure:
         is_short = (passes.layers < self.depth) | ~passes.has_whole_layer
         # Where a stage is recomputed in one piece, only the count shows it.
         attention = self.sequence.marks(Role.ATTENTION).places
-        backward_starts = int((changes(self.is_backward) & self.is_backward).sum())
-        rounds = self.is_backward[attention].sum()
-        is_doubled = (~is_short).sum() >= 2 * backward_starts and (~self.is_backward[attention]).sum() >= 2 * rounds > 0
+        forward_count, backward_count = (~self.is_backward[attention]).sum(), self.is_backward[attention].sum()
+        is_doubled = forward_count >= DOUBLED * backward_count > 0
         return feeds_backward & (is_short | (is_doubled and not (feeds_backward & is_short).any()))
 
     @cached_property
@@ -69,16 +73,13 @@ class Structure:
         """For each forward pass: whether the capture began or ended inside it."""
         passes = self.forward
         is_short = (passes.layers < self.depth) & ~self.is_recomputation
+        is_small = 2 * passes.layers <= self.depth
         is_cut_off = np.zeros(len(passes), bool)
-        is_full = ~is_short & ~self.is_recomputation
-        first, last = np.flatnonzero(is_full)[[0, -1]] if is_full.any() else (0, len(passes))
-        lacks_embedding = passes.embedding[0] == passes.start[0]
-        is_cut_off[:first] = is_short[:first] & (lacks_embedding or 2 * passes.layers[0] <= self.depth)
-        # A whole model's last pass is followed by as many drafts as the others were, and no more.
-        full = np.flatnonzero(is_full)
-        drafts = int(np.diff(full).max()) - 1 if len(full) > 1 else len(passes)
-        if last < len(passes) - 1 and is_short[-1]:
-            is_cut_off[-1] = len(passes) - 1 - last > drafts or passes.head[-1] < 0
+        # A small last pass is a draft if it has a head, unless other steps have fewer drafts.
+        full = np.flatnonzero(~is_short & ~self.is_recomputation)
+        is_one_too_many = len(full) > 1 and len(passes) - full[-1] > np.diff(full).max()
+        is_cut_off[-1] = is_short[-1] and (not is_small[-1] or passes.head[-1] < 0 or is_one_too_many)
+        is_cut_off[0] = is_short[0] and (is_small[0] or passes.embedding[0] == passes.start[0])
         return is_cut_off
 
     @cached_property
@@ -87,9 +88,7 @@ class Structure:
         passes = self.forward
         follows_head = np.cumsum(passes.head >= 0) - (passes.head >= 0) > 0
         is_small = (2 * passes.layers <= self.depth) & passes.has_whole_layer
-        begins_capture = np.arange(len(passes)) == 0
-        is_extra = ~self.is_recomputation & ~(self.is_cut_off & (begins_capture | (passes.head < 0)))
-        return is_small & follows_head & is_extra
+        return is_small & follows_head & ~self.is_recomputation & ~self.is_cut_off
 
     @cached_property
     def is_main(self) -> Flags:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.formats.llm_names import Role
-from profnb.topics.layers.sequence import Ints, Sequence
+from profnb.topics.layers.sequence import Flags, Ints, Sequence
 from profnb.topics.layers.structure import Structure
 
 #: Fewer kernels than this, over and over, are a benchmark's loop.
@@ -19,28 +19,40 @@ MOST_CANDIDATES = 24
 
 def model_steps(structure: Structure) -> Ints | None:
     """A transformer's steps: a pass with its head and drafts or, in training, all up to the optimizer's update."""
-    passes, length = structure.forward, len(structure.sequence)
     main = np.flatnonzero(structure.is_main)
-    leads, is_cut_off = passes.places[passes.lead[main]], structure.is_cut_off[main]
     if not len(main):
         return None
-    if not structure.trains:
-        # A pass of another depth, such as an image encoder's, belongs with the one that follows.
-        is_complete = (passes.layers[main] == structure.depth) | is_cut_off
-        opens = np.append(True, is_complete[:-1]) | np.roll(is_cut_off, 1)
-        bounds, is_whole = np.append(leads[opens], length), ~is_cut_off[opens]
-    else:
-        updates = structure.sequence.marks(Role.OPTIMIZER)
-        starts = passes.places[passes.start[main]]
-        opens = np.append(True, updates.count(starts[:-1], starts[1:]) > 0)
-        bounds = np.append(leads[opens], length)
-        microbatches = np.diff(np.append(np.flatnonzero(opens), len(main)))
-        is_whole = updates.count(starts[opens], bounds[1:]) > 0
-        began_earlier = structure.is_backward[: leads[0]].any() and not updates.count(0, starts[0])
-        has_fewer = is_whole[1:].any() and microbatches[0] < microbatches[1:][is_whole[1:]].min()
-        is_whole[0] &= not (is_cut_off[0] or began_earlier or has_fewer)
+    bounds, is_whole = (_training_steps if structure.trains else _serving_steps)(structure, main)
     whole = np.flatnonzero(is_whole)
     return bounds[whole[0] : whole[-1] + 2] if len(whole) else None
+
+
+def _serving_steps(structure: Structure, main: Ints) -> tuple[Ints, Flags]:
+    passes, is_cut_off = structure.forward, structure.is_cut_off[main]
+    # A pass of another depth, such as an image encoder's, belongs with the one that follows.
+    ends_step = (passes.layers[main] == structure.depth) | is_cut_off
+    opens = np.append(True, ends_step[:-1])
+    bounds = np.append(passes.places[passes.lead[main][opens]], len(structure.sequence))
+
+    # No more kernels follow the last step's sampling than follow the others'. The rest prepare a further step.
+    sampled = structure.sequence.marks(Role.OUTPUT).previous(bounds[1:])
+    if len(sampled) > 1 and (sampled > bounds[:-1]).all():
+        bounds[-1] = min(bounds[-1], sampled[-1] + (bounds[1:] - sampled)[:-1].max())
+    return bounds, ~is_cut_off[opens]
+
+
+def _training_steps(structure: Structure, main: Ints) -> tuple[Ints, Flags]:
+    passes, updates = structure.forward, structure.sequence.marks(Role.OPTIMIZER)
+    starts = passes.places[passes.start[main]]
+    opens = np.append(True, updates.count(starts[:-1], starts[1:]) > 0)
+    bounds = np.append(passes.places[passes.lead[main][opens]], len(structure.sequence))
+    is_whole = updates.count(starts[opens], bounds[1:]) > 0
+
+    microbatches = np.diff(np.append(np.flatnonzero(opens), len(main)))
+    has_fewer = is_whole[1:].any() and microbatches[0] < microbatches[1:][is_whole[1:]].min()
+    began_earlier = structure.is_backward[: bounds[0]].any() and not updates.count(0, starts[0])
+    is_whole[0] &= not (structure.is_cut_off[main[0]] or began_earlier or has_fewer)
+    return bounds, is_whole
 
 
 def repeating_steps(sequence: Sequence) -> Ints | None:
