@@ -145,6 +145,7 @@ STEP_RANGES = {
 }
 NUMBERED_RANGES = {"msmonitor ranges"}  # their names end with the step's number
 OPENING_RANGES = {"vLLM-Ascend ranges"}  # they cover only the first part of a step
+GRAPH_TASK = "MODEL_EXECUTE"  # starts a replay on an Ascend device
 GRAPH_LAUNCH = r"^((cuda|hip|cu)GraphLaunch.*|aclmdlRIExecute(Async)?|aclmdlExecute(Async)?(V2)?)$"
 
 _SGLANG = re.compile(r"step\[(?P<mode>[A-Z_]+) bs=(?P<batch>\d{1,9})(?: toks=(?P<tokens>\d{1,12}))?")

@@ -24,7 +24,7 @@ MOST_ROWS, MOST_COLUMNS, MOST_KERNELS = 32, 128, 60
 NOTABLE_PERCENT = 10
 
 
-def layers(
+def plot_layers(
     store: Store,
     ranks: Selection = None,
     steps: Selection = None,

@@ -12,13 +12,12 @@ import pandas as pd
 
 from profnb.formats.llm_names import Role, module_role
 from profnb.model.diagnosis import PATH_SEPARATOR
-from profnb.model.sqltext import literal
 from profnb.store.job import RankJob
 from profnb.topics.host.tables.frames import AUTOGRAD, MODULE
 from profnb.topics.layers.direction import backward_by_names
 from profnb.topics.layers.sequence import Flags, Ints, Marks, Sequence, changes
 from profnb.topics.layers.structure import Directions
-from profnb.topics.layers.work import Work
+from profnb.topics.layers.work import Work, named_rows
 
 LANDMARK = Role.MIXER | Role.FEED_FORWARD
 TELLING_OPS = f"^({re.escape(MODULE)}|{re.escape(AUTOGRAD[0])})"
@@ -38,12 +37,9 @@ class Recorded:
 
 def has_records(job: RankJob) -> bool:
     """Whether any host op or range is a module or part of autograd."""
-    queries = []
-    if job.has("host_op"):
-        queries.append(f"SELECT rank FROM host_op WHERE regexp_matches(name, {literal(TELLING_OPS)})")
-    if job.has("mstx"):
-        queries.append("SELECT rank FROM mstx WHERE domain = 'Module'")
-    return any(len(job.shared(f"SELECT rank, count(*) FROM ({query}) GROUP BY rank")) for query in queries)
+    if job.has("mstx") and len(job.shared("SELECT rank, count(*) FROM mstx WHERE domain = 'Module' GROUP BY rank")):
+        return True
+    return job.has("host_op") and len(named_rows(job, "host_op", TELLING_OPS)) > 0
 
 
 def read_records(job: RankJob, work: Work) -> Recorded:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from profnb.formats.llm_names import kernel_role, telling_name
+from profnb.model.sqltext import literal
 from profnb.store.job import RankJob
 from profnb.topics.layers.sequence import Flags, Ints, Sequence, pauses
 
@@ -57,3 +58,12 @@ def _tokens(kinds: pa.Table, platform: str) -> tuple[np.ndarray, np.ndarray]:
     tokens = [numbers.setdefault(telling_name(name, op_type, platform), len(numbers)) for name, op_type in named]
     roles = np.array([kernel_role(name) for name in numbers], np.int32)
     return np.array(tokens, np.min_scalar_type(len(numbers))), roles  # narrow numbers sort in linear time
+
+
+def named_rows(job: RankJob, table: str, pattern: str) -> pa.Table:
+    """`name`, `start_ns` and `dur_ns` of the host rows whose name matches. A large table is not built for them."""
+    columns, is_timed = "name, start_ns, dur_ns", "start_ns NOT NULL AND dur_ns NOT NULL"
+    if job.is_small:
+        matches = f"regexp_matches(name, {literal(pattern)})"
+        return job.shared(f"SELECT rank, {columns} FROM {table} WHERE {matches} AND {is_timed}")
+    return job.arrow(f"SELECT {columns} FROM ({job.named(table, pattern)}) WHERE {is_timed}")

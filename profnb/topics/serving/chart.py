@@ -19,7 +19,7 @@ MOST_POINTS = 2000
 WIDE = 20
 
 
-def serving(store: Store, ranks: Selection = None, steps: Selection = None, by: str = "batch") -> go.Figure:
+def plot_serving(store: Store, ranks: Selection = None, steps: Selection = None, by: str = "batch") -> go.Figure:
     """Latency by `batch` size, with its tail, or by `step`."""
     if one_of(by, ("batch", "step"), "by") == "step":
         return by_step(analyses.serving_steps(store, ranks, steps))

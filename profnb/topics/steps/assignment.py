@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from profnb.model.steps import WHOLE_CAPTURE
+from profnb.model.steps import ON_DEVICE, WHOLE_CAPTURE
 from profnb.query.intervals import Times, joined
 from profnb.store import Job, RankJob, stacked
 from profnb.store.pieces import spool, stream
@@ -17,15 +17,20 @@ NO_TIME = -1
 
 
 def steps_of(job: RankJob) -> pa.Table:
-    """A rank's `step`, `start_ns`, `dur_ns` and `is_whole`, in order of start, as `step_at` needs them."""
-    return job.shared(f"""SELECT rank, step, start_ns, dur_ns, found_by = '{WHOLE_CAPTURE}' AS is_whole FROM step
-        WHERE start_ns NOT NULL OR is_whole ORDER BY start_ns""")
+    """A rank's `step`, `start_ns`, `dur_ns` and `found_by`, in order of start, as `step_at` needs them."""
+    return job.shared(f"""SELECT rank, step, start_ns, dur_ns, found_by FROM step
+        WHERE start_ns NOT NULL OR found_by = '{WHOLE_CAPTURE}' ORDER BY start_ns""")
+
+
+def follow_device(steps: pa.Table) -> bool:
+    """Whether these steps were found in the kernels. Work then belongs to the step in which it starts."""
+    return len(steps) > 0 and steps["found_by"][0].as_py() in ON_DEVICE
 
 
 def step_at(steps: pa.Table, times: Times, *, ends_included: bool = True) -> pa.Array:
     """The last step to start by each time, unless it has ended. An undivided capture is all one step."""
     ids = steps["step"].to_numpy()
-    if len(ids) == 1 and steps["is_whole"][0].as_py():
+    if len(ids) == 1 and steps["found_by"][0].as_py() == WHOLE_CAPTURE:
         return pa.array(np.full(len(times), ids[0]))
     starts = steps["start_ns"].to_numpy()
     ends = starts + steps["dur_ns"].to_numpy()

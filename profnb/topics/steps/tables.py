@@ -7,63 +7,19 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from profnb.formats.llm_names import GRAPH_TASK
 from profnb.model import TABLES
 from profnb.model.device import LAUNCH
-from profnb.model.sqltext import integers, literal, no_rows
-from profnb.model.steps import WHOLE_CAPTURE
 from profnb.query.intervals import Times
 from profnb.store import Job, RankJob, stacked
 from profnb.store.building import Rows
 from profnb.store.job import Builder
-from profnb.store.pieces import stage
-from profnb.topics.steps.assignment import NO_TIME, step_at, stepped_rows, steps_of
+from profnb.topics.steps.assignment import NO_TIME, follow_device, step_at, stepped_rows, steps_of
+from profnb.topics.steps.finding.load import load
+from profnb.topics.steps.finding.search import found_step
+from profnb.topics.steps.finding.table import step
 from profnb.topics.steps.lost_work import lost_work
 from profnb.topics.steps.step_time import step_time
-
-
-def step(job: Job) -> str:
-    """The profiler's steps or those that the user named. A rank without any is one step, 0."""
-    if job.settings.step:
-        marked, found_by = _named_steps(job), job.settings.step
-    else:
-        marked, found_by = job.reader.select("step") if job.has("step") else None, "profiler"
-    rows = job.with_rank(marked or no_rows(TABLES["step"].all_columns), TABLES["step"].columns)
-    stage(job, "marked_steps", f"SELECT * REPLACE ({literal(found_by)} AS found_by) FROM ({rows})")
-    divided = {rank for (rank,) in job.rows("SELECT DISTINCT rank FROM marked_steps WHERE dur_ns NOT NULL")}
-    spans = [
-        f"({rank.rank}, {rank.source.start_ns or 'NULL'}::BIGINT, {rank.source.end_ns or 'NULL'}::BIGINT)"
-        for rank in job.ranks
-        if rank.rank not in divided
-    ]
-    if not spans:
-        return "FROM marked_steps"
-    return f"""
-        FROM marked_steps UNION ALL BY NAME
-        SELECT rank, 0 AS step, '{WHOLE_CAPTURE}' AS found_by, if(sum_ns IS NULL, begun_ns, first_ns) AS start_ns,
-            coalesce(last_ns - first_ns, sum_ns, ended_ns - begun_ns, 0) AS dur_ns
-        FROM (VALUES {", ".join(spans)}) spans(rank, begun_ns, ended_ns)
-        LEFT JOIN (SELECT rank, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns, sum(dur_ns) AS sum_ns
-            FROM (SELECT rank, start_ns, dur_ns FROM kernel UNION ALL SELECT rank, start_ns, dur_ns FROM comm_op)
-            GROUP BY rank) USING (rank)"""
-
-
-def _named_steps(job: Job) -> str:
-    """The outermost occurrences of the range that the user named, from 0."""
-    has_name = f"name = {literal(job.settings.step)}"
-    rows = f"SELECT rank, start_ns, dur_ns FROM mstx WHERE {has_name}"
-    marked = {rank for (rank,) in job.rows(f"SELECT DISTINCT rank FROM ({rows})")}
-    if unmarked := [rank.rank for rank in job.ranks if rank.rank not in marked]:
-        others = integers(unmarked)
-        rows += f" UNION ALL SELECT rank, start_ns, dur_ns FROM host_op WHERE {has_name} AND rank IN ({others})"
-    ends = ", ".join(f"({rank.rank}, {rank.source.end_ns or 0})" for rank in job.ranks)
-    return f"""
-        SELECT rank, row_number() OVER in_order - 1 AS step, start_ns,
-            if(dur_ns > 0, dur_ns, coalesce(lead(start_ns) OVER in_order, greatest(start_ns, end_ns)) - start_ns)
-                AS dur_ns
-        FROM (FROM ({rows}) QUALIFY coalesce(start_ns >= max(start_ns + dur_ns) OVER (PARTITION BY rank
-            ORDER BY start_ns, dur_ns DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true))
-        JOIN (VALUES {ends}) AS ends(rank, end_ns) USING (rank)
-        WINDOW in_order AS (PARTITION BY rank ORDER BY start_ns)"""
 
 
 def kernel_launch(job: Job) -> Rows:
@@ -90,7 +46,9 @@ def _launches(job: Job, table: str, task: str, shortcut: str | None) -> Rows:
     if job.has(table) and (recorded := job.read(lambda: job.reader.select(f"{table}.launch"))):
         return recorded
     key, rows = TABLES[table].key.name, job.stored(table)
+    in_graph = "model_id NOT NULL" if table == "kernel" else "false"
     work = f"""SELECT rank, {key}, coalesce(connection_id, -1) AS link, coalesce({task}, -1) AS task,
+        {in_graph} AS in_graph,
         greatest(start_ns, {NO_TIME}) AS begun_ns FROM {rows} WHERE dur_ns NOT NULL"""
     calls = shortcut and job.shortcut(shortcut, instead_of="launch")
     calls = calls or f"FROM launch WHERE connection_id IN (SELECT connection_id FROM {rows})"
@@ -100,23 +58,36 @@ def _launches(job: Job, table: str, task: str, shortcut: str | None) -> Rows:
 
 def _launched(job: RankJob, key: str, work_query: str, calls_query: str) -> pa.Table:
     """By binary search: joins over millions of launches take four times as long."""
-    ids, links, tasks, starts = (column.to_numpy() for column in job.shared(work_query).columns)
-    # A replayed graph's one launch says nothing about when each execution was asked for.
+    ids, links, tasks, in_graph, starts = (column.to_numpy() for column in job.shared(work_query).columns)
+    # A replayed kernel's own launch, if any, is the one that recorded the graph.
     order = np.lexsort((tasks, links))
-    again = (np.diff(links[order]) == 0) & (np.diff(tasks[order]) == 0) & (links[order][1:] >= 0)
+    again = (np.diff(links[order]) == 0) & (np.diff(tasks[order]) == 0) & (tasks[order][1:] >= 0)
+    again &= (links[order][1:] >= 0) | in_graph[order][1:]
     replayed = np.zeros(len(ids), dtype=bool)
     replayed[order[1:][again]] = replayed[order[:-1][again]] = True
     link, called_ns = _last_up_to(job.shared(calls_query), links)
     launched = (link == links) & ~replayed
-    at_ns = np.where(launched, called_ns, starts)
-    return pa.table(
-        {
-            key: ids,
-            "step": step_at(steps_of(job), at_ns),
-            "launch_ns": pa.array(at_ns, mask=~launched),
-            "replayed": replayed,
-        }
-    )
+
+    steps = steps_of(job)
+    at_ns = starts
+    if not follow_device(steps):
+        at_ns = np.where(launched, called_ns, starts)
+        if launched.any():  # calls are numbered in order, so these were launched before the capture began
+            is_earlier = (links >= 0) & (links < links[launched].min()) & (starts < starts[launched].min())
+            at_ns[is_earlier & ~replayed & ~in_graph] = NO_TIME
+        if (of_graph := (replayed | in_graph) & ~launched).any():
+            at_ns[of_graph] = _graph_launches(job, starts[of_graph])
+    launch_ns = pa.array(called_ns, mask=~launched)
+    return pa.table({key: ids, "step": step_at(steps, at_ns), "launch_ns": launch_ns, "replayed": replayed})
+
+
+def _graph_launches(job: RankJob, starts: Times) -> Times:
+    """When the host asked for the replays that run kernels at these times; the times themselves if unknown."""
+    replays = job.shared(f"""SELECT rank, task.start_ns, min(launch.start_ns) AS called_ns
+        FROM task JOIN launch USING (rank, connection_id)
+        WHERE task_type = '{GRAPH_TASK}' AND task.start_ns NOT NULL AND launch.start_ns NOT NULL GROUP BY ALL""")
+    _, called_ns = _last_up_to(replays, starts)
+    return np.where(called_ns < 0, starts, called_ns)
 
 
 def _last_up_to(rows: pa.Table, wanted: Times) -> list[Times]:
@@ -147,6 +118,8 @@ def wait(job: Job, table: str, key: str) -> str:
 
 BUILDERS: dict[str, Builder] = {
     "step": step,
+    "step.load": load,
+    "found_step": found_step,
     "step_time": step_time,
     "lost_work": lost_work,
     "kernel.launch": kernel_launch,

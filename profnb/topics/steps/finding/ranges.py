@@ -12,6 +12,7 @@ from profnb.formats.llm_names import GRAPH_LAUNCH, NUMBERED_RANGES, OPENING_RANG
 from profnb.model.steps import GRAPH_LAUNCHES
 from profnb.store import RankJob
 from profnb.topics.layers.sequence import Ints
+from profnb.topics.layers.work import named_rows
 from profnb.topics.steps.finding.found import Found
 
 ANY_STEP_RANGE = "|".join(STEP_RANGES.values())
@@ -20,11 +21,8 @@ ANY_STEP_RANGE = "|".join(STEP_RANGES.values())
 def named_ranges(job: RankJob, pattern: str, tables: tuple[str, ...] = ("mstx", "host_op")) -> pa.Table | None:
     """`name`, `start_ns` and `dur_ns`, outer before inner, from the first of the tables that has any."""
     for table in tables:
-        if job.has(table):
-            rows = job.shared(f"""SELECT rank, name, start_ns, dur_ns FROM ({job.together.named(table, pattern)})
-                WHERE start_ns NOT NULL AND dur_ns NOT NULL ORDER BY start_ns, dur_ns DESC""")
-            if len(rows):
-                return rows
+        if job.has(table) and len(rows := named_rows(job, table, pattern)):
+            return rows.sort_by([("start_ns", "ascending"), ("dur_ns", "descending")])
     return None
 
 

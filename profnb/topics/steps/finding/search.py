@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from profnb.formats.llm_names import Role, kernel_role
 from profnb.model.sqltext import literal
-from profnb.model.steps import KERNEL_TYPE, MODEL_PASSES, REPEATING_KERNELS
+from profnb.model.steps import CHOSEN_KERNEL, MODEL_PASSES, REPEATING_KERNELS
 from profnb.store import Job, RankJob, stacked
 from profnb.topics.layers.structure import Structure
 from profnb.topics.layers.work import read_work
@@ -74,5 +74,5 @@ def _at_kernel(job: RankJob, kind: str) -> Found | None:
     work = read_work(job, with_steps=False)
     times = np.sort(rows["start_ns"].to_numpy())
     if kernel_role(kind) & (Role.OUTPUT | Role.OPTIMIZER):
-        return Found.in_work(KERNEL_TYPE, work, np.append(0, work.start_ns.searchsorted(times, "right")))
-    return Found.in_work(KERNEL_TYPE, work, np.append(work.start_ns.searchsorted(times), len(work)))
+        return Found.in_work(CHOSEN_KERNEL, work, np.append(0, work.start_ns.searchsorted(times, "right")))
+    return Found.in_work(CHOSEN_KERNEL, work, np.append(work.start_ns.searchsorted(times), len(work)))
