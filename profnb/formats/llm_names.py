@@ -47,7 +47,10 @@ KERNEL_ROLES = [
     (Role.NEAR_ATTENTION, "mqalogits lightningindex compressor cacheload causalconv gdngating qkvzba"),
     (Role.NORM, _NORM),
     (Role.ATTENTION, "attention attn fmha mha$ sdpa flashfwd flashbwd flashmla mla$ pa$ batchprefill batchdecode"),
-    (Role.ATTENTION, "fwdgroupedkernel deltarule gateddelta mamba gdn$ kda$ selectivescan selectivestate chunkscan wkv$"),
+    (
+        Role.ATTENTION,
+        "fwdgroupedkernel deltarule gateddelta mamba gdn$ kda$ selectivescan selectivestate chunkscan wkv$",
+    ),
     (Role.MOE | Role.MATMUL, "groupedmatmul groupedgemm groupgemm gmm$ matmulogs fusedmoe fmoe moegemm dispatchffn"),
     (Role.MOE, "moe expert routing router gatingtopk topkgating topksoftmax groupedtopk deepep finalizematmul"),
     (Role.TRANSFER, "send receive recv"),

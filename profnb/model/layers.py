@@ -26,7 +26,7 @@ TABLES = [
             Column("count", INT, "Its kernels"),
             Column("kernel_ns", INT, "Their summed duration"),
             Column("comm_ns", INT, "The summed duration of its communication ops"),
-            Column("tokens", INT, "Rows that its first matmul multiplies; only in a forward pass's first block and head"),
+            Column("tokens", INT, "Rows of its first matmul; only in a forward pass's first block and head"),
         ],
     )
 ]

@@ -69,7 +69,8 @@ def block_times(store: Store, ranks: Selection = None, steps: Selection = None) 
     """
     store.need_times()
     scope = Scope.of(store, ranks, steps)
-    means = ", ".join(f"sum({name}) / any_value(steps) AS {name}" for name in ("count", "kernel_ns", "comm_ns", "wall_ns"))
+    measures = "count", "kernel_ns", "comm_ns", "wall_ns"
+    means = ", ".join(f"sum({name}) / any_value(steps) AS {name}" for name in measures)
     query = f"""
         WITH spans AS ({_in_steps(scope)})
         SELECT *, wall_ns / sum(wall_ns) OVER () AS share FROM (
@@ -139,7 +140,7 @@ def typical_layer(
     chosen = store.arrow(
         f"""WITH runs AS (
             SELECT rank, step, microbatch, layer, min(span_id) AS span_id, {MEASURES}
-            {_in_steps(scope)} AND {is_chosen} AND direction = $direction GROUP BY ALL
+            {_in_steps(scope)} AND {is_chosen} AND direction = $direction GROUP BY rank, step, microbatch, layer
             QUALIFY rank = min(rank) OVER ()),
         usual AS (SELECT count FROM runs GROUP BY count ORDER BY count(*) DESC, count LIMIT 1)
         SELECT rank, step, microbatch, layer FROM runs JOIN usual USING (count)

@@ -51,11 +51,9 @@ def block_bars(blocks: pd.DataFrame) -> go.Figure:
     title = "Time by block, in a mean step"
     if blocks.empty:
         return _nothing(title, blocks)
-    trains = blocks["direction"].nunique() > 1
-    labels = [
-        f"{'draft ' if row.draft else ''}{row.block}{f', {row.direction}' if trains and pd.notna(row.direction) else ''}"
-        for row in blocks.itertuples()
-    ]
+    labels = blocks["block"].mask(blocks["draft"], "draft " + blocks["block"])
+    if blocks["direction"].nunique() > 1:
+        labels += (", " + blocks["direction"]).fillna("")
     # Communication beside the kernels takes no time of its own.
     rest = (blocks["wall_ns"] - blocks["kernel_ns"]).clip(lower=0)
     communication = blocks["comm_ns"].clip(upper=rest)
@@ -86,7 +84,7 @@ def block_bars(blocks: pd.DataFrame) -> go.Figure:
         showlegend=True,
         legend={"traceorder": "normal"},
         xaxis={"title": {"text": f"Time ({unit})"}},
-        yaxis=theme.category_axis(labels),
+        yaxis=theme.category_axis(labels.tolist()),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def layers_in(paths: list[str]) -> list[InLayer]:
     split = [path.split(PATH_SEPARATOR) for path in paths]
     child_roles: dict[str, int] = defaultdict(int)
     for modules in split:
-        for parent, child in zip(modules, modules[1:], strict=False):
+        for parent, child in pairwise(modules):
             child_roles[parent] |= module_role(child)
     numbered = {module: re.fullmatch(r"(.+)_(\d+)", module) for module in child_roles}
     layers = {
@@ -97,7 +98,9 @@ def layers_in(paths: list[str]) -> list[InLayer]:
     }
     # Each class counts its own instances, so only layers of one class can be put in order by their numbers.
     is_one_class = len({kind for kind, _ in layers.values()}) == 1
-    order = {module: place if is_one_class else -1 for place, module in enumerate(sorted(layers, key=layers.__getitem__))}
+    order = {
+        module: place if is_one_class else -1 for place, module in enumerate(sorted(layers, key=layers.__getitem__))
+    }
 
     def place_of(modules: list[str]) -> InLayer:
         for depth, module in reversed(list(enumerate(modules))):

@@ -63,7 +63,7 @@ def _tokens(kinds: pa.Table, platform: str) -> tuple[np.ndarray, np.ndarray]:
 def named_rows(job: RankJob, table: str, pattern: str) -> pa.Table:
     """`name`, `start_ns` and `dur_ns` of the host rows whose name matches. A large table is not built for them."""
     columns, is_timed = "name, start_ns, dur_ns", "start_ns NOT NULL AND dur_ns NOT NULL"
-    if job.is_small:
+    if job.is_shared:
         matches = f"regexp_matches(name, {literal(pattern)})"
         return job.shared(f"SELECT rank, {columns} FROM {table} WHERE {matches} AND {is_timed}")
     return job.arrow(f"SELECT {columns} FROM ({job.named(table, pattern)}) WHERE {is_timed}")

@@ -28,7 +28,8 @@ TIMED_STEPS = f"""(
             if(is_range, greatest(last_ns, host_end_ns), last_ns) AS end_ns
         FROM device JOIN step USING (rank, step)),
     begun AS (
-        SELECT *, if(is_range, least(first_ns, greatest(host_start_ns, lag(end_ns) OVER in_order)), first_ns) AS start_ns
+        SELECT *,
+            if(is_range, least(first_ns, greatest(host_start_ns, lag(end_ns) OVER in_order)), first_ns) AS start_ns
         FROM ended WINDOW in_order AS (PARTITION BY rank ORDER BY step))
     SELECT rank, step, kind, batch, tokens, start_ns, end_ns - start_ns AS dur_ns, dur_ns - busy_ns AS idle_ns,
         if(lead(step) OVER in_order = step + 1, greatest(0, lead(start_ns) OVER in_order - end_ns), NULL) AS gap_ns
@@ -90,7 +91,7 @@ def serving(store: Store, ranks: Selection = None, steps: Selection = None) -> p
 @analysis
 @remembered
 def between_steps(store: Store, ranks: Selection = None, steps: Selection = None, top: int | None = 20) -> pd.DataFrame:
-    """What the host did in the gaps after the chosen steps: the outermost ops, ranges and calls that lie mostly in them.
+    """What the host did in the gaps after the steps: the outermost ops, ranges and calls that lie mostly in them.
 
     Columns:
         name: the host op, Python function, range or runtime call.

@@ -79,4 +79,4 @@ def _tiles(steps: pd.DataFrame) -> Iterator[Tile]:
     if len(gaps) and all_ns:
         yield Tile("Median gap", duration(gaps.median()), f"gaps are {100 * gaps.sum() / all_ns:.1f} % of the time")
     if steps["tokens"].notna().all() and all_ns:
-        yield Tile("Tokens a second", f"{1e9 * steps['tokens'].sum() / all_ns:,.0f}", "prompts included, of one replica")
+        yield Tile("Tokens a second", f"{1e9 * steps['tokens'].sum() / all_ns:,.0f}", "with prompts, of one replica")

@@ -43,7 +43,8 @@ def comm_op_launch(job: Job) -> Rows:
 
 def _launches(job: Job, table: str, task: str, shortcut: str | None) -> Rows:
     """`task` is the column that repeats when a graph is replayed."""
-    if job.has(table) and (recorded := job.read(lambda: job.reader.select(f"{table}.launch"))):
+    is_listed = job.has(table) and job.settings.step is None  # a kernel list has the profiler's step numbers
+    if is_listed and (recorded := job.read(lambda: job.reader.select(f"{table}.launch"))):
         return recorded
     key, rows = TABLES[table].key.name, job.stored(table)
     in_graph = "model_id NOT NULL" if table == "kernel" else "false"
@@ -62,7 +63,6 @@ def _launched(job: RankJob, key: str, work_query: str, calls_query: str) -> pa.T
     # A replayed kernel's own launch, if any, is the one that recorded the graph.
     order = np.lexsort((tasks, links))
     again = (np.diff(links[order]) == 0) & (np.diff(tasks[order]) == 0) & (tasks[order][1:] >= 0)
-    again &= (links[order][1:] >= 0) | in_graph[order][1:]
     replayed = np.zeros(len(ids), dtype=bool)
     replayed[order[1:][again]] = replayed[order[:-1][again]] = True
     link, called_ns = _last_up_to(job.shared(calls_query), links)

@@ -96,7 +96,8 @@ def _inferred(steps: list[int], evidence: dict[int | None, Evidence]) -> dict[in
         following = loads[place + 1] if place + 1 < len(loads) else Load()
         if own.kind == "prefill" and running and not evidence[steps[place]].roles & Role.PREFILL:
             if following.kind == "decode" and following.batch is not None:
-                is_mixed = own.batch > 1 and abs(following.batch - own.batch) < abs(following.batch - own.batch - running)
+                joined = following.batch - own.batch  # as many as were running, unless they were in this step
+                is_mixed = own.batch > 1 and 2 * joined < running
             else:
                 is_mixed = own.batch > running
             loads[place] = own._replace(kind="mixed" if is_mixed else "prefill")
