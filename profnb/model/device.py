@@ -1,5 +1,6 @@
 """What ran on the device."""
 
+from profnb.model.layers import PLACE_IN_MODEL
 from profnb.model.schema import BOOL, DURATION, INT, REAL, START, TEXT, Column, Table
 
 NPU_ACTIVITY = "activities=[ProfilerActivity.NPU]"
@@ -51,6 +52,7 @@ TABLES = [
         parts={
             "launch": LAUNCH,
             "wait": WAIT,
+            "layer": PLACE_IN_MODEL,
             "detail": [
                 Column("block_num", INT, "Cores used"),
                 Column("mix_block_num", INT, "Cores of the second kind used by a mixed kernel"),
@@ -137,7 +139,7 @@ TABLES = [
             Column("task_id", INT, "The kernel's task, if the op is a kernel that communicates"),
             Column("is_fused", BOOL, "That kernel also computes, and is in `kernel` too"),
         ],
-        parts={"launch": LAUNCH, "wait": WAIT},
+        parts={"launch": LAUNCH, "wait": WAIT, "layer": PLACE_IN_MODEL},
         recorded_by=f"{NPU_ACTIVITY} in a distributed job, or mstx=True",
     ),
     Table(

@@ -12,7 +12,7 @@ ORIGIN = [
     Column("module", TEXT, "The innermost module; for backward work, that of the forward op"),
     Column("source", TEXT, "The innermost source line outside PyTorch; for backward work, that of the forward op"),
     Column("mstx", TEXT, "The innermost MSTX range"),
-    Column("phase", TEXT, "`forward`, `backward`, `optimizer` or `other`"),
+    Column("phase", TEXT, "`forward`, `recompute`, `backward`, `optimizer` or `other`"),
     Column("op_path", TEXT, f"All enclosing host ops, outermost first, joined by `{PATH_SEPARATOR}`"),
     Column("module_path", TEXT, "All enclosing modules"),
     Column("source_path", TEXT, "The call stack outside PyTorch"),

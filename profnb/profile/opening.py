@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import duckdb
 
@@ -24,7 +25,7 @@ def open(
     path: PathLike | Iterable[PathLike],
     *,
     capture: int = -1,
-    step: str | None = None,
+    step: str | re.Pattern[str] | Literal[False] | None = None,
     comm_kernels: str | Iterable[str] = (),
     fused_kernels: str | Iterable[str] = (),
     memory_limit: str | None = None,
@@ -35,7 +36,8 @@ def open(
     Args:
         path: a file, a rank folder, a run folder, or a list of them.
         capture: which one, where ranks were captured several times (see `run.captures`); -1 is the newest.
-        step: the name of an MSTX range or host op that stands for a step, as in inference.
+        step: what marks a step: the name of an MSTX range or host op, a kernel type, or a regular expression for
+            such ranges. False makes the whole capture one step. By default profnb finds the steps itself.
         comm_kernels: regular expressions for further kernels that only communicate, by name or type.
         fused_kernels: the same for kernels that both compute and communicate.
         memory_limit: such as "2GB"; work beyond it spills to the cache folder.
@@ -51,11 +53,17 @@ def open(
     limit = parse_size(memory_limit, "memory_limit") if memory_limit else None
     if executor is not None and not hasattr(executor, "submit"):
         raise ProfnbError(f"executor={executor!r} cannot run work. Give a distributed.Client.")
+    if not (step is None or step is False or isinstance(step, (str, re.Pattern))):
+        raise ProfnbError(f"step={step!r} is not understood. Give a range's name or pattern, a kernel type, or False.")
+    step = None if step == "" else step
     cache = Cache.default()
     patterns = _pattern(comm_kernels, "comm_kernels"), _pattern(fused_kernels, "fused_kernels")
     store = Store(Registry(paths, capture, cache), Settings(cache, BUILDERS, limit, step, *patterns), executor)
     if step and not store.has_steps():
-        raise ProfnbError(f"step={step!r} is not the name of any MSTX range or host op in {store.name}.")
+        raise ProfnbError(
+            f"step={step!r} is not the name of any MSTX range or host op in {store.name}, "
+            "nor a pattern for one, nor a kernel's type."
+        )
     return Profile(store)
 
 

@@ -7,8 +7,10 @@ from profnb.topics.data_waits.chart import plot_epochs, plot_loader_time
 from profnb.topics.findings.chart import plot_findings
 from profnb.topics.host.chart import plot_flame, plot_idle, plot_launch_queue
 from profnb.topics.kernels.chart import plot_pipes, plot_roofline
+from profnb.topics.layers.chart import plot_layers
 from profnb.topics.memory.chart import plot_memory, plot_memory_growth, plot_peak_tensors
 from profnb.topics.operators.chart import plot_op_durations, plot_op_spread, plot_ops
+from profnb.topics.serving.chart import plot_serving
 from profnb.topics.steps.chart import plot_step_heatmap, plot_steps
 from profnb.topics.timeline.chart import plot_timeline
 
@@ -21,6 +23,8 @@ class Plots(Namespace):
     op_durations = bind(plot_op_durations)
     steps = bind(plot_steps)
     step_heatmap = bind(plot_step_heatmap)
+    layers = bind(plot_layers)
+    serving = bind(plot_serving)
     comm = bind(plot_comm)
     link_matrix = bind(plot_link_matrix)
     collective = bind(plot_collective)

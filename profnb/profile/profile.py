@@ -31,6 +31,7 @@ from profnb.topics.host.launching import host_ops, launch_queue
 from profnb.topics.kernels.efficiency import kernel_efficiency
 from profnb.topics.kernels.fusion import fusible_sequences
 from profnb.topics.kernels.peaks import chip_peaks
+from profnb.topics.layers.analyses import block_times, layer_times, layers, typical_layer
 from profnb.topics.layout.ranks import find_rank, ranks
 from profnb.topics.memory.usage import (
     kept_tensors,
@@ -44,7 +45,9 @@ from profnb.topics.operators.calls import op_calls
 from profnb.topics.operators.metrics import kernels
 from profnb.topics.operators.statistics import api_stats, op_durations, op_stats
 from profnb.topics.overview.contents import captures, missing, problems
+from profnb.topics.serving.analyses import between_steps, serving, serving_steps
 from profnb.topics.steps.breakdown import step_breakdown
+from profnb.topics.steps.finding.listing import steps
 from profnb.topics.steps.ranges import mstx_stats
 from profnb.topics.timeline.detail import slice_detail
 from profnb.topics.timeline.flows import flows
@@ -86,6 +89,7 @@ class Profile:
         return self._store.origin_ns
 
     ranks = property(bind(ranks))
+    steps = property(bind(steps))
     captures = property(bind(captures))
     sql = bind(sql)
     raw_sql = bind(raw_sql)
@@ -101,6 +105,14 @@ class Profile:
 
     step_breakdown = bind(step_breakdown)
     mstx_stats = bind(mstx_stats)
+
+    layers = bind(layers)
+    block_times = bind(block_times)
+    layer_times = bind(layer_times)
+    typical_layer = bind(typical_layer)
+    serving = bind(serving)
+    serving_steps = bind(serving_steps)
+    between_steps = bind(between_steps)
 
     wait_breakdown = bind(wait_breakdown)
     stragglers = bind(stragglers)

@@ -50,7 +50,7 @@ class Scope(NamedTuple):
 
     def steps_per_rank(self) -> float:
         """The mean number of the chosen steps on a rank. Steps whose device records are lost do not count."""
-        rows = self.rows("step")
+        rows = self.rows("(SELECT rank, step FROM step)")
         if self.steps is not None:
             rows += " AND (rank, step) NOT IN (SELECT (rank, step) FROM lost_work WHERE kind = 'step')"
         counts = self.store.arrow(f"SELECT count(*), count(DISTINCT rank) {rows}", ranks=self.ranks)

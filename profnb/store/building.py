@@ -101,7 +101,15 @@ class TableFiles(ABC):
     def _variant(self, name: str) -> str:
         """What is derived may depend on what counts as a step."""
         is_recorded = name in TABLES and TABLES[name].recorded_by and name != "step"
-        return "" if is_recorded or self.settings.step is None else f"@{digest(self.settings.step)}"
+        if is_recorded or not (self.settings.step is not None or self.is_numbered_by_first_rank):
+            return ""
+        first = self.settings.first_pack if self.is_numbered_by_first_rank and name != "found_step" else None
+        return f"@{digest(self.settings.step, first and first.key)}"
+
+    @property
+    def is_numbered_by_first_rank(self) -> bool:
+        """Whether its steps have no numbers from the profiler, and follow those of the profile's first rank."""
+        return self.settings.first_pack is not None and (bool(self.settings.step) or "step" not in self.tables)
 
     def path(self, name: str) -> Path:
         """Where a table or saved result is cached."""

@@ -80,7 +80,9 @@ def _parts_read(select: dict[str, Any]) -> Iterator[tuple[str, frozenset[str]]]:
     by_all = [order["expression"] for modifier in select["modifiers"] for order in modifier.get("orders", ())]
     stars = [n for n in inner if n.get("class") == "STAR" and (n["expr"] or not any(n is star for star in by_all))]
     taken = {star["relation_name"].lower() for star in stars}
-    taken |= {n["column_names"][-1].lower() for n in inner if n.get("class") == "COLUMN_REF"}
+    # `step` in `SELECT step FROM step` is the column, not the row.
+    columns = {column.name for name, _ in tables for column in KNOWN[name].columns}
+    taken |= {n["column_names"][-1].lower() for n in inner if n.get("class") == "COLUMN_REF"} - columns
     taken |= {"" for n in inner if n.get("ref_type") == "NATURAL"}
     for name, alias in tables:
         yield name, frozenset(KNOWN[name].parts) if taken & {"", alias} else KNOWN[name].parts_with(named)

@@ -8,6 +8,7 @@ from typing import Any
 
 from profnb.store import engine
 from profnb.store.cache import Cache
+from profnb.store.packs import Pack
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Settings:
     step: Any = None  # what marks a step, as given to `profnb.open`
     comm_kernels: str = ""  # the user's pattern for kernels that only communicate
     fused_kernels: str = ""  # and for those that also compute
+    first_pack: Pack | None = None  # of a profile with several ranks; found steps are numbered like its first rank's
     serial: bool = False  # other ranks keep every core busy, and DuckDB's own threads would only get in their way
 
     @property

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
@@ -62,7 +63,10 @@ class Store:
         self.folder = settings.cache.folder(self.key)
         # These jobs never run: they tell what is cached, and where.
         packs = packs_of(self.registry.ranks.values(), alone=self._suspects)
-        jobs = [Job.of(pack, pack.ranks, settings) for pack in packs if pack.ranks[0].rank not in self.damaged]
+        readable = [pack for pack in packs if pack.ranks[0].rank not in self.damaged]
+        first = min(readable, key=lambda pack: pack.ranks[0].rank) if len(ranks) > 1 else None
+        settings = self.settings = replace(settings, first_pack=first)
+        jobs = [Job.of(pack, pack.ranks, settings) for pack in readable]
         self._whole_jobs = jobs
         self._job_of = {rank.rank: job for job in jobs for rank in job.ranks}
         self._losses: dict[str, list[Loss]] = {}  # by pack

@@ -103,7 +103,9 @@ def training_step(schedule, layers=4, stage="first", experts=False, recomputed=0
     for place, letter in enumerate(schedule):
         microbatch = schedule[:place].count(letter)
         if letter == "F":
-            step += kernels("GatherV2", "embedding", -1, "forward", microbatch) if is_first else outside("hcom_receive_")
+            step += (
+                kernels("GatherV2", "embedding", -1, "forward", microbatch) if is_first else outside("hcom_receive_")
+            )
             for layer in range(layers):
                 step += layer_of(*forward, layer, "forward", microbatch)
             head = kernels(f"RmsNorm {MM} Cast Exp ReduceSum", "head", -1, "forward", microbatch)

@@ -86,7 +86,9 @@ def test_passes_are_parted_by_what_does_not_repeat_even_without_a_telling_name()
     assert [kernel[:3] for kernel in heavy(m.labelled(step * 3))] == [kernel[:3] for kernel in heavy(step * 3)]
 
 
-@pytest.mark.parametrize("stage, schedule", [("only", "FBFB"), ("first", "FFFBFBBB"), ("middle", "FFBFBB"), ("last", "FBFB")])
+@pytest.mark.parametrize(
+    "stage, schedule", [("only", "FBFB"), ("first", "FFFBFBBB"), ("middle", "FFBFBB"), ("last", "FBFB")]
+)
 @pytest.mark.parametrize("experts", [False, True])
 @pytest.mark.parametrize("recomputed", [0, 1, 2, 4])
 def test_training(stage, schedule, experts, recomputed):

@@ -16,6 +16,10 @@ from profnb.store import Selection, Store, remembered
 UNATTRIBUTED = "(unattributed)"
 KEYS = ("op", "inner_op", "module", "source", "mstx", "phase", "op_type", "name", "kind")
 PATHS = ("op_path", "module_path", "source_path", "mstx_path")
+IN_MODEL = ("layer", "block", "direction", "microbatch")
+PLACED = f"""(FROM attribution JOIN (
+    SELECT rank, 'kernel' AS kind, task_id AS id, {", ".join(IN_MODEL)} FROM kernel
+    UNION ALL SELECT rank, 'comm_op', op_id, {", ".join(IN_MODEL)} FROM comm_op) USING (rank, kind, id))"""
 #: The levels of each tree; a path stands for as many levels as it has.
 TREES = {
     "op": ("op", "op_type"),
@@ -63,15 +67,17 @@ def device_time(
 
     `by` is one or several of op, inner_op, module, source, mstx, phase, op_type, name, kind and the paths
     op_path, module_path, source_path and mstx_path. Work without one is in the group "(unattributed)", so
-    the totals are those of all kernels and, unless `comm` is False, communication ops.
+    the totals are those of all kernels and, unless `comm` is False, communication ops. `by` also takes layer,
+    block, direction and microbatch, as in `layers`; a missing layer or microbatch stays missing.
 
     Columns:
         count, total_ns: calls and their summed duration; work that overlaps counts in full.
         kernel_ns, comm_ns: the two parts of `total_ns`.
         share: of the time of all groups; with `per_rank`, of those of the row's rank.
     """
-    keys, scope = group_names(by, KEYS + PATHS), Scope.of(profile, ranks, steps)
-    rows = scope.rows("attribution") + ("" if comm else " AND kind = 'kernel'")
+    keys, scope = group_names(by, KEYS + PATHS + IN_MODEL), Scope.of(profile, ranks, steps)
+    table = PLACED if set(keys) & set(IN_MODEL) else "attribution"
+    rows = scope.rows(table) + ("" if comm else " AND kind = 'kernel'")
     parts = profile.arrow(_totals(keys, rows), ranks=scope.ranks, by_rank=True)
     listed = ", ".join([*key_columns(per_rank), *keys])
     sums = ", ".join(f"sum({name})::BIGINT AS {name}" for name in TIMES)
@@ -81,8 +87,9 @@ def device_time(
 
 
 def _totals(keys: list[str], rows: str) -> str:
+    named = (key if key in ("layer", "microbatch") else f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)
     return f"""
-        SELECT rank, {", ".join(f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)}, count(*) AS count,
+        SELECT rank, {", ".join(named)}, count(*) AS count,
             sum(dur_ns)::BIGINT AS total_ns, sum(if(kind = 'kernel', dur_ns, 0))::BIGINT AS kernel_ns,
             total_ns - kernel_ns AS comm_ns
         {rows} GROUP BY rank, {", ".join(keys)}"""

@@ -17,7 +17,7 @@ WORK = f"""FROM (
     UNION ALL SELECT rank, step, start_ns, dur_ns, {OP_KIND} FROM comm_op
     UNION ALL SELECT rank, step, start_ns, dur_ns, {UNRECORDED}::TINYINT FROM lost_work WHERE kind <> 'step')
     WHERE step NOT NULL AND start_ns NOT NULL"""
-STEPS = """SELECT rank, step, start_ns, dur_ns FROM step
+STEPS = """FROM (SELECT rank, step, start_ns, dur_ns FROM step)
     ANTI JOIN (SELECT rank, step FROM lost_work WHERE kind = 'step') USING (rank, step)
     WHERE start_ns NOT NULL ORDER BY step"""
 ALL_STEPS = "SELECT rank, step, start_ns, dur_ns FROM step WHERE start_ns NOT NULL ORDER BY step"

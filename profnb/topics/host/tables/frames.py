@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 MODULE = "nn.Module: "
 AUTOGRAD = ("autograd::engine::evaluate_function", "torch.distributed.ddp.reducer::")
+CHECKPOINT = re.compile(r"(Checkpoint|Recompute)\w*Backward")
+RECOMPUTING = re.compile(rf"^{MODULE}|torch/utils/checkpoint\.py\(\d+\): recompute_fn")
 OPERATOR = re.compile(r"(?!profiler::)\w+::\w+(\.\w+)?")
 FRAME = re.compile(r"(?P<file>.*)\((?P<line>\d+)\): (?P<function>.*)", re.DOTALL)
 INSTALLED = re.compile(r".*/(site|dist)-packages/")
@@ -25,9 +27,11 @@ def operators(ops: Sequence[str]) -> tuple[str | None, str | None]:
     return (named[0], named[-1]) if named else (None, None)
 
 
-def phase(ops: Sequence[str], in_module: bool) -> str | None:
-    if any(name.startswith(AUTOGRAD) for name in ops):
-        return "backward"
+def phase(ops: Sequence[str], in_module: bool, calls: Sequence[str] = ()) -> str | None:
+    """`calls` are the Python frames around the ops, which alone show a checkpoint that is not reentrant."""
+    if nodes := [name for name in ops if name.startswith(AUTOGRAD)]:
+        is_recomputed = CHECKPOINT.search(nodes[-1]) or any(map(RECOMPUTING.search, calls))
+        return "recompute" if is_recomputed else "backward"
     if any(name.startswith("Optimizer.") for name in ops):
         return "optimizer"
     return "forward" if in_module else "other" if ops else None

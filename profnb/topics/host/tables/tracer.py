@@ -69,14 +69,16 @@ class Tracer:
                 main = self.main[piece["rank"].to_numpy()]
                 yield piece.append_column("origin", [self._trace(window, Spans.of(piece), main)])
 
-    def number(self, ops: Sequence[str], modules: list[str], lines: list[str], ranges: Sequence[str]) -> int:
+    def number(
+        self, ops: Sequence[str], modules: list[str], lines: list[str], ranges: Sequence[str], calls: Sequence[str] = ()
+    ) -> int:
         ranges = [name for name in ranges if not name.startswith(frames.MODULE)]
         innermost = [path[-1] if path else None for path in (modules, lines, ranges)]
         paths = [
             PATH_SEPARATOR.join(name.replace(PATH_SEPARATOR, " > ") for name in path) or None
             for path in (ops, modules, lines, ranges)
         ]
-        origin = (*frames.operators(ops), *innermost, frames.phase(ops, bool(modules)), *paths)
+        origin = (*frames.operators(ops), *innermost, frames.phase(ops, bool(modules), calls), *paths)
         return self.origins.setdefault(origin, len(self.origins))
 
     def table(self) -> pa.Table:
@@ -97,7 +99,9 @@ class Tracer:
     def _trace(self, window: Window, asked: Spans, main: Ints) -> Ints:
         own, inner = np.arange(len(asked.start)), window.innermost(asked)
         in_ops = window.paths(inner)
-        is_backward = np.array([frames.phase(path, False) == "backward" for path in in_ops.paths])[in_ops.path]
+        is_backward = np.array([frames.phase(path, False) in ("backward", "recompute") for path in in_ops.paths])[
+            in_ops.path
+        ]
 
         # The forward ops of backward work are asked about too, after the spans themselves.
         forward_id, ids = window.inherited("forward_id", inner), window.column("id")
@@ -128,7 +132,8 @@ class Tracer:
             lines = frames.user_lines(stacks.paths[stack]) or frames.user_lines(stacks.paths[fwd_stack])
             if not lines and frames.starts_backward(stacks.paths[caller]):
                 lines = frames.user_lines(stacks.paths[caller])
-            numbers.append(self.number(in_ops.paths[op], modules, lines, regions[outer] + regions[region]))
+            ranges = regions[outer] + regions[region]
+            numbers.append(self.number(in_ops.paths[op], modules, lines, ranges, calls[call] + stacks.paths[stack]))
         return np.array(numbers, np.int64)[which]
 
 
