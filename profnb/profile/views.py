@@ -8,10 +8,12 @@ from profnb.topics.findings.view import FindingsView
 from profnb.topics.host.attribution_view import AttributionView
 from profnb.topics.host.idle_view import IdleView
 from profnb.topics.kernels.view import EfficiencyView
+from profnb.topics.layers.view import LayersView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
 from profnb.topics.overview.explore import ExploreView
 from profnb.topics.overview.view import OverviewView
+from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
 from profnb.ui.profile import ProfileView
@@ -26,6 +28,8 @@ class Views(Namespace):
     explore = bind(ExploreView)
     ops = bind(OpsView)
     steps = bind(StepsView)
+    layers = bind(LayersView)
+    serving = bind(ServingView)
     comm = bind(CommView)
     attribution = bind(AttributionView)
     idle = bind(IdleView)

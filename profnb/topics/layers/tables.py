@@ -27,7 +27,7 @@ def layer_span(job: Job) -> pa.Table:
 
 def _spans(job: RankJob) -> pa.Table | None:
     work = read_work(job, with_steps=True)
-    if not len(work.sequence.marks(Role.MATMUL)):
+    if not len(work):
         return None
     recorded = read_records(job, work)
     structure = Structure(recorded.sequence, _in_order(work.step), recorded.directions)

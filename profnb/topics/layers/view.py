@@ -10,7 +10,7 @@ import traitlets
 
 from profnb.model.layers import DIRECTIONS
 from profnb.model.units import duration
-from profnb.query.place import Place
+from profnb.store import Selection, Store
 from profnb.topics.layers import chart
 from profnb.topics.layers.analyses import block_times, layer_times, typical_layer
 from profnb.ui.blocks import Button, Chart, Choice, Controls, Heading, Note, Row, Tile
@@ -38,8 +38,27 @@ class LayersView(ProfileView):
 
     direction = traitlets.Enum(DIRECTIONS, "forward")
     metric = traitlets.Enum(list(chart.METRICS), "excess_share")
-    layer = traitlets.Int(None, allow_none=True, help="The layer whose kernels are shown; by default a typical one")
+    layer = traitlets.Int(None, allow_none=True)
     rank = traitlets.Int(None, allow_none=True, help="The rank that they are shown of; by default the first")
+
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        direction: str = "forward",
+        metric: str = "excess_share",
+        layer: int | None = None,
+        **options: Any,
+    ) -> None:
+        """Args:
+        ranks, steps: those to show; by default all.
+        direction: the passes in the heat map and the typical layer: `forward`, `recompute` or `backward`.
+        metric: what colours the heat map: `excess_share`, `kernel_ns`, `comm_ns` or `wall_ns`.
+        layer: the one whose kernels are shown; by default a typical one.
+        """
+        super().__init__(profile, ranks=ranks, steps=steps, direction=direction, metric=metric, layer=layer, **options)
 
     @traitlets.observe("ranks", "steps", "direction")
     def _forget_cell(self, _change: object) -> None:
@@ -48,13 +67,12 @@ class LayersView(ProfileView):
 
     def content(self) -> Iterator[Block | None]:
         yield Controls(self.rank_picker(), self.step_picker())
-        blocks = block_times(self.store, **self.selection)
+        blocks = block_times(self.profile, **self.selection)
         if blocks.empty:
             yield from (Note(note, "warning") for note in blocks.attrs["notes"] or ["The chosen steps have no passes."])
             return
         scope = self.ranks, self.steps
-        times = layer_times(self.store, **self.selection, direction=self.direction)
-        yield from map(Note, blocks.attrs["notes"])
+        times = layer_times(self.profile, **self.selection, direction=self.direction)
         yield Row(*_tiles(times, self.direction))
         yield self.memo("blocks", scope, lambda: Chart("blocks", chart.block_bars(blocks)))
 
@@ -75,10 +93,10 @@ class LayersView(ProfileView):
 
     def _kernels(self) -> Chart:
         ranks = self.selection["ranks"] if self.rank is None else self.rank
-        kernels = typical_layer(self.store, ranks, self.selection["steps"], self.direction, self.layer)
+        kernels = typical_layer(self.profile, ranks, self.selection["steps"], self.direction, self.layer)
 
         def show(point: dict[str, Any]) -> None:
-            self.show_in_timeline(Place.of(kernels.loc[point["customdata"]].to_dict()))
+            self.show_rows(kernels, "The layer's kernels", at=kernels.loc[point["customdata"]].to_dict())
 
         return Chart("kernels", chart.kernel_bars(kernels), show)
 
@@ -101,4 +119,4 @@ def _tiles(times: pd.DataFrame, direction: str) -> Iterator[Tile]:
         where = f"Layer {worst['layer']}, rank {worst['rank']}"
         yield Tile("Stands out", where, f"{percent_change(worst['excess_share'])} of kernel time", "worse")
     else:
-        yield Tile("Stands out", "None", f"no layer is {ODD:.0%} slower than those like it".replace("%", " %"))
+        yield Tile("Stands out", "None", f"no layer is {100 * ODD:.0f} % slower than those like it")

@@ -18,9 +18,11 @@ from profnb.topics.findings.view import FindingsView
 from profnb.topics.host.attribution_view import AttributionView
 from profnb.topics.host.idle_view import IdleView
 from profnb.topics.kernels.view import EfficiencyView
+from profnb.topics.layers.view import LayersView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
 from profnb.topics.overview.view import OverviewView
+from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
 from profnb.ui.blocks import Choice, Controls, Embed, Note, Spotlight
@@ -39,6 +41,8 @@ TABS = {
     "overview": Tab("Overview", OverviewView),
     "findings": Tab("Findings", FindingsView),
     "steps": Tab("Steps", StepsView, compares=True),
+    "serving": Tab("Serving", ServingView),
+    "layers": Tab("Layers", LayersView),
     "ops": Tab("Operators", OpsView, compares=True),
     "attribution": Tab("Attribution", AttributionView),
     "idle": Tab("Idle", IdleView, compares=True),

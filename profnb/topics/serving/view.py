@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from profnb.model.units import counted, duration
-from profnb.query.place import Place
+from profnb.store import Selection, Store
 from profnb.topics.serving import chart
 from profnb.topics.serving.analyses import between_steps, serving, serving_steps
 from profnb.ui.blocks import Chart, Controls, Heading, Note, Row, Tile
@@ -35,11 +36,19 @@ HOST_COLUMNS: list[Col | str] = ["name", "count", Col("mean_ns", "For each gap")
 class ServingView(ProfileView):
     """`serving` as a table and a chart, each step's latency, and `between_steps`."""
 
+    main_table = "groups"
+
+    def __init__(self, profile: Store, *, ranks: Selection = None, steps: Selection = None, **options: Any) -> None:
+        """Args:
+        ranks, steps: those to show; by default all.
+        """
+        super().__init__(profile, ranks=ranks, steps=steps, **options)
+
     def content(self) -> Iterator[Block | None]:
         yield Controls(self.rank_picker(), self.step_picker())
-        groups, steps = (analysis(self.store, **self.selection) for analysis in (serving, serving_steps))
-        yield from map(Note, groups.attrs["notes"])
+        groups, steps = (analysis(self.profile, **self.selection) for analysis in (serving, serving_steps))
         if steps.empty:
+            yield Note("The chosen steps have no device work.", "warning")
             return
         scope = self.ranks, self.steps
         yield Row(*_tiles(steps))
@@ -51,23 +60,22 @@ class ServingView(ProfileView):
             yield self._host(scope)
 
     def _charts(self, groups: pd.DataFrame, steps: pd.DataFrame) -> Row:
-        by_step = Chart("steps", chart.by_step(steps), lambda point: self._show(steps.loc[point["customdata"]]))
+        def show(point: dict[str, Any]) -> None:
+            self.show_rows(steps, "Steps", at=steps.loc[point["customdata"]].to_dict())
+
+        by_step = Chart("steps", chart.by_step(steps), show)
         return Row(by_step, Chart("batches", chart.by_batch(groups)) if groups["batch"].notna().any() else None)
 
     def _host(self, scope: tuple[str, str]) -> Block:
-        calls = self.later(f"host {scope}", lambda: between_steps(self.store, *(ids or None for ids in scope)))
+        calls = self.soon("host", scope, lambda: between_steps(self.profile, *(ids or None for ids in scope)))
         if calls is None:
             return Note("Reading the host's calls…")
-        empty = " ".join(calls.attrs["notes"]) or "No recorded call lies mostly within a gap."
-        return Table("host", calls, HOST_COLUMNS, page_size=6, empty=empty)
+        return Table("host", calls, HOST_COLUMNS, page_size=6, empty="No recorded call lies mostly within a gap.")
 
-    def _show_slowest(self, steps: pd.DataFrame, group: dict[str, object]) -> None:
+    def _show_slowest(self, steps: pd.DataFrame, group: dict[str, Any]) -> None:
         for key in ("kind", "batch"):
             steps = steps[steps[key].isna() if pd.isna(group[key]) else steps[key] == group[key]]
-        self._show(steps.loc[steps["dur_ns"].idxmax()])
-
-    def _show(self, step: pd.Series) -> None:
-        self.show_in_timeline(Place.of(step.to_dict()))
+        self.show_rows(steps.sort_values("dur_ns", ascending=False), "These steps, slowest first")
 
 
 def _tiles(steps: pd.DataFrame) -> Iterator[Tile]:
