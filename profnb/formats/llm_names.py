@@ -28,6 +28,7 @@ class Role:
     PREFILL = 1 << 15
     DECODE = 1 << 16
     SOFTMAX = 1 << 17
+    IN_MODULE = 1 << 18  # its block is recorded
 
     MIXER = ATTENTION | NEAR_ATTENTION
     FEED_FORWARD = ACTIVATION | MOE

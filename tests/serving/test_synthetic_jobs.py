@@ -62,8 +62,9 @@ def test_latency_and_gaps(faulty):
 
 
 def test_each_step_counts_once(faulty):
-    view = profnb.open(faulty.path).view.serving()
-    assert view.frame["count"].sum() == faulty.job.steps
+    run = profnb.open(faulty.path)
+    view = run.view.serving()
+    assert run.serving()["count"].sum() == faulty.job.steps
     assert "Median decode" in text(view) and "no host ops" in text(view)
     click(view, "groups.row", 0)
     assert "Close timeline" in text(view)

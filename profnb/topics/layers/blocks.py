@@ -115,7 +115,7 @@ def _named_landmarks(sequence: Sequence, cuts: Marks) -> _Landmarks:
     begun = np.maximum(cuts.previous(at + 1), sequence.marks(Role.OUTPUT).previous(at))
     prepares = (matmuls.previous(at + 1) < begun) & ~sequence.has(at, Role.ATTENTION)
 
-    at = at[~is_gate & ~prepares]
+    at = at[~(is_gate | prepares) | sequence.has(at, Role.IN_MODULE)]
     return _Landmarks(at, sequence.has(at, Role.MIXER))
 
 

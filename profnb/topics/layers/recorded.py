@@ -61,6 +61,7 @@ def read_records(job: RankJob, work: Work) -> Recorded:
     in_block = (role & LANDMARK) != 0
     # A block's projections and other kernels are all landmarks of it, and no norm inside it opens a block.
     roles[in_block] = roles[in_block] & (Role.MATMUL | Role.GRADIENT | Role.ATTENTION) | role[in_block]
+    roles[in_block] |= Role.IN_MODULE
     roles[in_block & ((role & Role.FEED_FORWARD) != 0)] &= ~Role.ATTENTION
     roles[role == Role.NORM] = roles[role == Role.NORM] & Role.GRADIENT | Role.NORM
 
