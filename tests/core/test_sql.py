@@ -188,8 +188,8 @@ def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
         ("SELECT name FROM kernel JOIN step USING (rank, step)", {"launch"}),
         ("SELECT name FROM kernel WHERE EXISTS (SELECT 1 FROM task WHERE task_id = block_num)", {"detail"}),
         ("SELECT name FROM kernel UNION ALL SELECT op_state FROM kernel ORDER BY 1", {"detail"}),
-        ("WITH k AS (FROM kernel) SELECT step FROM k", {"launch", "wait", "detail"}),
-        ("SELECT to_json(k) FROM kernel k", {"launch", "wait", "detail"}),
+        ("WITH k AS (FROM kernel) SELECT step FROM k", {"launch", "wait", "detail", "layer"}),
+        ("SELECT to_json(k) FROM kernel k", {"launch", "wait", "detail", "layer"}),
     ],
 )
 def test_a_query_pays_for_the_parts_that_it_reads(level1, query, parts):
