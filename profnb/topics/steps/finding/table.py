@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
+from profnb.model.schema import RANK
 from profnb.model.sqltext import integers, no_rows
 from profnb.model.steps import PROFILER, STEP_COLUMNS, WHOLE_CAPTURE
 from profnb.store import Job, RankJob, stacked
@@ -18,7 +19,7 @@ from profnb.topics.steps.finding.numbering import first_number
 
 def step(job: Job) -> str:
     recorded = job.reader.select("step") if job.has("step") and job.settings.step is None else None
-    rows = job.with_rank(recorded or no_rows(STEP_COLUMNS), STEP_COLUMNS)
+    rows = job.with_rank(recorded or no_rows([RANK, *STEP_COLUMNS]), STEP_COLUMNS)
     stage(job, "marked_steps", f"SELECT * REPLACE ('{PROFILER}' AS found_by) FROM ({rows})")
     if job.settings.step is not False and (undivided := _undivided(job)):
         job.connection.register("found_steps", stacked(job.each(_numbered, _reference(job))))
