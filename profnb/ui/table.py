@@ -163,7 +163,9 @@ class Table:
         for value, text, place in zip(values, texts, places, strict=True):
             content: str = text
             if gives_way:
-                content = tag("div", text, class_="pn-clip")
+                # An untrusted notebook keeps no style sheet, but it keeps this.
+                style = "word-break:break-all;min-width:8em;text-align:left" if page.mode == "static" else None
+                content = tag("div", text, class_="pn-clip", style=style)
             elif column.name in BADGES and text:
                 content = tag("span", text, class_="pn-badge", data_badge=text)
             has_bar = bool(largest and text)

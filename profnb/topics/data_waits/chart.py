@@ -16,6 +16,7 @@ from profnb.topics.data_waits.loader import loader_time, shifted_lanes
 from profnb.ui import theme
 
 STEPS, RANKS, MAP_RANKS = 300, 4, 64
+LEAST_PERCENT = 10  # at the top of the colour scale, so that a small share stays pale
 STEADY = "#7d8aa0"
 NO_STEPS = "This capture has neither steps nor loader ranges."
 
@@ -76,6 +77,7 @@ def share_map(steps: pd.DataFrame) -> go.Figure:
         "x": table.columns.to_numpy(),
         "y": list(map(str, table.index)),
         "zmin": 0,
+        "zmax": max(LEAST_PERCENT, table.max(axis=None)),
         "ygap": 1,
         "colorscale": [[0, theme.GRID], [1, theme.ORANGE]],
         "colorbar": {"ticksuffix": " %", "thickness": 10, "outlinewidth": 0},

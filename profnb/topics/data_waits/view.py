@@ -120,7 +120,7 @@ class EpochsView(ProfileView):
             figure = plot.over_time(steps, self.profile.origin_ns, lanes, self.dataset.schedule)
             blocks.append(Chart("lanes", figure, show))
         charts = [Chart("bars", plot.step_bars(steps), show)]
-        if steps["rank"].nunique() > 1:
+        if steps["rank"].nunique() > 1 and steps["loader_ns"].any():
             charts.append(Chart("map", plot.share_map(steps)))
         return steps, [*blocks, Row(*charts)]
 

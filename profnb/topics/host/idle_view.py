@@ -146,9 +146,10 @@ class IdleView(ProfileView):
 
 
 def _per_rank(scope: Scope, **options: Any) -> pd.DataFrame:
-    """`idle_causes` as the mean of the ranks."""
+    """`idle_causes` as the mean of the ranks that recorded kernels."""
     causes = idle_causes(*scope, **options)
-    return causes.assign(**{name: causes[name] / len(scope.ranks) for name in ("total_ns", "gaps")})
+    ranks = set(scope.ranks).intersection(scope.store.ranks_with("kernel")) or scope.ranks
+    return causes.assign(**{name: causes[name] / len(ranks) for name in ("total_ns", "gaps")})
 
 
 def _made_of(parts: list[int]) -> str:

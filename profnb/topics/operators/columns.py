@@ -37,7 +37,7 @@ def group_columns(key: Collection[str], *, compared: bool, more: bool, sort: str
 
 def call_columns(calls: pd.DataFrame, group: Collection[str], sort: str | None) -> list[Col]:
     """Times first. Without ids and the group's own key; in a comparison, PMU metrics by their difference."""
-    hidden = {*HIDDEN_IN_CALLS, *(name for name in group if name != "name")}
+    hidden = {*HIDDEN_IN_CALLS, *group}
     bar = "dur_ns_diff" if "status" in calls else "dur_ns"
     columns = []
     for name in dict.fromkeys([*(name for name in FIRST_IN_CALLS if name in calls), *calls]):

@@ -108,7 +108,8 @@ class OpsView(ProfileView):
 
     def drill(self, row: Any) -> None:
         """List the calls of a group, given as a row of `frame`."""
-        key = ["rank", *grouping_of(self.by).key]
+        unpaired = self.frame.attrs.get("unpaired", ())  # one side lacks them, so its calls would not match
+        key = ["rank", *(name for name in grouping_of(self.by).key if name not in unpaired)]
         with self.batch():
             self._before_drill = {name: getattr(self, name) for name in LISTING}
             self.calls, self.search = True, ""

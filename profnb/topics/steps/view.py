@@ -42,7 +42,7 @@ class StepsView(ProfileView):
         base_ranks: Selection = None,
         base_steps: Selection = None,
         by: str | None = None,
-        metric: str = "exposed_comm_ns",
+        metric: str | None = None,
         **options: Any,
     ) -> None:
         """Each argument is a trait that can be set later.
@@ -51,8 +51,10 @@ class StepsView(ProfileView):
             ranks, steps: those to show; by default all.
             baseline, base_ranks, base_steps: what to compare with, as for `op_stats`.
             by: a bar for each `step` or `rank`; by default, whichever there are more of.
-            metric: the column of `step_breakdown` or `wait_breakdown` in the heat map.
+            metric: the column of `step_breakdown` or `wait_breakdown` in the heat map; by default exposed
+                communication, or the step time if nothing communicates.
         """
+        metric = metric or ("exposed_comm_ns" if profile.has("comm_op") else "step_ns")
         if not by:
             chosen = profile.pick_ranks(ranks)
             step_count = len(profile.pick_steps(steps, chosen) or profile.step_ids(chosen[0]))

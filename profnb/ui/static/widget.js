@@ -70,6 +70,7 @@ export async function render({ model, el }, load) {
   const uid = model.get("_uid");
   const requests = new Requests(model, showProgress);
   const screen = new Screen(el, (action, value) => requests.send(action, value));
+  Object.assign(el.style, { width: "100%", minWidth: 0 }); // in a box, as wide as the box
   screen.root.classList.add(`pn-of-${uid}`);
   screen.root.append(Object.assign(document.createElement("style"), { textContent: hidingStaticForm(uid) }));
 
