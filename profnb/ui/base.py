@@ -208,9 +208,6 @@ class View(Widget):
         """One for a view and all inside it: a click locks from the inside out, and a redraw from the outside in."""
         return self._own_lock if self.parent_view is None else self.parent_view.lock
 
-    _lock = lock  # as the timeline still calls them
-    _static = property(lambda self: self.static_form)
-
     def _state_changed(self, change: Any) -> None:
         if change["name"] in FILTERS:
             self._tables = {key: state._replace(page=1) for key, state in self._tables.items()}

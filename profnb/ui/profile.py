@@ -16,7 +16,7 @@ from profnb.query.place import TABLE_OF_KEY, Place
 from profnb.store import Selection, Store, store_of
 from profnb.store.selection import spell
 from profnb.ui.base import View
-from profnb.ui.blocks import Button, Control, Controls, Embed, Entry, Note, Spotlight, Toggle
+from profnb.ui.blocks import Button, Control, Controls, Embed, Entry, Note, Toggle
 from profnb.ui.cells import is_missing
 from profnb.ui.page import Block
 
@@ -94,7 +94,6 @@ class ProfileView(View):
         #: Set by an enclosing view that has a timeline of its own; gets the arguments of the timeline's `reveal`.
         self.on_jump: Callable[..., object] | None = None
         self._timeline: Any = None
-        self._jumps = 0
         against = {"baseline": baseline, "base_ranks": base_ranks, "base_steps": base_steps}
         if compare is None:
             compare = any(value is not None for value in against.values())
@@ -106,9 +105,8 @@ class ProfileView(View):
     def blocks(self) -> Iterator[Block | None]:
         yield from self.content()
         if self._timeline is not None:
-            yield Spotlight(
-                self._jumps, Controls(Button("Close timeline", self._close_timeline)), Embed(self._timeline)
-            )
+            yield Controls(Button("Close timeline", self._close_timeline))
+            yield Embed(self._timeline)
 
     # The choice, as arguments for an analysis
 
@@ -184,8 +182,7 @@ class ProfileView(View):
         """Open a timeline on one of some places, which the user can then step through."""
         if not places:
             raise ProfnbError(f"{title or 'This'} has no recorded time in these ranks and steps to show.")
-        place = places[index]
-        self._jump(rank=place.rank, start_ns=place.start_ns, end_ns=place.end_ns, search="")
+        self._jump(places=list(places), index=index, title=title)
 
     def show_rows(self, rows: pd.DataFrame, title: str = "", at: Mapping[str, Any] | None = None) -> None:
         """`show_places` for the rows of a result, beginning `at` one of them."""
@@ -219,9 +216,13 @@ class ProfileView(View):
             return
         if self._timeline is None:
             self._timeline = self.timeline_class(self.profile)
-        self._timeline.reveal(**target)
-        self._jumps += 1
+        self._reveal(self._timeline, target, self._close_timeline)
         self.refresh()
+
+    @staticmethod
+    def _reveal(timeline: Any, target: dict[str, Any], on_back: Callable[[], object]) -> None:
+        """Only a jump to places has a Back button."""
+        timeline.reveal(**target, **({"on_back": on_back} if "places" in target else {}))
 
     def _close_timeline(self) -> None:
         self._timeline.close()

@@ -33,7 +33,7 @@ from profnb.ui.colours import (  # noqa: F401 (charts take their colours from he
 if "ipykernel" in sys.modules:
     renderer.install()
 
-ROW_HEIGHT = 22
+ROW_HEIGHT, TITLE_HEIGHT = 22, 28
 
 _AXIS = {
     "gridcolor": GRID,
@@ -58,7 +58,6 @@ TEMPLATE = {
             "xref": "container",
             "y": 1,
             "yanchor": "top",
-            "automargin": True,  # a legend that wraps then pushes the plot down, not itself into the title
             "pad": {"t": 10, "l": 4},
             "font": {"size": 13},
         },
@@ -70,6 +69,9 @@ TEMPLATE = {
 
 def figure(traces: Sequence[Any], title: str, height: int = 320, **layout: Any) -> go.Figure:
     """A themed figure. Traces are plain dicts or graph objects; `title` is plain text."""
+    legend = layout.get("legend", {})
+    if "y" not in legend:  # hung below the title, so that one that wraps pushes the plot down and not itself up
+        layout["legend"] = {"yref": "container", "y": 1 - TITLE_HEIGHT / height, "yanchor": "top", **legend}
     return go.Figure(list(traces), {"template": TEMPLATE, "title": {"text": plain(title)}, "height": height, **layout})
 
 

@@ -63,7 +63,7 @@ def test_one_odd_rank_of_1024_stays_visible():
 
 def test_from_a_late_rank_and_a_step_to_the_timeline_in_jupyterlab(lab, tmp_path):
     opening = f"import profnb; run = profnb.open({str(write_run(tmp_path / 'run', *two_steps(900)))!r}); jumps = []"
-    steps = "steps = run.view.steps(); steps.on_jump = lambda **target: jumps.append(target); steps"
+    steps = "steps = run.view.steps(); steps.on_jump = lambda places, index, title: jumps.append(places[index]); steps"
     with lab.run(opening, steps, "run.view.comm()", height=2400) as page:
         steps, comm = page.locator(".pn-live").nth(0), page.locator(".pn-live").nth(1)
         cells = steps.locator(".pn-chart").nth(1).locator(".nsewdrag")
@@ -72,6 +72,6 @@ def test_from_a_late_rank_and_a_step_to_the_timeline_in_jupyterlab(lab, tmp_path
         expect(comm).to_contain_text("Rank 1 holds the others up by 1.80 ms")
         comm.get_by_role("button", name="Collectives").click()
         expect(comm.locator("tbody tr")).to_have_count(2)
-        assert lab.python(page, "[[j['rank'], str(j['start_ns'])] for j in jumps]") == [[1, str(T0 + 5000 * US)]]
+        assert lab.python(page, "[[j.rank, str(j.start_ns)] for j in jumps]") == [[1, str(T0 + 5000 * US)]]
         comm.locator(".pn-chart .bars .point").last.click(force=True, delay=100)
         expect(comm.locator("canvas").first).to_be_visible()

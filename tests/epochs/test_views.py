@@ -139,7 +139,7 @@ def test_in_jupyterlab_a_click_on_a_slow_step_asks_for_its_timeline(lab):
 folder, jumps = profnb.sample("dataset"), []
 dataset = profnb.epochs.Dataset.from_yaml(folder / "feed.yaml").watch(folder / "events.jsonl")
 view = profnb.open(profnb.sample("loader_stall")).view.epochs(dataset)
-view.on_jump = lambda **target: jumps.append(target["end_ns"] - target["start_ns"])
+view.on_jump = lambda **target: jumps.extend(place.end_ns - place.start_ns for place in target["places"])
 view"""
     with lab.run(cell) as page:
         label = page.locator(".pn-live .bartext", has_text=re.compile("^9$"))

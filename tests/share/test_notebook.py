@@ -77,7 +77,7 @@ def test_a_saved_notebook_shows_the_view_as_it_was_left(lab, opening, offline):
             expect(cell.get_by_text("Search: mul")).to_be_visible()
             expect(page.locator(".jp-RenderedPlotly").locator("img:visible, .bars").first).to_be_visible()
             assert cell.locator(".jp-OutputArea style").count() == (name == "trusted.ipynb")
-            assert pictures_loaded(cell) == [True, True]
+            assert pictures_loaded(cell) == [True]
             assert not re.search("widget|model not found", cell.inner_text(), re.IGNORECASE)
 
     with offline(profnb.export(lab.folder / "trusted.ipynb")) as page:

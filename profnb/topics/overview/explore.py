@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -25,7 +26,7 @@ from profnb.topics.overview.view import OverviewView
 from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
-from profnb.ui.blocks import Choice, Controls, Embed, Note, Spotlight
+from profnb.ui.blocks import Choice, Controls, Embed, Note
 from profnb.ui.page import Block
 from profnb.ui.profile import ProfileView
 
@@ -120,7 +121,10 @@ class ExploreView(ProfileView):
         tab = TABS[one_of(self.tab, TABS, "tab")]
         labels = {name: each.label for name, each in TABS.items()}
         against = self.baseline_pickers() if tab.compares else []
-        yield Controls(Choice("tab", "Tab", labels, "tabs"), self.rank_picker(), self.step_picker(), *against)
+        steps = self.step_picker()
+        if steps and self.tab == "timeline":
+            steps.on_enter = lambda: self["timeline"].show_steps(self.steps)  # even if the user has panned away
+        yield Controls(Choice("tab", "Tab", labels, "tabs"), self.rank_picker(), steps, *against)
         self.profile.pick_steps(self.steps, self.ranks)  # one message for a bad choice, whichever tab is open
         if self.tab == "compare" and not self.against:
             yield Note(
@@ -129,10 +133,8 @@ class ExploreView(ProfileView):
             return
         if tab.compares:
             yield self.missing_baseline()
-        shown = Embed(self[self.tab])
-        yield Spotlight(self._jumps, shown) if self.tab == "timeline" and self._jumps else shown
+        yield Embed(self[self.tab])
 
     def _jump(self, **target: Any) -> None:
-        self["timeline"].reveal(**target)
-        self._jumps += 1
+        self._reveal(self["timeline"], target, on_back=partial(setattr, self, "tab", self.tab))
         self.tab = "timeline"
