@@ -28,3 +28,6 @@ KIND = "replace(regexp_replace(lower(coalesce(op_type, '')), '^hcom|^hccl|_', ''
 GROUP = r"coalesce(group_name, nullif(regexp_extract(name, '__(\d+)_', 1), ''), '(unknown)')"
 #: What the patterns are tried on: one `aclnn` call also launches helpers, whose names begin like its main kernel's.
 SUBJECT = "if(starts_with(name, 'aclnn'), op_type, name)"
+#: Such a kernel names no communicator. Those of experts exchange tokens within `ep`, and the others work within `tp`.
+OF_EXPERTS = "MoeDistribute|deep_ep::|DispatchFFNCombine"
+KERNEL_GROUPS = {"ep": "expert kernels", "tp": "tensor kernels"}

@@ -2,6 +2,8 @@
 
 from profnb.model.schema import INT, TEXT, Column, Table
 
+DIMENSIONS = {"tp": "tensor", "pp": "pipeline", "dp": "data", "ep": "expert", "cp": "context"}
+
 TABLES = [
     Table(
         "ranks",
@@ -15,6 +17,7 @@ TABLES = [
             Column("chip", TEXT, "The kind of device"),
             Column("level", TEXT, "The profiler level"),
             Column("file", TEXT, "The file that is read"),
+            *(Column(name, INT, f"Its position in {kind} parallelism") for name, kind in DIMENSIONS.items()),
         ],
     )
 ]

@@ -7,9 +7,12 @@ from profnb.topics.data_waits.chart import plot_epochs, plot_loader_time
 from profnb.topics.findings.chart import plot_findings
 from profnb.topics.host.chart import plot_flame, plot_idle, plot_launch_queue
 from profnb.topics.kernels.chart import plot_pipes, plot_roofline
+from profnb.topics.kernels.mfu_chart import plot_mfu
 from profnb.topics.layers.chart import plot_layers
+from profnb.topics.layout.chart import plot_layout, plot_pipeline
 from profnb.topics.memory.chart import plot_memory, plot_memory_growth, plot_peak_tensors
 from profnb.topics.operators.chart import plot_op_durations, plot_op_spread, plot_ops
+from profnb.topics.replay.chart import plot_critical_path, plot_what_if
 from profnb.topics.serving.chart import plot_serving
 from profnb.topics.steps.chart import plot_step_heatmap, plot_steps
 from profnb.topics.timeline.chart import plot_timeline
@@ -41,3 +44,8 @@ class Plots(Namespace):
     epochs = bind(plot_epochs)
     compare = bind(plot_compare)
     findings = bind(plot_findings)
+    mfu = bind(plot_mfu)
+    layout = bind(plot_layout)
+    pipeline = bind(plot_pipeline)
+    critical_path = bind(plot_critical_path)
+    what_if = bind(plot_what_if)

@@ -30,9 +30,12 @@ from profnb.topics.host.idle import idle_causes, idle_gaps
 from profnb.topics.host.launching import host_ops, launch_queue
 from profnb.topics.kernels.efficiency import kernel_efficiency
 from profnb.topics.kernels.fusion import fusible_sequences
+from profnb.topics.kernels.mfu import mfu
 from profnb.topics.kernels.peaks import chip_peaks
 from profnb.topics.layers.analyses import block_times, layer_times, layers, typical_layer
+from profnb.topics.layout.measures import layout
 from profnb.topics.layout.ranks import find_rank, ranks
+from profnb.topics.layout.schedule import pipeline_schedule
 from profnb.topics.memory.usage import (
     kept_tensors,
     memory_curves,
@@ -45,6 +48,8 @@ from profnb.topics.operators.calls import op_calls
 from profnb.topics.operators.metrics import kernels
 from profnb.topics.operators.statistics import api_stats, op_durations, op_stats
 from profnb.topics.overview.contents import captures, missing, problems
+from profnb.topics.replay.path import critical_path, critical_time
+from profnb.topics.replay.what_if import what_if
 from profnb.topics.serving.analyses import between_steps, serving, serving_steps
 from profnb.topics.steps.breakdown import step_breakdown
 from profnb.topics.steps.finding.listing import steps
@@ -96,6 +101,8 @@ class Profile:
     missing = bind(missing)
     problems = bind(problems)
     find_rank = bind(find_rank)
+    layout = bind(layout)
+    pipeline_schedule = bind(pipeline_schedule)
 
     op_stats = bind(op_stats)
     api_stats = bind(api_stats)
@@ -142,6 +149,7 @@ class Profile:
     idle_causes = bind(idle_causes)
 
     kernel_efficiency = bind(kernel_efficiency)
+    mfu = bind(mfu)
     chip_peaks = bind(chip_peaks)
     fusible_sequences = bind(fusible_sequences)
 
@@ -163,6 +171,9 @@ class Profile:
 
     loader_time = bind(loader_time)
     epoch_time = bind(epoch_time)
+    critical_path = bind(critical_path)
+    critical_time = bind(critical_time)
+    what_if = bind(what_if)
     compare = bind(compare)
     findings = bind(findings)
 

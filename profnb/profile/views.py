@@ -7,18 +7,23 @@ from profnb.topics.data_waits.view import EpochsView
 from profnb.topics.findings.view import FindingsView
 from profnb.topics.host.attribution_view import AttributionView
 from profnb.topics.host.idle_view import IdleView
+from profnb.topics.kernels.mfu_view import MfuView
 from profnb.topics.kernels.view import EfficiencyView
 from profnb.topics.layers.view import LayersView
+from profnb.topics.layout.view import LayoutView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
 from profnb.topics.overview.explore import ExploreView
 from profnb.topics.overview.view import OverviewView
+from profnb.topics.replay import path
+from profnb.topics.replay.view import WhatIfView
 from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
 from profnb.ui.profile import ProfileView
 
 ProfileView.timeline_class = TimelineView
+TimelineView.paths = path
 
 
 class Views(Namespace):
@@ -39,3 +44,6 @@ class Views(Namespace):
     epochs = bind(EpochsView)
     compare = bind(CompareView)
     findings = bind(FindingsView)
+    mfu = bind(MfuView)
+    layout = bind(LayoutView)
+    what_if = bind(WhatIfView)

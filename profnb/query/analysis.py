@@ -73,7 +73,8 @@ def left_out(store: Store) -> Iterator[str]:
         yield f"Rank {spell(store.damaged, 4)} cannot be read and is left out. {reason}"
     by_table = defaultdict(list)
     for loss in store.losses():
-        if loss.table in (*LOST, "lost_work") or loss.rows >= NOTABLE_LOSS * loss.total:
+        is_notable = loss.table != "task" and loss.rows >= NOTABLE_LOSS * loss.total  # tasks repeat the kernels
+        if loss.table in (*LOST, "lost_work") or is_notable:
             by_table[loss.table].append(loss)
     for table, losses in sorted(by_table.items()):
         rows, ranks = sum(loss.rows for loss in losses), spell({loss.rank for loss in losses}, 4)

@@ -30,6 +30,16 @@ SAMPLES: dict[str, dict[str, Any]] = {
         "detail": ["subtasks"],
         "faults": [LateRank(5, 12 * MS)],
     },
+    "pipeline": {
+        "ranks": 4,
+        "tp": 1,
+        "pp": 2,
+        "steps": 2,
+        "layers": 3,
+        "seed": 6,
+        "detail": False,
+        "faults": [SlowOperator("MatMulV2", 1.5, ranks=[2, 3])],
+    },
     "markers_only": {"steps": 3, "layers": 1, "seed": 4, "markers_only": True, "detail": False},
     "loader_stall": {
         "ranks": 1,

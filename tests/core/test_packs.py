@@ -128,7 +128,10 @@ def test_quirks_of_one_rank_stay_its_own(both, tmp_path):
     ]
     assert set(packed.sql("SELECT value FROM pmu")["value"]) == {0.1 + 0.2, 2**53 + 2}
     assert set(packed.sql("SELECT input_shapes FROM host_op")["input_shapes"]) == {"2,3"}
-    assert packed.problems()[["rank", "table", "rows"]].values.tolist() == [[2, "step", 1], [4, "task", 1]]
+    assert packed.problems().dropna(subset="table")[["rank", "table", "rows"]].values.tolist() == [
+        [2, "step", 1],
+        [4, "task", 1],
+    ]
 
 
 def test_a_damaged_or_changed_rank_is_named(tmp_path):

@@ -38,9 +38,7 @@ def test_real_capture_follows_the_formats_rules(level1, tmp_path):
     events, origin = load(level1.trace(tmp_path / "t.json.gz", ranks=0))
     recorded = level1.raw_sql("SELECT startNs, endNs FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)")
     kernels = [(e["ts"] + origin, e["ts"] + e["dur"] + origin) for e in events["X"] if "args" in e]
-    assert sorted(kernels) == sorted(
-        map(tuple, recorded.query("rank == 0")[["startNs", "endNs"]].values.tolist())
-    )
+    assert sorted(kernels) == sorted(map(tuple, recorded.query("rank == 0")[["startNs", "endNs"]].values.tolist()))
     assert min(event["ts"] for event in events["X"] + events["C"]) == 0
 
     threads = defaultdict(set)

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from profnb.query.analysis import analysis
+from profnb.query.analysis import analysis, noted
 from profnb.query.intervals import Intervals
 from profnb.query.scope import Scope, among
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.engine import to_frame
 from profnb.store.selection import spell
 from profnb.topics.communication.tables import KERNEL_TIMES
+from profnb.topics.kernels.buffers import OF_EXPERTS, are_buffers
 
 EXPERT_DIMENSIONS = "['exp', 'ep', 'moe_ep', 'tp_exp', 'mc2']"
 THROTTLED_DROP = 0.05
@@ -27,7 +28,8 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
     Columns:
         rank, group: the rank, and the ranks of its expert-parallel group; all, where groups are not recorded.
         count, total_ns: the kernels and their time.
-        tokens: the summed leading dimensions of their inputs, without weights and group list.
+        tokens: the summed leading dimensions of their inputs, without weights and group list. Missing where
+            those are only the sizes of buffers.
         load: its tokens, or else its time, over the mean of its group's chosen ranks.
         spread: the most tokens in its group less the fewest.
     """
@@ -35,6 +37,9 @@ def expert_load(profile: Store, ranks: Selection = None, steps: Selection = None
     frame = profile.query(_experts(scope), ranks=scope.ranks, by_rank=True)
     groups = ["all" if members is None else spell(members.tolist(), len(members)) for members in frame["group"]]
     frame = frame.assign(group=groups).astype({"tokens": "Int64"})
+    if len(frame) and are_buffers(profile, scope.ranks):
+        frame["tokens"] = pd.Series(pd.NA, frame.index, "Int64")
+        noted(frame, "The experts' shapes are those of buffers and do not count tokens, so the load is their time.")
     measure = frame["total_ns" if frame["tokens"].isna().any() else "tokens"].astype(float)
     tokens = frame.groupby("group")["tokens"]
     frame["load"] = measure / measure.groupby(frame["group"]).transform("mean")
@@ -49,7 +54,7 @@ def _experts(scope: Scope) -> str:
                 sum(list_sum([TRY_CAST(split_part(shape, ',', 1) AS BIGINT)
                     FOR shape IN shapes[:greatest(1, len(shapes) - 2)]]))::BIGINT AS tokens
             FROM (SELECT rank, dur_ns, [s FOR s IN split(input_shapes, ';') IF trim(s) <> ''] AS shapes
-                {scope.rows("kernel")} AND op_type ILIKE 'GroupedMatmul%') GROUP BY rank)
+                {scope.rows("kernel")} AND {OF_EXPERTS}) GROUP BY rank)
         LEFT JOIN (SELECT rank, arg_min(members, (list_position({EXPERT_DIMENSIONS}, dimension), group_name)) AS "group"
             FROM comm_group WHERE len(members) > 1 AND dimension IN {EXPERT_DIMENSIONS} GROUP BY rank) USING (rank)"""
 

@@ -11,7 +11,7 @@ from profnb.query.analysis import analysis
 from profnb.query.arguments import group_names
 from profnb.query.scope import among
 from profnb.store import Selection, Store, remembered
-from profnb.topics.communication.groups import DESCRIBED_OPS, OP_STEPS
+from profnb.topics.communication.groups import DESCRIBED_OPS, OP_STEPS, missing_ranks
 from profnb.topics.communication.waiting import over_matched
 
 KEYS = {"type": "op_type", "size": "bytes", "dimension": "dimension", "group": "group_name"}
@@ -41,17 +41,23 @@ def comm_bandwidth(
     """Bandwidth by some of `type`, `size`, `dimension` and `group`, most transfer time first. Waiting is left out.
 
     Columns:
-        op_type, bytes, dimension, group_name: the chosen keys. `bytes` is an op's count times its element size.
+        op_type, bytes, dimension, group_name: the chosen keys. `bytes` is an op's count times its element size or,
+            where only the profiler's summary tells, what a rank moved in it.
         count, total_bytes: collectives, each counted once however many ranks took part.
         transfer_ns, wait_ns: their transfer time, and the mean waiting of their ranks.
         bandwidth_gbps, best_gbps: bytes over transfer time in GB/s, of all and of the fastest.
-        bus_gbps: the rate on each rank's link, which compares across types and group sizes.
+        bus_gbps: the rate on each rank's link, which compares across types and group sizes. Missing where the
+            group's size is not known.
     """
     keys = ", ".join(KEYS[name] for name in group_names(by, KEYS))
+    is_complete = missing_ranks(profile).empty  # then the ranks that took part are the whole group
     query = f"""
         WITH once AS (
-            SELECT max(op_type) AS op_type, max(bytes) AS bytes, min(dimension) AS dimension,
-                min(group_name) AS group_name, greatest(max(known_size), max(ranks)) AS n,
+            SELECT max(op_type) AS op_type, coalesce(max(bytes), max(moved_bytes)) AS bytes, max(bytes) AS counted,
+                min(dimension) AS dimension,
+                min(group_name) AS group_name,
+                coalesce(max(exact_size), if({is_complete}, max(ranks), NULL)) AS n,
+                max(moved_bytes) AS moved,
                 min(transfer_ns) AS moving_ns, avg(wait_ns) AS waiting_ns
             FROM {timed_ops(profile, steps)} GROUP BY collective)
         SELECT {keys}, count(*) AS count, sum(bytes) AS total_bytes, sum(moving_ns) AS transfer_ns,
@@ -59,6 +65,6 @@ def comm_bandwidth(
             total_bytes / nullif(sum(moving_ns) FILTER (bytes NOT NULL), 0) AS bandwidth_gbps,
             max(bytes / nullif(moving_ns, 0)) AS best_gbps,
             sum(bus_bytes) / nullif(sum(moving_ns) FILTER (bus_bytes NOT NULL), 0) AS bus_gbps
-        FROM (SELECT *, nullif(bytes * {BUS_FACTOR}, 0) AS bus_bytes FROM once)
+        FROM (SELECT *, coalesce(nullif(counted * {BUS_FACTOR}, 0), moved) AS bus_bytes FROM once)
         GROUP BY {keys} ORDER BY transfer_ns DESC, {keys}"""
     return over_matched(profile, query, ranks)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 import pyarrow as pa
 
-from profnb.formats.communicating import GROUP
+from profnb.formats.communicating import GROUP, KERNEL_GROUPS
 from profnb.query.analysis import analysis
 from profnb.query.intervals import Intervals
 from profnb.query.scope import Scope, among
@@ -16,12 +16,15 @@ from profnb.topics.communication.tables import computing
 
 #: Apart from the other columns, so that only questions about steps pay for reading launches.
 OP_STEPS = "(SELECT rank, op_id, step FROM comm_op)"
+_KERNEL_DIMENSION = " ".join(f"WHEN '{group}' THEN '{dimension}'" for dimension, group in KERNEL_GROUPS.items())
 #: `comm_op` with `group_name` filled in and a `dimension`. A group of unknown kind is named by its three digits.
+#: `known_size` may be too small; `exact_size` is NULL unless it is recorded.
 DESCRIBED_OPS = rf"""(
-    SELECT o.*, coalesce(g.dimension, 'group ' || coalesce(nullif(regexp_extract(name, '__(\d+)_', 1), ''), '?'))
-        AS dimension, coalesce(len(g.members), o.group_size, g.least_size) AS known_size
-    FROM (SELECT rank, op_id, name, op_type, {GROUP} AS group_name, data_type, count, group_size, start_ns, dur_ns
-        FROM comm_op WHERE start_ns NOT NULL) o
+    SELECT o.*, coalesce(g.dimension, CASE group_name {_KERNEL_DIMENSION} END,
+            'group ' || coalesce(nullif(regexp_extract(name, '__(\d+)_', 1), ''), '?')) AS dimension,
+        coalesce(len(g.members), o.group_size) AS exact_size, coalesce(exact_size, g.least_size) AS known_size
+    FROM (SELECT rank, op_id, name, op_type, {GROUP} AS group_name, data_type, count, moved_bytes, group_size,
+        start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL) o
     LEFT JOIN comm_group g USING (rank, group_name))"""
 
 
@@ -48,18 +51,20 @@ def comm_groups(profile: Store) -> pd.DataFrame:
 def missing_ranks(profile: Store) -> pd.DataFrame:
     """The ranks of the job that this profile lacks, as `rank`.
 
-    `attrs` has `job_size`, the least that the capture shows, and `is_recorded`: whether it records group sizes at all.
+    `attrs` has `job_size`, the least that the capture shows, `is_recorded`: whether it records group sizes at all,
+    and `is_exact`: whether it records the size of the job itself.
     """
 
     query = """SELECT greatest((SELECT max(greatest(least_size, list_max(members) + 1)) FROM comm_group),
-        (SELECT max(group_size) FROM comm_op))"""
-    recorded = profile.arrow(query)[0][0].as_py()
+        (SELECT max(group_size) FROM comm_op)) AS size,
+        EXISTS (FROM comm_group WHERE group_name IS NULL OR (dimension = 'default_group' AND members NOT NULL))"""
+    recorded, is_exact = profile.arrow(query).to_pylist()[0].values()
     loaded = {
         rank.rank if rank.source.recorded_rank is None else rank.source.recorded_rank for rank in profile.registry
     }
     size = max(recorded or 0, max(loaded) + 1)
     frame = pd.DataFrame({"rank": sorted(set(range(size)) - loaded)}, dtype="int64")
-    frame.attrs = {"job_size": size, "is_recorded": recorded is not None}
+    frame.attrs = {"job_size": size, "is_recorded": recorded is not None, "is_exact": is_exact}
     return frame
 
 
@@ -68,7 +73,7 @@ def missing_note(profile: Store) -> str:
     missing, effect = missing_ranks(profile), "Time spent waiting for them counts as transfer."
     size = missing.attrs["job_size"]
     if len(missing):
-        of = f"{size - len(missing):,} of {'' if missing.attrs['is_recorded'] else 'at least '}{size:,}"
+        of = f"{size - len(missing):,} of {'' if missing.attrs['is_exact'] else 'at least '}{size:,}"
         return f"Only {of} ranks are loaded; missing: {spell(missing['rank'].tolist())}. {effect}"
     if not missing.attrs["is_recorded"]:
         return f"The capture does not record the job's size, so ranks above {size - 1} may be missing. {effect}"

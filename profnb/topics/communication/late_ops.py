@@ -12,6 +12,7 @@ from profnb.query.nesting import nest, self_times
 from profnb.store import RankJob, Selection, Store, remembered
 from profnb.topics.communication.collectives.blame import blame
 from profnb.topics.communication.waiting import over_matched
+from profnb.topics.layout.ranks import same_work
 
 MOST_STRETCHES = 200
 OUTSIDE, STARTED_LATER = "(outside any recorded op)", "(started later)"
@@ -22,16 +23,24 @@ CHARGE_COLUMNS |= {"is_jitter": "bool", "since": "int64", "is_last": "bool", "cu
 
 @remembered
 def charges(profile: Store) -> pd.DataFrame:
-    """The collectives that several ranks have, as in `matched` and `comm_arrival`, with the columns of `blame`."""
+    """The collectives that several ranks have, as in `matched` and `comm_arrival`, with the columns of `blame`.
 
+    A rank is compared with those that do the same work, so each stage's part of a collective counts as one of its own.
+    """
     query = f"""
-        SELECT * REPLACE (dense_rank() OVER (ORDER BY collective) - 1 AS collective), start_ns - begun_ns AS run_up_ns
-        FROM matched JOIN comm_arrival USING (rank, op_id)
+        SELECT * EXCLUDE (work) REPLACE (dense_rank() OVER (ORDER BY collective, work) - 1 AS collective),
+            start_ns - begun_ns AS run_up_ns
+        FROM (FROM matched JOIN alike USING (rank) WHERE role = 0
+            QUALIFY count(*) OVER (PARTITION BY collective, work) > 1)
+        JOIN comm_arrival USING (rank, op_id)
         LEFT JOIN (SELECT rank, min(start_ns) AS begun_ns FROM step
             WHERE found_by <> '{WHOLE_CAPTURE}' GROUP BY rank) USING (rank)
-        WHERE role = 0 AND ranks > 1 ORDER BY rank, start_ns, op_id"""
+        ORDER BY rank, start_ns, op_id"""
     profile.need_times()
-    ops = over_matched(profile, query)
+    work = same_work(profile)
+    if work.value_counts().min() < 2:  # a stage of one rank can only be set beside the other stages
+        work = work * 0
+    ops = over_matched(profile, query, alike=work.reset_index())
     return blame(ops) if len(ops) else ops.assign(**dict.fromkeys(CHARGE_COLUMNS, 0)).astype(CHARGE_COLUMNS)
 
 

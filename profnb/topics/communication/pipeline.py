@@ -49,7 +49,7 @@ def pipeline_bubbles(profile: Store, ranks: Selection = None, steps: Selection =
     The stage with the least bubble and the most compute sets the pace.
 
     Columns:
-        rank, step, stage: the key, and the rank's place in its `pp` group where recorded.
+        rank, step, stage: the key, and the rank's `pp` where known.
         step_ns, compute_ns, bubble_ns: as in `step_breakdown`.
         bubble_share: the bubble over the step.
         count, wait_ns: sends and receives, and their waiting for the other side.
@@ -60,7 +60,6 @@ def pipeline_bubbles(profile: Store, ranks: Selection = None, steps: Selection =
         FROM (SELECT rank, step, count(*) AS count, sum(wait_ns) AS wait_ns FROM {timed_ops(profile, steps)}
             WHERE role > 0 GROUP BY ALL)
         JOIN step_time USING (rank, step)
-        LEFT JOIN (SELECT rank, min(position) AS stage FROM comm_group WHERE dimension = 'pp' GROUP BY rank)
-            USING (rank)
+        LEFT JOIN (SELECT rank, pp AS stage FROM ranks) USING (rank)
         ORDER BY rank, step"""
     return over_matched(profile, query, ranks)

@@ -8,12 +8,13 @@ import pandas as pd
 from profnb.model.steps import WHOLE_CAPTURE
 from profnb.model.units import counted, duration
 from profnb.query.analysis import analysis
+from profnb.query.scope import among
 from profnb.store import Selection, Store, remembered
 from profnb.topics.communication.collectives.blame import typical
 from profnb.topics.communication.groups import missing_note, missing_ranks
 from profnb.topics.communication.late_ops import charges, late_ops
 from profnb.topics.communication.links import awaited_ranks
-from profnb.topics.communication.waiting import matched
+from profnb.topics.communication.waiting import matched, over_matched
 
 STRAGGLER_SHARE = 0.02  # of the run's time, beyond the typical rank's delay
 FEW_OPS = 2000  # on a rank; beyond them its transfers are read only to check an accusation
@@ -25,7 +26,8 @@ EXPLAINED_RANKS, NAMED_OPS = 3, 3
 def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None) -> pd.DataFrame:
     """Who came late to collectives, one row per rank, worst first. `attrs["notes"]` says what limits the answer.
 
-    All loaded ranks are compared; `ranks` only chooses the rows.
+    Each rank is compared with all loaded ranks that do the same work, as its pipeline stage; `ranks` only chooses
+    the rows.
 
     Columns:
         delay_ns: how long the rank held its groups up through its own work. Each delay counts once, however many
@@ -52,8 +54,6 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         "on_device": np.minimum(ops["device_ns"], ops["delay_ns"]),
         "late_count": (ops["is_last"] & (ops["late_ns"] > 0)).astype("int64"),
         "inherited_ns": (ops["late_ns"] - ops["own_ns"]) * (ops["culprit"] != ops["rank"]),
-        "wait_ns": ops["wait_ns"],
-        "transfer_ns": ops["dur_ns"] - ops["wait_ns"],
     }
     frame = ops[["rank"]].assign(**sums).groupby("rank").sum()
 
@@ -63,7 +63,8 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame["delay_ns"] = frame["plain"] + above_others(frame["jitter"]).clip(lower=0)
     frame["excess"] = above_others(frame["delay_ns"])
     frame["caused_wait_ns"] = ops.groupby("culprit")["wait_ns"].sum().reindex(frame.index, fill_value=0)
-    frame = frame.reindex(every, fill_value=0).astype("int64").rename_axis("rank").reset_index()
+    frame = frame.reindex(every, fill_value=0).join(_time_in_collectives(profile, chosen)).fillna(0)
+    frame = frame.astype("int64").rename_axis("rank").reset_index()
     span = _span(profile, chosen, ops)
     frame["delay_share"] = frame["delay_ns"] / span
     frame["stands_out"] = frame["excess"] >= STRAGGLER_SHARE * span
@@ -78,7 +79,8 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         if row.started_later >= STRAGGLER_SHARE * span
     ]
     cause = (2 * frame["on_device"] >= frame["charged"]).map({True: "device", False: "host"})
-    frame["cause"] = cause.where((frame["delay_ns"] > 0) & (profile.has("kernel") or profile.has("launch")), "")
+    is_told = set(every) <= {*profile.ranks_with("kernel"), *profile.ranks_with("launch")}
+    frame["cause"] = cause.where((frame["delay_ns"] > 0) & is_told, "")
     frame = frame[frame["rank"].isin(profile.pick_ranks(ranks))]
     frame = frame.sort_values(["delay_ns", "caused_wait_ns"], ascending=False, kind="stable", ignore_index=True)
     worst = frame.loc[frame["stands_out"], "rank"].head(EXPLAINED_RANKS).tolist()
@@ -87,6 +89,13 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     frame = frame[[*columns.split(), "wait_ns", "transfer_ns"]]
     frame.attrs = {"notes": [note for note in (*_limits(profile), absent, *starters) if note]}
     return frame
+
+
+def _time_in_collectives(profile: Store, steps: list[int] | None) -> pd.DataFrame:
+    query = f"""SELECT rank, sum(wait_ns) AS wait_ns, sum(dur_ns - wait_ns) AS transfer_ns
+        FROM matched JOIN comm_arrival USING (rank, op_id)
+        WHERE role = 0 AND ranks > 1 AND {among("step", steps)} GROUP BY rank"""
+    return over_matched(profile, query).set_index("rank")
 
 
 @remembered
@@ -135,6 +144,6 @@ def _limits(profile: Store) -> list[str]:
         found.append("One rank cannot be compared: open the folder that holds all ranks.")
     elif alone:
         found.append(f"{counted(alone, 'op')} of {len(ops):,} had no counterpart on any other loaded rank.")
-    if not profile.has("kernel"):
-        found.append("No kernels were recorded, so a delay may count again for each collective that overlaps compute.")
+    if len(profile.ranks_with("kernel")) < len(profile.pick_ranks(None)):
+        found.append("Without a rank's kernels, its delay may count again for each collective that overlaps compute.")
     return found

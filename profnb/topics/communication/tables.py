@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from profnb.formats.communicating import CARRIERS, FUSED
+from profnb.formats.communicating import CARRIERS, FUSED, KERNEL_GROUPS, OF_EXPERTS
 from profnb.model import TABLES
 from profnb.model.sqltext import literal, no_rows
 from profnb.query.intervals import Intervals
@@ -13,6 +13,8 @@ from profnb.store.job import Builder
 
 FIRST_KERNEL_OP_ID = 2**40  # above any that a profiler gives
 KERNEL_TIMES = "SELECT rank, start_ns, dur_ns FROM kernel WHERE start_ns NOT NULL"
+KERNEL_GROUP = f"""CASE WHEN regexp_matches(name, {literal(OF_EXPERTS)}) THEN {literal(KERNEL_GROUPS["ep"])}
+    WHEN NOT regexp_matches(name, {literal(CARRIERS)}) THEN {literal(KERNEL_GROUPS["tp"])} END"""
 
 
 def comm_op(job: Job) -> str:
@@ -30,7 +32,7 @@ def comm_op(job: Job) -> str:
             AS until_ns FROM recorded WHERE dur_ns NOT NULL)
         FROM recorded UNION ALL BY NAME
         SELECT k.rank, {FIRST_KERNEL_OP_ID} + task_id AS op_id, name, op_type, inferred, start_ns, dur_ns,
-            connection_id, task_id, role = 'fused' AS is_fused
+            connection_id, task_id, role = 'fused' AS is_fused, {KERNEL_GROUP} AS group_name
         FROM comm_kernel k ASOF LEFT JOIN reach ON k.rank = reach.rank AND start_ns + dur_ns >= from_ns
         WHERE NOT (regexp_matches(coalesce(name, ''), {literal(CARRIERS)}) AND coalesce(until_ns >= start_ns, false))
             AND NOT (role = 'fused' AND k.rank IN (SELECT rank FROM recorded WHERE {is_fused}))"""
@@ -49,7 +51,9 @@ def _arrivals(job: RankJob) -> pa.Table | None:
     ops = job.shared("SELECT rank, op_id, step, launch_ns, start_ns, dur_ns FROM comm_op WHERE start_ns NOT NULL")
     if not len(ops):
         return None
-    compute, starts = computing(job), ops["start_ns"].to_numpy()
+    # A fused kernel holds the wait for other ranks, so it is not the rank's own work.
+    compute = Intervals.of(job.shared(f"{KERNEL_TIMES} AND role = 'compute'"))
+    starts = ops["start_ns"].to_numpy()
     for name, times in (("compute_before_ns", compute), ("exposed_before_ns", Intervals.of(ops) - compute)):
         ops = ops.append_column(name, [times.covered(0 * starts, starts)])
     return ops

@@ -17,6 +17,7 @@ from profnb.query.filters import conditions
 from profnb.query.scope import Scope, among
 from profnb.store import Selection, Store, remembered
 from profnb.topics.kernels import flops
+from profnb.topics.kernels.buffers import are_buffers
 from profnb.topics.kernels.peaks import Peak, chip_peaks
 from profnb.topics.kernels.pipes import PIPES, RATIOS
 
@@ -78,7 +79,7 @@ def kernel_efficiency(
     # The time that the peaks allow is what adds up over the shapes of a type.
     by_arithmetic = frame["flops"] / frame["precision"].map(peaks["tflops"]).astype(float) / 1e3
     by_traffic = frame["moved_bytes"] / (peaks["gbps"] or float("nan"))
-    # Such a kernel skips part of what its shapes suggest, as under a causal mask. A peak that is given may be any.
+    # Such a kernel skips part of what its shapes suggest, as under a mask. A peak that is given may be any.
     above_peak = (by_arithmetic * frame["count"] > frame["total_ns"]) & (peak_tflops is None)
     by_arithmetic, by_traffic = by_arithmetic.mask(above_peak), by_traffic.mask(above_peak)
     frame["at_peak_ns"] = by_arithmetic * frame["count"]
@@ -145,6 +146,9 @@ def _measured(
     described = pd.DataFrame([*works, flops.Work()]).astype({"flops": float, "moved_bytes": float})
     frame = frame.join(described.iloc[signature].set_axis(frame.index))
     frame.loc[frame["hf32"].astype(bool) & (frame["precision"] == "fp32"), "precision"] = "hf32"
+    is_grouped = frame["op_type"].str.lower().str.startswith("groupedmatmul", na=False).astype(bool)
+    if is_grouped.any() and are_buffers(store, ranks):
+        frame.loc[is_grouped, ["flops", "moved_bytes"]] = float("nan")
     return frame
 
 

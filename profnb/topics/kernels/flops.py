@@ -15,6 +15,8 @@ KINDS = {
 }
 MATMUL_AXIS, ATTENTION_AXIS = 256, 128
 MOST_HEADS, LARGEST_HEAD = 128, 576
+#: A causal mask is passed in this one size whatever the sequence's length, and the kernel skips the masked half.
+CAUSAL_MASK = (2048, 2048)
 BITS = {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}
 PRECISIONS = {"FLOAT16": "fp16", "BF16": "bf16", "BFLOAT16": "bf16", "FLOAT": "fp32", "FLOAT32": "fp32"}
 
@@ -151,6 +153,8 @@ def _attention(op_type: str, inputs: list[Tensor], outputs: list[Tensor]) -> tup
     if axis is None:
         return None, "; ".join(odd) or None
     scores = 2 * query.size * key.dims[axis]
+    if query.dims[axis] == key.dims[axis] and any(tensor.dims == CAUSAL_MASK for tensor in inputs[3:]):
+        scores //= 2
     weighted = scores * value.dims[-1] // key.dims[-1]
     return 3 * scores + 2 * weighted if "grad" in op_type else scores + weighted, "; ".join(odd) or None
 

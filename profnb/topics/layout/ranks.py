@@ -1,19 +1,56 @@
-"""Who the ranks are."""
+"""Who the ranks are, and where each stands in the job's parallel layout."""
 
 from __future__ import annotations
 
 import pandas as pd
 
-from profnb.store import Store
+from profnb.formats.parallelism import recorded_place
+from profnb.model.ranks import DIMENSIONS
+from profnb.query.analysis import noted
+from profnb.store import Store, remembered
+from profnb.topics.layout.inferred import inferred_places
+
+
+def identities(profile: Store) -> pd.DataFrame:
+    """The columns of `ranks` that need nothing to be read."""
+    frame = pd.DataFrame([rank.describe() for rank in profile.registry])
+    return _with_integers(frame, ["device", "recorded_rank"])
 
 
 def ranks(profile: Store) -> pd.DataFrame:
-    """One row per rank: `rank, cluster, host, host_id, device, recorded_rank, chip, level, file`."""
+    """One row per rank: `rank, cluster, host, host_id, device, recorded_rank, chip, level, file`, and its position
+    along `tp`, `pp`, `dp`, `ep` and `cp`.
 
-    frame = pd.DataFrame([rank.describe() for rank in profile.registry])
-    return frame.astype(
-        {name: "Int64" if frame[name].isna().any() else "int64" for name in ("device", "recorded_rank")}
-    )
+    Positions come from folder names, the framework's metadata or else who communicates with whom. What none of
+    those tells is missing.
+    """
+    places = _places(profile)
+    frame = identities(profile).merge(places, on="rank")
+    frame.attrs = places.attrs
+    return frame
+
+
+@remembered
+def _places(profile: Store) -> pd.DataFrame:
+    places = {rank.rank: recorded_place(rank.source) for rank in profile.registry}
+    is_inferred = not any(places.values())
+    if is_inferred:
+        places |= inferred_places(profile)
+    rows = [{"rank": rank, **place} for rank, place in places.items()]
+    frame = _with_integers(pd.DataFrame(rows, columns=["rank", *DIMENSIONS]), list(DIMENSIONS))
+    if is_inferred and any(places.values()):
+        noted(frame, "The capture records no layout, so it is inferred from who communicates with whom.")
+    return frame
+
+
+def _with_integers(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    return frame.astype({name: "Int64" if frame[name].isna().any() else "int64" for name in names})
+
+
+def same_work(profile: Store) -> pd.Series:
+    """For each readable rank, a number that it shares with the ranks that do the same work: its pipeline stage's."""
+    stages = _places(profile).set_index("rank")["pp"].loc[profile.pick_ranks(None)]
+    return stages.fillna(0).astype("int64").rename("work")
 
 
 def find_rank(profile: Store, **fields: object) -> int:

@@ -25,7 +25,7 @@ from profnb.query.scope import Scope
 from profnb.store import Selection, Store, engine
 from profnb.topics.operators.grouping import group_key, group_rank, grouping_of
 from profnb.topics.operators.metrics import metric_columns, metric_names
-from profnb.topics.operators.statistics import compared_column, rows_of
+from profnb.topics.operators.statistics import compared_column, op_stats, rows_of
 
 COLUMNS = {
     "kernel": [
@@ -80,7 +80,11 @@ def op_calls(
         known = [*columns, "status", *(f"{c}_base" for c in columns), *(f"{c}_diff" for c in numbers)]
         sort = compared_column(sort, known)
 
-    calls = _Calls.of(sides, table, filters, group_key(grouping, group)).holding(search)
+    wanted = group_key(grouping, group)
+    if comparison is not None and wanted:
+        groups = op_stats(profile, by, ranks, steps, False, baseline, base_ranks=base_ranks, base_steps=base_steps)
+        wanted = {name: value for name, value in wanted.items() if name not in groups.attrs["unpaired"]}
+    calls = _Calls.of(sides, table, filters, wanted).holding(search)
     total = calls.count()
     served = Page.of(min(total, top_count(top) or total), page, page_size)
     if comparison is None and served.total < total:

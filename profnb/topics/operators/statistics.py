@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from profnb.errors import ProfnbError
 from profnb.query.analysis import analysis, covering, noted
 from profnb.query.arguments import key_columns, one_of, whole
 from profnb.query.baseline import Baseline, Comparison
@@ -22,6 +23,7 @@ from profnb.topics.operators.grouping import (
     grouping_of,
 )
 from profnb.topics.operators.tables import COUNTED
+from profnb.topics.replay.path import time_on_path
 
 TOTALS = ["count", "total_ns"]
 WHAT = {"kernel": "kernels", "comm_op": "communication ops", "api_call": "runtime calls"}
@@ -45,6 +47,7 @@ def op_stats(
     base_steps: Selection = None,
     per_step: bool = False,
     skip_first: int = 0,
+    on_path: bool = False,
     page: int | None = None,
     page_size: int | None = None,
 ) -> pd.DataFrame:
@@ -61,6 +64,7 @@ def op_stats(
         search: text that a key column must contain. `filters` gives such text per column.
         per_step: divide `count` and `total_ns` by the number of steps, leaving out work outside any step.
         skip_first: leave out, as warm-up, this many first calls of each name on each rank.
+        on_path: add `path_ns`, which takes longer, as it needs the critical path.
 
     Columns:
         count: calls.
@@ -69,6 +73,7 @@ def op_stats(
         std_ns: sample deviation.
         q1_ns, median_ns, q3_ns: quartiles, interpolated linearly.
         share: of the total of all groups (of the rank, if `per_rank`), whatever is searched or paged.
+        path_ns: with `on_path`, the part of `total_ns` on the critical path: only that makes the step longer.
         inferred: a type or core in the group was not recorded, but recovered.
         status: with a baseline, `added`, `removed` or `both`. Each statistic X then has `X_base`, `X_diff` and
             `X_ratio`, and a group that is missing on one side counts as 0 there.
@@ -77,11 +82,14 @@ def op_stats(
     key = list(dict.fromkeys([*key_columns(per_rank), *columns]))
     options = table, key, filters, bool(per_step), whole(skip_first, "skip_first", 0)
     scope = Scope.of(profile, ranks, steps)
-    if (sides := Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)) is None:
-        frame = matching(_statistics(*scope, *options), search, columns)
+    sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
+    frame = _statistics(*scope, *options) if sides is None else _compared(profile, sides.sides, *options)
+    if on_path:
+        frame = _with_path(frame, scope, table, key, per_step)
+    frame = matching(frame, search, columns)
+    if sides is None:
         frame = ordered(costliest(frame, top, per_rank=per_rank), one_of(sort, list(frame), "sort"), ascending)
     else:
-        frame = matching(_compared(profile, sides.sides, *options), search, columns)
         frame = costliest(ordered(frame, compared_column(sort, list(frame)), ascending), top, per_rank=per_rank)
     return covering(paged(frame, page, page_size), profile, scope.ranks, table, WHAT[table])
 
@@ -90,6 +98,21 @@ def op_stats(
 def api_stats(profile: Store, ranks: Selection = None, steps: Selection = None, **options: Any) -> pd.DataFrame:
     """`op_stats` of the runtime's calls (CANN, CUDA or HIP), by name. A call within another counts again."""
     return op_stats(profile, "api", ranks, steps, **options)
+
+
+def _with_path(frame: pd.DataFrame, scope: Scope, table: str, key: list[str], per_step: bool) -> pd.DataFrame:
+    if table == "api_call" or not set(key).isdisjoint(RANK_COLUMNS):
+        raise ProfnbError("on_path=True needs groups of kernels or communication ops, by their own columns.")
+    paired = [name for name in key if name not in frame.attrs.get("unpaired", ())]
+    times = time_on_path(scope.store, table, paired, scope.ranks, scope.steps)
+    if per_step:
+        times = scope.within_steps().per_step(times, ["path_ns"])
+    as_objects = dict.fromkeys(paired, object)
+    found = frame[paired].astype(as_objects).merge(times.astype(as_objects), "left", paired)["path_ns"]
+    frame.insert(
+        frame.columns.get_loc("share") + 1, "path_ns", found.fillna(0).astype(times["path_ns"].dtype).to_numpy()
+    )
+    return frame
 
 
 def compared_column(sort: str, columns: Sequence[str]) -> str:
@@ -190,6 +213,7 @@ def _compared(
         frame["inferred"] = flags["inferred"] + flags["inferred_base"] > 0
     for name in unpaired:
         frame.insert(key.index(name), name, _only_value(frame, whole_key, paired, name))
+    frame.attrs["unpaired"] = unpaired
     return noted(frame, *(f"Only one side records {name}, so groups are not told apart by it." for name in unpaired))
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import pandas as pd
 
+from profnb.formats.lacking import remedy
 from profnb.model import TABLES
 from profnb.model.units import counted
 from profnb.store import RankJob, Store
@@ -16,7 +19,7 @@ FEATURES = {
     "step": "Steps",
     "comm_op": "Communication ops",
     "host_op": "Framework ops",
-    "api_call": "CANN calls",
+    "api_call": "{runtime} calls",
     "stack_frame": "Call stacks",
     "pmu": "Kernel hardware metrics",
     "memory": "Memory",
@@ -44,17 +47,21 @@ def captures(profile: Store) -> pd.DataFrame:
 
 
 def missing(profile: Store) -> pd.DataFrame:
-    """What was not recorded: `what`, on which `ranks`, and the profiler `option` that records it."""
-
-    rows = []
+    """What the capture lacks: `what`, on which `ranks`, and the `option` that records it or the file to copy."""
+    lacking: dict[tuple[str, str], list[int]] = defaultdict(list)
     for table, what in FEATURES.items():
-        lacking = [rank.rank for rank in profile.registry if table not in rank.source.tables]
-        if lacking and not (table == "step" and profile.settings.step):
-            rows.append((what, lacking, TABLES[table].recorded_by))
+        if table == "step" and profile.settings.step:
+            continue
+        for rank in profile.registry:
+            if table not in rank.source.tables and (option := remedy(rank.source, table)):
+                lacking[what.format(runtime=profile.platform.runtime), option].append(rank.rank)
     if low := [rank.rank for rank in profile.registry if rank.source.level in ("Level0", "Level_none")]:
-        rows.append(("Operator types and shapes", low, TABLES["comm_task"].recorded_by))
-    named = [(what, "all" if len(ids) == len(profile.registry) else spell(ids), option) for what, ids, option in rows]
-    return pd.DataFrame(named, columns=["what", "ranks", "option"])
+        lacking["Operator types and shapes", TABLES["comm_task"].recorded_by] = low
+    rows = [
+        (what, "all" if len(ranks) == len(profile.registry) else spell(ranks), option)
+        for (what, option), ranks in lacking.items()
+    ]
+    return pd.DataFrame(rows, columns=["what", "ranks", "option"])
 
 
 def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
@@ -71,7 +78,12 @@ def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
     found: list[tuple[int, str | None, int | None, str]] = [
         (rank, None, None, why) for rank, why in profile.damaged.items()
     ]
-    for rank, table, count, _ in sorted(profile.losses()):
+    losses = {(loss.rank, loss.table): loss.rows for loss in profile.losses()}
+    for (rank, table), count in sorted(losses.items()):
+        if table == "task":  # a kernel is a task too
+            count -= losses.get((rank, "kernel"), 0)
+        if count <= 0:
+            continue
         if table == "lost_work":
             found.append((rank, "step", count, f"{counted(count, 'step')} of rank {rank} without device records."))
         else:
