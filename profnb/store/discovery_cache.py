@@ -14,7 +14,7 @@ from profnb.store.cache import Cache, digest, is_intact, touch
 FEWEST_SOURCES = 16
 
 
-def recall(path: Path, cache: Cache) -> Found:
+def discover_cached(path: Path, cache: Cache) -> Found:
     """`discover`, from the cache while no file under the folder has changed."""
     if not path.is_dir():
         return discover(path)
@@ -37,6 +37,10 @@ def recall(path: Path, cache: Cache) -> Found:
 
 
 def _decoded(fields: dict[str, Any]) -> Source:
+    fields = {name: _as_tuples(value) for name, value in fields.items()}
     paths = {"path": Path(fields["path"]), "folder": Path(fields["folder"]), "files": tuple(map(Path, fields["files"]))}
-    sets = {"stamp": tuple(map(tuple, fields["stamp"])), "tables": frozenset(fields["tables"])}
-    return Source(**{**fields, **paths, **sets, "roles": tuple(fields["roles"])})
+    return Source(**{**fields, **paths, "tables": frozenset(fields["tables"])})
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

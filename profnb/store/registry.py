@@ -1,24 +1,25 @@
-"""Identity: which sources belong to one capture, and the rank number of each."""
+"""Identity: the capture that a path stands for, and the rank number of each of its sources."""
 
 from __future__ import annotations
 
 import itertools
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from profnb.errors import ProfnbError, ProfnbWarning
 from profnb.formats import layout
 from profnb.formats.source import Problem, Source, stamp
+from profnb.model.units import counted
 from profnb.store.cache import Cache, digest
-from profnb.store.discovery_cache import recall
-
-RESTART_GAP_NS = 3600 * 10**9
+from profnb.store.discovery_cache import discover_cached
+from profnb.store.run_folders import SeveralRuns, captures_of_one_run
+from profnb.store.selection import spell
 
 
 @dataclass(frozen=True)
@@ -64,33 +65,28 @@ class Registry:
     def __init__(self, paths: Sequence[Path], capture: int, cache: Cache) -> None:
         self.paths = list(paths)
         self.problems: list[Problem] = []
-        #: What every result says about the choice of this capture.
-        self.notes: list[str] = []
-        scopes: dict[Path, list[Source]] = defaultdict(list)
-        found = {path: recall(path, cache) for path in layout.whole_exports(paths)}
-        # Only files with equal stamps can be one file under two names, and resolving all paths would take long.
-        stamps = Counter(source.stamp[0] for its in found.values() for source in its.sources)
-        seen = set()
-        for path, its in found.items():
-            self.problems += its.problems
-            for source in its.sources:
-                file = source.path.resolve() if stamps[source.stamp[0]] > 1 else source.path
-                if (file, source.process, source.device) not in seen:
-                    seen.add((file, source.process, source.device))
-                    is_below = len(source.folder.parts) > len(path.parts)
-                    scopes[path if is_below else source.folder.parent].append(source)
-        if not scopes:
+        runs = _sources_by_run(paths, cache, self.problems)
+        if not runs:
             raise ProfnbError(self._problem_text())
-        rounds = [_rounds(sources) for sources in scopes.values()]
-        count = max(map(len, rounds))
-        #: Oldest first. Separately named runs are lined up from their newest.
-        self.captures = [[s for r in rounds if len(r) >= age for s in r[-age]] for age in range(count, 0, -1)]
-        if not isinstance(capture, int) or not -count <= capture < count:
+        as_one = captures_of_one_run([source for sources in runs for source in sources])
+        #: Oldest first.
+        self.captures = as_one or _side_by_side(runs)
+        count = len(self.captures)
+        if not isinstance(capture, Integral) or not -count <= capture < count:
             raise ProfnbError(
                 f"capture={capture!r} is unknown. Give 0 to {count - 1} (oldest first); -1 is the newest."
             )
-        self.capture = capture % count
+        self.capture = int(capture) % count
         self.ranks = {rank.rank: rank for rank in _number(self.captures[self.capture])}
+        #: What every result says about the choice of this capture.
+        self.notes = list(_repeat_notes(self.captures, self.capture))
+        if as_one:
+            self.notes += _renumbering_notes(self)
+        else:
+            self.notes.append(
+                f"These ranks are of {len(runs):,} runs that were named together; the cluster column of run.ranks "
+                "tells them apart. profnb.open_many keeps runs separate."
+            )
         if self.problems:
             warnings.warn(f"Left out: {self._problem_text()} See run.problems().", ProfnbWarning, stacklevel=3)
 
@@ -117,41 +113,57 @@ class Registry:
         return matches[0]
 
 
-def _rounds(sources: list[Source]) -> list[list[Source]]:
-    """Split sources into captures, oldest first, in each of which a rank occurs once."""
-    by_name = all(source.taken for source in sources)
-    histories: dict[tuple[Any, ...], list[list[Source]]] = defaultdict(list)
-    for source in sorted(sources, key=lambda s: (s.taken * by_name, s.start_ns or 0, s.taken, s.stamp[0][1:], s.path)):
-        device = source.device if source.recorded_rank is None or source.shared else None
-        same = histories[source.recorded_rank, device]
-        history = next((h for h in same if _could_repeat(h[-1], source)), None)
-        if history is None:
-            same.append([source])
-        else:
-            history.append(source)
-    every = [history for same in histories.values() for history in same]
-    longest = max(every, key=len)
-    rounds: list[list[Source]] = [[] for _ in longest]
-    for history in every:
-        places = list(range(len(longest)))
-        for age, source in enumerate(reversed(history), 1):
-            # The nearest in time that leaves room for the older ones; with equal counts clocks play no part.
-            room = places[len(history) - age :]
-            place = min(room, key=lambda i: (abs((longest[i].start_ns or 0) - (source.start_ns or 0)), -i))
-            rounds[place].append(source)
-            places = places[:place]
-    return rounds
+def _sources_by_run(paths: Sequence[Path], cache: Cache, problems: list[Problem]) -> list[list[Source]]:
+    """The sources of each run folder that is named. Files and rank folders go by the folder that they lie in."""
+    runs: dict[Path, list[Source]] = defaultdict(list)
+    found = {path: discover_cached(path, cache) for path in layout.whole_exports(paths)}
+    # Only files with equal stamps can be one file under two names, and resolving all paths would take long.
+    stamps = Counter(source.stamp[0] for its in found.values() for source in its.sources)
+    seen = set()
+    for path, its in found.items():
+        problems += its.problems
+        for source in its.sources:
+            file = source.path.resolve() if stamps[source.stamp[0]] > 1 else source.path
+            if (file, source.process, source.device) not in seen:
+                seen.add((file, source.process, source.device))
+                is_below = len(source.folder.parts) > len(path.parts)
+                runs[path if is_below else source.folder.parent].append(source)
+    return list(runs.values())
 
 
-def _could_repeat(earlier: Source, later: Source) -> bool:
-    """Whether two sources with the same identity are one rank captured twice, not two ranks."""
-    if earlier.host_id != later.host_id:  # a restart elsewhere, if the gap is beyond any clock's error
-        return earlier.recorded_rank is not None and (later.start_ns or 0) - (earlier.end_ns or inf) > RESTART_GAP_NS
-    if earlier.host_id and earlier.recorded_rank is not None and earlier.device == later.device:
-        return True
-    if earlier.taken and later.taken and earlier.folder == later.folder:
-        return True
-    return bool(earlier.end_ns and later.start_ns and earlier.end_ns < later.start_ns)
+def _side_by_side(runs: list[list[Source]]) -> list[list[Source]]:
+    """The captures of runs that were named one by one, lined up from their newest."""
+    histories = []
+    for sources in runs:
+        if (captures := captures_of_one_run(sources)) is None:
+            raise SeveralRuns(sources)
+        histories.append(captures)
+    ages = range(max(map(len, histories)), 0, -1)
+    return [[source for history in histories if len(history) >= age for source in history[-age]] for age in ages]
+
+
+def _repeat_notes(captures: list[list[Source]], chosen: int) -> Iterator[str]:
+    if len(captures) == 1:
+        return
+    last = len(captures) - 1
+    which = "the newest" if chosen == last else f"capture {chosen}"
+    yield f"This is {which} of {len(captures):,} captures in the folder. Choose with capture=0 (oldest) to {last}."
+    fullest = max(range(len(captures)), key=lambda number: (len(captures[number]), number))
+    if (fewer := len(captures[fullest]) - len(captures[chosen])) > 0:
+        numbers = [{source.recorded_rank for source in captures[number]} for number in (fullest, chosen)]
+        absent = {rank for rank in numbers[0] - numbers[1] if rank is not None}
+        lacking = f"rank {spell(absent, 4)}" if absent else counted(fewer, "rank")
+        yield f"This capture lacks {lacking}, which capture {fullest} has."
+
+
+def _renumbering_notes(ranks: Iterable[Rank]) -> Iterator[str]:
+    moved = [rank for rank in ranks if rank.source.recorded_rank not in (None, rank.rank)]
+    if moved:
+        recorded = spell({rank.source.recorded_rank or 0 for rank in moved}, 4)
+        yield (
+            f"Several files record rank {recorded}, so they may be of different jobs. "
+            f"The further ones are rank {spell([rank.rank for rank in moved], 4)} here."
+        )
 
 
 def _number(sources: list[Source]) -> list[Rank]:
