@@ -13,18 +13,23 @@ import pandas as pd
 from profnb.errors import ProfnbError
 from profnb.model.units import counted
 from profnb.query.scope import Scope
-from profnb.store import Selection, Store, store_of
+from profnb.store import Selection, Store, remembered, store_of
 from profnb.store.selection import is_all, is_by_value
 from profnb.store.store import HoldsStore
 
 T = TypeVar("T")
 #: Another profile. Without one, `base_ranks` and `base_steps` choose from this profile.
 Baseline = Store | HoldsStore | None
+#: With fewer kernels than this on a rank, a run is no loop whose length could differ.
+FEWEST_CALLS = 10
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides. The baseline's totals are scaled to this side's numbers of steps and ranks."""
+    """Two sides. The baseline's totals are scaled to this side's numbers of steps and ranks.
+
+    Runs without steps are scaled by their numbers of calls instead, and their `count` stays as recorded.
+    """
 
     now: Scope
     base: Scope
@@ -77,9 +82,44 @@ class Comparison:
             return 1
         return self.now.steps_per_rank() / self.base.steps_per_rank()
 
+    @cached_property
+    def calls(self) -> tuple[float, float] | None:
+        """How often each side calls its typical kernel on a rank, if neither has steps and the counts differ.
+
+        That is the median over the kernels of both sides, so that one which is new or is called more often still
+        counts as a change. Where they have few kernels in common, it is the number of all calls.
+        """
+        if any(side.store.has_steps(side.ranks) for side in self.sides):
+            return None
+        now, base = (_calls(side.store, side.ranks).set_index("name")["calls"] / len(side.ranks) for side in self.sides)
+        if min(now.sum(), base.sum()) < FEWEST_CALLS:
+            return None
+        shared = (now / base).dropna().sort_values().index
+        weights = np.minimum(now[shared], base[shared])
+        if 2 * weights.sum() < min(now.sum(), base.sum()):
+            counts = float(now.sum()), float(base.sum())
+        else:
+            typical = shared[np.searchsorted(weights.cumsum(), weights.sum() / 2)]
+            counts = float(now[typical]), float(base[typical])
+        return None if counts[0] == counts[1] else counts
+
+    @property
+    def call_ratio(self) -> float:
+        """This side's `calls` for each of the baseline's; 1 unless they are compared per call."""
+        return self.calls[0] / self.calls[1] if self.calls else 1
+
     def scale(self, *, per_rank: bool) -> float:
         """The factor on the baseline's totals: those of one rank, or those pooled over its ranks."""
-        return self.step_ratio * (1 if per_rank else len(self.now.ranks) / len(self.base.ranks))
+        return self.step_ratio * self.call_ratio * (1 if per_rank else len(self.now.ranks) / len(self.base.ranks))
+
+    def call_note(self) -> str:
+        """Empty unless the sides are compared per call."""
+        if not self.calls:
+            return ""
+        return (
+            f"Neither run has steps, and this one makes {self.calls[0]:,.0f} calls where the baseline makes "
+            f"{self.calls[1]:,.0f}. They are compared per call: the baseline's times are scaled to as many calls."
+        )
 
     @property
     def rank_of(self) -> dict[int, int]:
@@ -91,7 +131,9 @@ class Comparison:
     def note(self, scale: float = 1) -> str:
         """What was compared, and how if the baseline's totals were multiplied by `scale`."""
         text = f"Compared: {self.now} against {self.base}."
-        if scale != 1:
+        if self.calls and scale != 1:
+            text += f" {self.call_note()}"
+        elif scale != 1:
             sizes = f"{counted(len(self.now.step_ids), 'step')} on {counted(len(self.now.ranks), 'rank')}"
             text += f" The baseline's totals are scaled by {scale:.3g}, to this side's {sizes}."
         if len({side.store.has_steps(side.ranks) for side in self.sides}) > 1:
@@ -104,7 +146,8 @@ class Comparison:
         base = base.assign(**{name: _renumbered(base[name], self.rank_of) for name in ranks})
         scale = self.scale(per_rank=bool(ranks)) if totals else 1
         if scale != 1:
-            base = base.assign(**{name: base[name].astype(float) * scale for name in totals if name in base})
+            factors = {name: scale / self.call_ratio if name == "count" else scale for name in totals if name in base}
+            base = base.assign(**{name: base[name].astype(float) * by for name, by in factors.items() if by != 1})
         base.attrs = {"notes": [self.note(scale)]}
         return base
 
@@ -149,6 +192,11 @@ class Comparison:
         frame = pd.DataFrame(columns)
         frame.attrs = {**now.attrs, "notes": [*notes, *now.attrs.get("notes", ())]}
         return frame
+
+
+@remembered
+def _calls(store: Store, ranks: list[int]) -> pd.DataFrame:
+    return store.query("SELECT coalesce(name, '') AS name, count(*) AS calls FROM kernel GROUP BY ALL", ranks=ranks)
 
 
 def _following(pick: Callable[[Any], T], given: Selection, chosen: list[int] | None, everything: T) -> T:
