@@ -30,6 +30,7 @@ from profnb.synthetic.job import Cluster, Job
 from profnb.synthetic.machine import Machine
 from profnb.synthetic.recording import Recording, Tables
 from profnb.synthetic.serving import ServingJob, ServingTruth, SlowLayer, synthesize_serving
+from profnb.synthetic.sweep import synthesize_series, synthesize_sweep
 from profnb.synthetic.training import Training
 from profnb.synthetic.truth import Truth, collect_truth
 
@@ -57,7 +58,9 @@ __all__ = [
     "Throttling",
     "Truth",
     "synthesize",
+    "synthesize_series",
     "synthesize_serving",
+    "synthesize_sweep",
 ]
 
 
