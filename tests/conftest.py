@@ -28,7 +28,8 @@ def cache(tmp_path_factory):
 def data():
     """Real profiler output, which lies beside the checkout."""
     if not (SHARED / "data").is_dir():
-        pytest.skip("the real captures are not in ../shared/data")
+        give_up = pytest.fail if os.environ.get("PROFNB_REQUIRE_DATA") else pytest.skip
+        give_up("the real captures are not in ../shared/data")
     return SHARED / "data"
 
 

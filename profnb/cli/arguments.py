@@ -45,9 +45,10 @@ def _profile(command: Parser, *, several: bool = True) -> None:
     group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GB; work beyond it spills to the cache")
 
 
-def _selection(command: Parser) -> None:
-    command.add_argument("--ranks", metavar="IDS", help="such as 0-3,8 (default: all)")
-    command.add_argument("--steps", metavar="IDS", help="such as 10-12 (default: all)")
+def _selection(command: Parser, *, ranks: bool = True) -> None:
+    if ranks:
+        command.add_argument("--ranks", metavar="IDS", help="such as 0-3,8 or pp=1 (default: all)")
+    command.add_argument("--steps", metavar="IDS", help="such as 10-12 or decode (default: all)")
 
 
 def _baseline(command: Parser) -> None:
@@ -85,7 +86,7 @@ def build() -> Parser:
     for name, declared in TABLE_COMMANDS.items():
         command = add(name, declared.summary)
         _profile(command)
-        _selection(command)
+        _selection(command, ranks=declared.takes_ranks)
         if declared.compared_columns:
             _baseline(command)
         for option, settings in declared.options.items():

@@ -90,7 +90,8 @@ def table(args: Namespace) -> None:
     """Any of `TABLE_COMMANDS`."""
     command, run = TABLE_COMMANDS[args.command], _open(args)
     against = _given(args, *BASELINE) if command.compared_columns else {}
-    frame = getattr(run, command.analysis)(**_given(args, *SELECTION, *command.options), **against)
+    selection = SELECTION if command.takes_ranks else ("steps",)
+    frame = getattr(run, command.analysis)(**_given(args, *selection, *command.options), **against)
     is_compared = any(value is not None for value in against.values())
     columns = list(command.compared_columns if is_compared else command.columns or frame.columns)
     if "sort" in args and args.sort not in columns:

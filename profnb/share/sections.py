@@ -12,9 +12,15 @@ from profnb.topics.compare.view import CompareView
 from profnb.topics.findings.view import FindingsView
 from profnb.topics.host.attribution_view import AttributionView
 from profnb.topics.host.idle_view import IdleView
+from profnb.topics.kernels.mfu import mfu
+from profnb.topics.kernels.mfu_view import MfuView
 from profnb.topics.kernels.view import EfficiencyView
+from profnb.topics.layers.view import LayersView
+from profnb.topics.layout.view import LayoutView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
+from profnb.topics.replay.view import WhatIfView
+from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.breakdown import step_breakdown
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
@@ -48,9 +54,31 @@ def _timeline(store: Store, **chosen: Any) -> View:
     return TimelineView(store, **chosen)
 
 
+def _serves(store: Store) -> bool:
+    return _on_a_rank(store, "FROM step WHERE kind IN ('prefill', 'decode', 'mixed')")
+
+
+def _has_layers(store: Store) -> bool:
+    return _on_a_rank(store, "FROM layer_span WHERE layer NOT NULL")
+
+
+def _has_flops(store: Store) -> bool:
+    return bool(mfu(store, store.ranks_with("kernel")[0])["mfu"].notna().any())
+
+
+def _on_a_rank(store: Store, rows: str) -> bool:
+    """Whether the first rank with kernels has such rows."""
+    return store.has_times and len(store.arrow(f"SELECT 1 {rows} LIMIT 1", ranks=store.ranks_with("kernel")[0])) > 0
+
+
 SECTIONS = [
     Section("What changed", CompareView, compares=True, needs_baseline=True),
     Section("Steps", StepsView, compares=True),
+    Section("Serving", ServingView, ("kernel",), applies=_serves),
+    Section("What if", WhatIfView, ("kernel",), applies=lambda store: store.has_times),
+    Section("Layers", LayersView, ("kernel",), applies=_has_layers, is_costly=True),
+    Section("MFU", MfuView, ("kernel",), applies=_has_flops, is_costly=True),
+    Section("Layout", LayoutView, applies=lambda store: store.has_times and len(store.registry) > 1),
     Section("Timeline", _timeline, budget=TIMELINE_BUDGET),
     Section("Communication", CommView, ("comm_op",)),
     Section("Operators", OpsView, ("kernel",)),

@@ -3,8 +3,11 @@ import pytest
 
 import profnb
 from profnb.synthetic import synthesize
+from profnb.topics.communication import tables
 from profnb.topics.communication.collectives.align import Ops, align
+from profnb.topics.tables import BUILDERS
 from tests.communication.jobs import US, job
+from tests.support.tiny import T0, Db
 
 MINUTES = 200 * 10**9
 
@@ -126,3 +129,17 @@ def test_waiting_and_clocks_of_a_job_with_every_kind_of_group(tmp_path, markers_
 def test_ranks_that_never_meet_keep_their_clocks(make_profile):
     offsets = make_profile(*job([[("a", 0, 5)], [("b", 0, 5)]], skew=[0, MINUTES])).clock_offsets()
     assert offsets[["offset_ns", "reference"]].values.tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_named_peer_tells_simultaneous_transfers_apart(make_profile, monkeypatch):
+    """Ranks 0 and 1 send to 3 and 2 at the same time, where nearness alone would pair neighbours."""
+    dbs = [Db(rank, rank).step(1, T0, 10**7) for rank in range(4)]
+    for db, kind in zip(dbs, ("send", "send", "receive", "receive"), strict=True):
+        db.comm(f"hcom_{kind}__1_0_1", T0 + 10**6, 10**6, count=8)
+    recorded = tables.comm_op
+
+    def with_peers(job):
+        return f"SELECT * REPLACE (3 - rank AS peer) FROM ({recorded(job)})"
+
+    monkeypatch.setitem(BUILDERS.shared, "comm_op", with_peers)
+    assert make_profile(*dbs).p2p_pairs()[["src_rank", "dst_rank"]].values.tolist() == [[0, 3], [1, 2]]

@@ -1,13 +1,13 @@
-"""Every analysis, chart, view and export on every odd capture: a result, or a ProfnbError that explains."""
+"""Every analysis, chart, view and export answers on every odd capture, unless `REFUSALS` says why not."""
 
 import inspect
 import re
 
+import pandas as pd
 import pytest
 
 import profnb
 from profnb.formats import text_files as files
-from profnb.store import Store
 from profnb.ui import base
 from tests.formats import odd
 from tests.formats.traces import HEADER, US0, ascend_events, gpu_trace, kernel_rows, write, write_export
@@ -56,43 +56,74 @@ CAPTURES = {
 }
 
 
+NO_TIMES, NO_DATABASE, NO_WORK = "start times", "needs a SQLite export", "no device work"
+#: The only reasons for which a feature may refuse each capture.
+REFUSALS = {
+    "host_only": [NO_WORK],
+    "bare_list": [NO_DATABASE],
+    "destroyed": [NO_DATABASE, NO_TIMES],
+    "gpus": [NO_DATABASE],
+    "large_and_bare": [NO_DATABASE, NO_WORK],
+    "unlike_ranks": [NO_DATABASE],
+}
+#: What each capture must answer with rows, and not merely with an empty frame.
+DEVICE = {"op_stats", "op_calls", "kernels", "op_durations", "device_time", "attribution", "kernel_efficiency", "mfu"}
+TIMED = {"step_breakdown", "critical_path", "critical_time", "what_if", "tracks", "slices", "layout"}
+ROWS = {
+    "host_only": {"host_ops", "tracks", "slices"},
+    "no_kernels": {"step_breakdown", "tracks", "slices"},
+    "destroyed": DEVICE | {"compare"},
+    "large_and_bare": {"host_ops", "tracks", "slices"},
+}
+
+
 def features(run):
     for prefix, owner in (("", run), ("plot.", run.plot), ("view.", run.view)):
         for name in dir(owner):
-            if not name.startswith("_") and not hasattr(Store, name) and callable(method := getattr(owner, name)):
-                yield prefix + name, method
+            if not name.startswith("_") and not isinstance(getattr(type(owner), name), property):
+                yield prefix + name, getattr(owner, name)
 
 
-def failures(run, other, folder):
-    """What goes wrong, by feature. A view shows its errors instead of raising them."""
-    shown, found = [], {}
-    known = {"base": other, "rank": run._store.pick_ranks(None)[0], "query": "Add", "text": "Add", "search": "Add"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setattr(base, "describe", lambda error: shown.append(error) or str(error))
-        for name, method in features(run):
-            parameters = inspect.signature(method).parameters.values()
-            required = [p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
-            if set(required) - set(known):
-                continue
-            try:
-                result = method(*(known[parameter] for parameter in required))
-                if isinstance(result, base.View):
-                    result.settle()
-                    for mode in ("live", "static"):
-                        result.render(mode)
-            except Exception as error:
-                shown.append(error)
-            for error in shown:
-                if not isinstance(error, profnb.ProfnbError) or "query failed" in str(error):
-                    found[name] = repr(error)[:300]
-            shown.clear()
-    return found
+def arguments(run, other, name, method):
+    """Those that a feature needs; None only where the capture has no such thing to ask about."""
+    if name in ("compare", "plot.compare", "view.compare"):
+        return [other]
+    if name in ("sql", "raw_sql"):
+        return ["FROM kernel" if name == "sql" else "SELECT count(*) FROM STRING_IDS"]
+    if name == "collective":
+        return run.collectives()["collective"].tolist()[:1] or None
+    if name in ("slice_detail", "flows"):
+        return run.slices()["slice_id"].tolist()[:1] or None
+    if name == "range_stats":
+        return [run.origin_ns, run.origin_ns + 10**9]
+    known = {"rank": run.ranks["rank"][0], "text": "Add", "name": "Add", "query": "Add", "out": f"{name}.out"}
+    parameters = inspect.signature(method).parameters.values()
+    return [known[p.name] for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
 
 
-@pytest.mark.parametrize("make", CAPTURES.values(), ids=CAPTURES)
-def test_nothing_fails_unexplained(tmp_path, make):
-    run = profnb.open(make(tmp_path / "capture"))
-    other = profnb.open(write_export(tmp_path / "other"))
-    assert len(dict(features(run))) > 50
-    assert failures(run, other, tmp_path) == {}
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_every_feature_answers(tmp_path, monkeypatch, capture):
+    run, other = profnb.open(CAPTURES[capture](tmp_path / "capture")), profnb.open(write_export(tmp_path / "other"))
+    errors, refused, with_rows = [], {}, set()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(base, "describe", lambda error: errors.append(error) or str(error))  # a view shows its errors
+    for name, method in features(run):
+        try:
+            given = arguments(run, other, name, method)
+            options = {"rank": 0} if name == "find_rank" else {}
+            result = None if given is None else method(*given, **options)
+            if isinstance(result, base.View):
+                result.settle()
+                result.render("live"), result.render("static")
+            elif isinstance(result, pd.DataFrame) and len(result):
+                with_rows.add(name)
+        except profnb.ProfnbError as error:
+            errors.append(error)
+        for error in errors:
+            if not (
+                isinstance(error, profnb.ProfnbError) and any(why in str(error) for why in REFUSALS.get(capture, ()))
+            ):
+                refused[name] = repr(error)[:300]
+        errors.clear()
+    assert refused == {}
+    assert ROWS.get(capture, DEVICE | TIMED | {"compare"}) - with_rows == set()

@@ -9,6 +9,7 @@ import pytest
 
 import profnb
 from profnb.cli import main
+from profnb.query.export import csv_text
 from tests.support.lab import ROOT
 from tests.support.tiny import T0, Db, write_run
 
@@ -184,3 +185,22 @@ def test_a_slower_run_never_passes_a_gate_that_failed(cli, tmp_path):
         status, out, err = gate(f"run{number}", lengths)
         assert status == 1 and "note: Compared:" in err
         assert number != 1 or "1 stall" in out
+
+
+@pytest.mark.parametrize(
+    "command, sample, ask",
+    [
+        ("stragglers", "late_rank", lambda run: run.stragglers()),
+        ("serving --steps decode", "serving", lambda run: run.serving(steps="decode")),
+        ("layers --ranks pp=1", "pipeline", lambda run: run.block_times(ranks="pp=1")),
+        ("layout --by pp", "pipeline", lambda run: run.layout(by="pp")),
+        ("mfu --peak-tflops 300", "serving", lambda run: run.mfu(peak_tflops=300)),
+        ("critical-path --by kind", "baseline", lambda run: run.critical_time("kind")),
+        ("what-if --ops MatMulV2=0.5 --idle 0", "baseline", lambda run: run.what_if(ops={"MatMulV2": 0.5}, idle=0)),
+    ],
+)
+def test_a_table_command_prints_its_analysis(capsys, command, sample, ask):
+    name, *options = command.split()
+    assert main([name, str(profnb.sample(sample)), *options, "--format", "csv"]) == 0
+    expected = ask(profnb.open(profnb.sample(sample)))
+    assert len(expected) and capsys.readouterr().out.splitlines() == csv_text(expected).splitlines()

@@ -20,6 +20,9 @@ BYTES = r"TRY_CAST(count::HUGEINT * TRY_CAST(regexp_extract(data_type, '\d+') AS
 #: The bytes that cross each rank's link for each byte that an op counts, in a group of `n`.
 BUS_FACTOR = f"""CASE WHEN {KIND} = 'allreduce' THEN 2 * (n - 1) / n WHEN {KIND} IN ('allgather', 'reducescatter')
     THEN n - 1 WHEN {KIND} IN ('broadcast', 'reduce', 'send', 'receive') THEN 1 END"""
+#: Where sizes come from the profiler's summary, so does the time that goes with them.
+TRANSITS = """(SELECT rank, name, group_name, max(transit_ns) AS transit_ns FROM transit_summary WHERE transit_ns > 0
+    GROUP BY ALL)"""
 
 
 def timed_ops(profile: Store, steps: Selection) -> str:
@@ -58,13 +61,15 @@ def comm_bandwidth(
                 min(group_name) AS group_name,
                 coalesce(max(exact_size), if({is_complete}, max(ranks), NULL)) AS n,
                 max(moved_bytes) AS moved,
-                min(transfer_ns) AS moving_ns, avg(wait_ns) AS waiting_ns
-            FROM {timed_ops(profile, steps)} GROUP BY collective)
+                min(transfer_ns) AS moving_ns, if(counted IS NULL, max(transit_ns), NULL) AS summed_ns,
+                avg(wait_ns) AS waiting_ns
+            FROM {timed_ops(profile, steps)} LEFT JOIN {TRANSITS} USING (rank, name, group_name) GROUP BY collective)
         SELECT {keys}, count(*) AS count, sum(bytes) AS total_bytes, sum(moving_ns) AS transfer_ns,
             sum(waiting_ns)::BIGINT AS wait_ns,
-            total_bytes / nullif(sum(moving_ns) FILTER (bytes NOT NULL), 0) AS bandwidth_gbps,
-            max(bytes / nullif(moving_ns, 0)) AS best_gbps,
-            sum(bus_bytes) / nullif(sum(moving_ns) FILTER (bus_bytes NOT NULL), 0) AS bus_gbps
-        FROM (SELECT *, coalesce(nullif(counted * {BUS_FACTOR}, 0), moved) AS bus_bytes FROM once)
+            total_bytes / nullif(sum(rate_ns) FILTER (bytes NOT NULL), 0) AS bandwidth_gbps,
+            max(bytes / nullif(rate_ns, 0)) AS best_gbps,
+            sum(bus_bytes) / nullif(sum(rate_ns) FILTER (bus_bytes NOT NULL), 0) AS bus_gbps
+        FROM (SELECT *, coalesce(summed_ns, moving_ns) AS rate_ns,
+            coalesce(nullif(counted * {BUS_FACTOR}, 0), moved) AS bus_bytes FROM once)
         GROUP BY {keys} ORDER BY transfer_ns DESC, {keys}"""
     return over_matched(profile, query, ranks)

@@ -15,6 +15,17 @@ from profnb.topics.communication.collectives.match import match
 from profnb.topics.communication.groups import OP_STEPS
 from profnb.topics.steps.assignment import with_step
 
+#: Sends and receives that name their peer get a group for each two members, so that they pair with no third.
+BY_PAIR = """
+    SELECT ops.* REPLACE (
+        if(peer + own NOT NULL, concat_ws(' ', in_group, least(own, peer), greatest(own, peer)), in_group) AS in_group)
+    FROM ops LEFT JOIN (
+        SELECT rank, in_group, coalesce(any_value(position), if(
+            count(*) OVER members = max(max(peer)) OVER members + 1, row_number() OVER (members ORDER BY rank) - 1, NULL
+        )) AS own
+        FROM ops LEFT JOIN (SELECT rank, group_name AS in_group, position FROM comm_group) USING (rank, in_group)
+        GROUP BY rank, in_group WINDOW members AS (PARTITION BY in_group)) USING (rank, in_group)"""
+
 
 @remembered
 def matched(profile: Store) -> pd.DataFrame:
@@ -31,6 +42,8 @@ def matched(profile: Store) -> pd.DataFrame:
     profile.need_times()
     # Steps that profnb finds count from 0 on every rank, so only the profiler's tell which ops belong together.
     ops = stacked(profile.per_rank(_with_start_step, label="Reading collectives"))
+    if ops["peer"].null_count < len(ops):
+        ops = profile.arrow(BY_PAIR, tables={"ops": ops})
     rows = profile.arrow(
         """SELECT rank, (hash(in_group) >> 1)::BIGINT AS group_id,
             (hash(name, row_number() OVER (PARTITION BY rank, in_group, name ORDER BY start_ns, op_id)) >> 1)::BIGINT,
@@ -66,7 +79,7 @@ def matched(profile: Store) -> pd.DataFrame:
 
 def _with_start_step(job: RankJob) -> pa.Table:
     """The step in which an op began is a hint for matching, and unlike its own step needs no launches to be read."""
-    ops = job.shared(f"""SELECT rank, op_id, {GROUP} AS in_group, name, {KIND} AS kind, count, start_ns, dur_ns
+    ops = job.shared(f"""SELECT rank, op_id, {GROUP} AS in_group, name, {KIND} AS kind, count, peer, start_ns, dur_ns
         FROM comm_op WHERE start_ns NOT NULL""")
     return with_step(job, ops)
 

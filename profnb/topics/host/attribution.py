@@ -7,16 +7,19 @@ from collections.abc import Sequence
 import pandas as pd
 
 from profnb.model.diagnosis import PATH_SEPARATOR
+from profnb.model.ranks import DIMENSIONS
 from profnb.query.analysis import analysis
 from profnb.query.arguments import group_names, key_columns, one_of
 from profnb.query.paging import costliest
 from profnb.query.scope import Scope, share_of
 from profnb.store import Selection, Store, remembered
+from profnb.topics.layout.ranks import ranks as rank_table
 
 UNATTRIBUTED = "(unattributed)"
 KEYS = ("op", "inner_op", "module", "source", "mstx", "phase", "op_type", "name", "kind")
 PATHS = ("op_path", "module_path", "source_path", "mstx_path")
 IN_MODEL = ("layer", "block", "direction", "microbatch")
+NUMBERED = ("layer", "microbatch", *DIMENSIONS)
 PLACED = f"""(FROM attribution JOIN (
     SELECT rank, 'kernel' AS kind, task_id AS id, {", ".join(IN_MODEL)} FROM kernel
     UNION ALL SELECT rank, 'comm_op', op_id, {", ".join(IN_MODEL)} FROM comm_op) USING (rank, kind, id))"""
@@ -75,10 +78,13 @@ def device_time(
         kernel_ns, comm_ns: the two parts of `total_ns`.
         share: of the time of all groups; with `per_rank`, of those of the row's rank.
     """
-    keys, scope = group_names(by, KEYS + PATHS + IN_MODEL), Scope.of(profile, ranks, steps)
+    keys, scope = group_names(by, KEYS + PATHS + IN_MODEL + tuple(DIMENSIONS)), Scope.of(profile, ranks, steps)
     table = PLACED if set(keys) & set(IN_MODEL) else "attribution"
+    tables = {}
+    if not DIMENSIONS.keys().isdisjoint(keys):
+        table, tables = f"{table} JOIN places USING (rank)", {"places": rank_table(profile)[["rank", *DIMENSIONS]]}
     rows = scope.rows(table) + ("" if comm else " AND kind = 'kernel'")
-    parts = profile.arrow(_totals(keys, rows), ranks=scope.ranks, by_rank=True)
+    parts = profile.arrow(_totals(keys, rows), ranks=scope.ranks, tables=tables, by_rank=True)
     listed = ", ".join([*key_columns(per_rank), *keys])
     sums = ", ".join(f"sum({name})::BIGINT AS {name}" for name in TIMES)
     query = f"""SELECT *, {share_of("total_ns", per_rank)} AS share
@@ -87,7 +93,7 @@ def device_time(
 
 
 def _totals(keys: list[str], rows: str) -> str:
-    named = (key if key in ("layer", "microbatch") else f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)
+    named = (key if key in NUMBERED else f"coalesce({key}, '{UNATTRIBUTED}') AS {key}" for key in keys)
     return f"""
         SELECT rank, {", ".join(named)}, count(*) AS count,
             sum(dur_ns)::BIGINT AS total_ns, sum(if(kind = 'kernel', dur_ns, 0))::BIGINT AS kernel_ns,

@@ -51,8 +51,9 @@ def mfu(
     frame = profile.query(
         f"""WITH sums AS (
             SELECT rank, step, sum(calls * flops * useful) FILTER (NOT is_repeated) AS flops,
-                sum(calls * peak_ns * useful) FILTER (NOT is_repeated) AS model_ns, sum(calls * peak_ns) AS hardware_ns,
-                sum(total_ns) FILTER (flops IS NULL) AS unknown_ns, sum(calls * moved_bytes) AS moved
+                sum(calls * peak_ns * useful) FILTER (NOT is_repeated) AS model_ns,
+                sum(calls * peak_ns) AS hardware_ns, sum(calls * moved_bytes) AS moved,
+                sum(total_ns) FILTER (flops IS NULL) AS unknown_ns
             FROM calls c LEFT JOIN work w ON {SAME_SHAPES}
             GROUP BY ALL)
         SELECT rank, step, kind, dur_ns AS step_ns, flops, model_ns / nullif(dur_ns, 0) AS mfu,

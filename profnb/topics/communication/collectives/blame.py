@@ -19,6 +19,7 @@ from profnb.topics.communication.collectives.align import TOGETHER_NS, Index
 from profnb.topics.communication.collectives.match import runs
 
 JITTER = 0.1  # of own time: a smaller excess may be chance
+PASSED_ON = 0.2  # of its lateness: a rank whose own time explains less is charged only for its kernels
 
 
 def typical(collective: Times, values: NDArray[Any], *, upper: bool) -> NDArray[Any]:
@@ -64,15 +65,18 @@ def blame(ops: pd.DataFrame) -> pd.DataFrame:
     is_jitter = excess < JITTER * np.where(from_start, kernels, own)
     late *= is_last | (~is_jitter & (2 * late >= late[last[collective]]))
     own_late = np.clip(excess, 0, late)
-    delay, run_up = _once(rank, since, excess, own_late), ops["run_up_ns"].fillna(0).to_numpy(np.int64) - exposed
-    longer_run_up = np.clip(run_up - typical(collective, run_up, upper=False), 0, delay)
     # Without kernels, the device's part is how much longer the op stood in its queue.
     queued = (ops["start_ns"] - ops["launch_ns"]).fillna(0).to_numpy(np.int64)
     on_device = np.where(np.bincount(rank, computed)[rank] > 0, kernels, queued)
+    device_late = np.clip(on_device - typical(collective, on_device, upper=False), 0, own_late)
+    # A rank that mostly passes a delay on also waits for its cause where no op shows it, as in a barrier on the host.
+    own_late = np.where(own_late < PASSED_ON * late, device_late, own_late)
+    delay, run_up = _once(rank, since, excess, own_late), ops["run_up_ns"].fillna(0).to_numpy(np.int64) - exposed
+    longer_run_up = np.clip(run_up - typical(collective, run_up, upper=False), 0, delay)
     return ops.assign(
         late_ns=late,
         own_ns=own_late,
-        device_ns=np.clip(on_device - typical(collective, on_device, upper=False), 0, own_late),
+        device_ns=device_late,
         delay_ns=delay,
         started_later_ns=(delay - longer_run_up) * (from_start & ops["run_up_ns"].notna().to_numpy()),
         is_jitter=is_jitter,
