@@ -27,6 +27,8 @@ TABLES = [
             Column("kernel_ns", INT, "Their summed duration"),
             Column("comm_ns", INT, "The summed duration of its communication ops"),
             Column("tokens", INT, "Rows of its first matmul; only in a forward pass's first block and head"),
+            Column("in_graph", BOOL, "That matmul ran in a replayed graph"),
+            Column("attends_to", TEXT, "`prefill`, `decode` or `mixed`, where its attention kernels' names say so"),
         ],
     )
 ]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from profnb.formats.llm_names import Role
-from profnb.topics.layers.sequence import Flags, Ints, Marks, Sequence, changes
+from profnb.topics.layers.sequence import Flags, Ints, Marks, Sequence, changes, spread
 
 #: A block that has no landmark has two projections, and the block before it closes with a third.
 MATMULS_AROUND_BLOCK = 3
@@ -109,13 +109,16 @@ def _named_landmarks(sequence: Sequence, cuts: Marks) -> _Landmarks:
     matmuls, mixers = sequence.marks(Role.MATMUL), sequence.marks(Role.MIXER)
 
     # An activation that no projection separates from attention is one of attention's gates.
-    is_gate = sequence.has(at, Role.ACTIVATION) & ~sequence.has(at, Role.MATMUL)
-    is_gate &= (mixers.previous(at) > matmuls.previous(at)) | (mixers.next(at) < matmuls.next(at))
+    gates = at[(sequence.role[at] & (Role.ACTIVATION | Role.MATMUL | Role.IN_MODULE)) == Role.ACTIVATION]
+    gates = gates[(mixers.previous(gates) > matmuls.previous(gates)) | (mixers.next(gates) < matmuls.next(gates))]
     # Before a pass's first projection, kernels only prepare its inputs.
-    begun = np.maximum(cuts.previous(at + 1), sequence.marks(Role.OUTPUT).previous(at))
-    prepares = (matmuls.previous(at + 1) < begun) & ~sequence.has(at, Role.ATTENTION)
+    begun = np.union1d(cuts.places, sequence.marks(Role.OUTPUT).places)
+    preparing, _ = spread(begun, np.minimum(matmuls.next(begun), np.append(begun[1:], len(sequence))))
+    preparing = preparing[~sequence.has(preparing, Role.ATTENTION | Role.IN_MODULE)]
 
-    at = at[~(is_gate | prepares) | sequence.has(at, Role.IN_MODULE)]
+    is_landmark = np.ones(len(sequence), bool)
+    is_landmark[gates] = is_landmark[preparing] = False
+    at = at[is_landmark[at]]
     return _Landmarks(at, sequence.has(at, Role.MIXER))
 
 

@@ -48,4 +48,6 @@ def _forward_start(sequence: Sequence, step_starts: Marks, last_gradient: int, f
     lookup = int(sequence.marks(Role.EMBEDDING | Role.GATHER).previous(start))
     if lookup > max(last_gradient, last_update):
         start = lookup
-    return sequence.first_long_pause(last_update + 1, start) if last_update > last_gradient else start
+    if last_update < last_gradient:
+        return start
+    return int(sequence.first_long_pauses(np.array([last_update + 1]), np.array([start]))[0])

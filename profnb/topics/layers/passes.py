@@ -53,11 +53,10 @@ def find_passes(whole: Sequence, places: Ints, is_cut: Flags, *, backward: bool 
         start = np.where(lookup >= embedding, start, embedding)
         blocks.start[first] = start
 
-    for number in np.flatnonzero(cuts.count(previous_end, start + 1) == 0).tolist():
-        lead[number] = tail[number - 1] = sequence.first_long_pause(int(earliest[number]), int(embedding[number]))
-
-    if len(start) and lead[0] == 0 < head_done[0]:  # the capture began in a head
-        lead[0] = sequence.first_long_pause(int(head_done[0]), int(embedding[0]))
+    shares_gap = cuts.count(previous_end, start + 1) == 0
+    shares_gap[:1] = (lead[:1] == 0) & (head_done[:1] > 0)  # the capture began in a head
+    lead[shares_gap] = sequence.first_long_pauses(earliest[shares_gap], embedding[shares_gap])
+    tail[:-1] = np.minimum(tail[:-1], lead[1:])
 
     head = matmuls.next(end)
     is_whole = blocks.is_mixer[:-1] & ~blocks.opens_pass[1:]

@@ -64,10 +64,15 @@ class Sequence:
         inside = (places >= 0) & (places < len(self))
         return inside & ((self.role[np.where(inside, places, 0)] & roles) != 0)
 
-    def first_long_pause(self, earliest: int, latest: int) -> int:
-        """Where, from `earliest` to `latest`, the host turned to something else."""
-        pauses = self.pause_ns[earliest : latest + 1]
-        return earliest + int(np.argmax(2 * pauses >= pauses.max())) if len(pauses) else latest
+    def first_long_pauses(self, earliest: Ints, latest: Ints) -> Ints:
+        """Where, from each `earliest` to its `latest`, the host turned to something else."""
+        places, which = spread(np.minimum(earliest, latest), latest + 1)
+        if not len(places):
+            return latest
+        pause_ns = self.pause_ns[places]
+        longest_ns = np.maximum.reduceat(pause_ns, np.flatnonzero(changes(which)))
+        is_long = 2 * pause_ns >= longest_ns[which]
+        return places[is_long][changes(which[is_long])]
 
     @cached_property
     def neighbours(self) -> tuple[Ints, Ints]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,10 @@ from profnb.model.layers import BLOCKS, DIRECTIONS, PLACE_IN_MODEL
 from profnb.store.building import Rows
 from profnb.store.job import Builder, Job, RankJob, stacked
 from profnb.topics.layers.labels import ATTENTION, FORWARD, HEAD, NONE, Labels, label
-from profnb.topics.layers.recorded import has_records, read_records
+from profnb.topics.layers.recorded import Recorded, has_records, read_records
 from profnb.topics.layers.sequence import Ints, changes
 from profnb.topics.layers.structure import Structure
-from profnb.topics.layers.work import NO_STEP, Work, read_work
+from profnb.topics.layers.work import NO_STEP, Work, has_slow_host, read_work
 
 COLUMNS = [column.name for column in PLACE_IN_MODEL]
 
@@ -29,8 +29,12 @@ def _spans(job: RankJob) -> pa.Table | None:
     work = read_work(job, with_steps=True)
     if not len(work):
         return None
-    recorded = read_records(job, work)
-    structure = Structure(recorded.sequence, _in_order(work.step), recorded.directions)
+    in_order = _in_order(work.step)
+    # The host's records are not worth parsing a large trace for, where the names show the layers.
+    recorded = Recorded(work.sequence)
+    if not (has_slow_host(job) and (structure := Structure(work.sequence, in_order)).has_layers):
+        recorded = read_records(job, work)
+        structure = Structure(recorded.sequence, in_order, recorded.directions)
     if not structure.has_layers:
         return None
     labels = label(structure)
@@ -62,7 +66,8 @@ def _spans(job: RankJob) -> pa.Table | None:
             "count": np.add.reduceat(~work.is_comm, first, dtype=np.int64),
             "kernel_ns": np.add.reduceat(np.where(work.is_comm, 0, work.dur_ns), first),
             "comm_ns": np.add.reduceat(np.where(work.is_comm, work.dur_ns, 0), first),
-            "tokens": _tokens(job, work, labels, first, typical),
+            "attends_to": _attended(work, first),
+            **_projections(job, work, labels, first, typical),
         }
     )
 
@@ -80,8 +85,14 @@ def _texts(codes: np.ndarray, texts: tuple[str, ...]) -> pa.Array:
     return pa.array(texts).take(pa.array(codes, mask=codes == NONE))
 
 
-def _tokens(job: RankJob, work: Work, labels: Labels, first: Ints, typical: Ints) -> pa.Array:
-    """The rows that the first projection multiplies, in each forward pass's first block and in its head."""
+def _attended(work: Work, first: Ints) -> pa.Array:
+    roles = np.bitwise_or.reduceat(work.sequence.role, first)
+    is_prefill, is_decode = (roles & Role.PREFILL) != 0, (roles & Role.DECODE) != 0
+    return _texts(is_prefill + 2 * is_decode - 1, ("prefill", "decode", "mixed"))
+
+
+def _projections(job: RankJob, work: Work, labels: Labels, first: Ints, typical: Ints) -> dict[str, pa.Array]:
+    """What the first matmul shows, in each forward pass's first block and in its head."""
     block = labels.block[typical]
     is_telling = ((labels.layer[typical] == 0) & (block == ATTENTION)) | (block == HEAD)
     projection = work.sequence.marks(Role.MATMUL).next(first)
@@ -89,12 +100,14 @@ def _tokens(job: RankJob, work: Work, labels: Labels, first: Ints, typical: Ints
     spans = np.flatnonzero(is_telling)
     spans = spans[~work.is_comm[projection[spans]]]
     job.connection.register("projection", pa.table({"span_id": spans, "task_id": work.id[projection[spans]]}))
-    tokens = np.zeros(len(first), np.int64)
-    for span, shapes in job.rows("SELECT span_id, input_shapes FROM kernel JOIN projection USING (task_id)"):
-        tokens[span] = _rows_of(shapes or "")
-    return pa.array(tokens, mask=tokens == 0)
+    tokens, in_graph = np.zeros(len(first), np.int64), np.zeros(len(first), bool)
+    query = "SELECT span_id, input_shapes, model_id NOT NULL FROM kernel JOIN projection USING (task_id)"
+    for span, shapes, is_replayed in job.rows(query):
+        tokens[span], in_graph[span] = _rows_of(shapes or ""), is_replayed
+    return {"tokens": pa.array(tokens, mask=tokens == 0), "in_graph": pa.array(in_graph, mask=~is_telling)}
 
 
+@lru_cache(maxsize=4096)
 def _rows_of(shapes: str) -> int:
     """Of the first input that is a matrix; a bias may come before it. 0 if unknown."""
     for shape in shapes.split(";"):

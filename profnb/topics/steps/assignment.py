@@ -22,6 +22,10 @@ def steps_of(job: RankJob) -> pa.Table:
         WHERE start_ns NOT NULL OR found_by = '{WHOLE_CAPTURE}' ORDER BY start_ns""")
 
 
+def is_undivided(steps: pa.Table) -> bool:
+    return len(steps) == 1 and steps["found_by"][0].as_py() == WHOLE_CAPTURE
+
+
 def follow_device(steps: pa.Table) -> bool:
     """Whether these steps were found in the kernels. Work then belongs to the step in which it starts."""
     return len(steps) > 0 and steps["found_by"][0].as_py() in ON_DEVICE
@@ -30,7 +34,7 @@ def follow_device(steps: pa.Table) -> bool:
 def step_at(steps: pa.Table, times: Times, *, ends_included: bool = True) -> pa.Array:
     """The last step to start by each time, unless it has ended. An undivided capture is all one step."""
     ids = steps["step"].to_numpy()
-    if len(ids) == 1 and steps["found_by"][0].as_py() == WHOLE_CAPTURE:
+    if is_undivided(steps):
         return pa.array(np.full(len(times), ids[0]))
     starts = steps["start_ns"].to_numpy()
     ends = starts + steps["dur_ns"].to_numpy()

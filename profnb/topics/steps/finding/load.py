@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from profnb.formats.llm_names import Load, Role, kernel_role, load_in
+from profnb.formats.llm_names import STEP_RANGES, Load, Role, kernel_role, load_in
 from profnb.store import Job, RankJob, stacked
-from profnb.topics.steps.assignment import with_step
+from profnb.topics.layers.work import has_slow_host
+from profnb.topics.steps.assignment import steps_of, with_step
 from profnb.topics.steps.finding.ranges import ANY_STEP_RANGE, named_ranges
 
 #: Engines capture decode graphs up to about this many tokens, and pad a batch to the next captured size.
@@ -20,7 +21,9 @@ LARGEST_DECODE, PADDING = 512, 8
 class Evidence:
     """What one step's kernels show."""
 
-    roles: int = 0
+    trains: bool = False
+    prefills: bool = False  # by the names of its attention kernels
+    decodes: bool = False
     is_replayed: bool = False
     passes: list[int] = field(default_factory=list)  # the tokens of each
     sampled: int | None = None  # the rows of the model's head
@@ -49,6 +52,8 @@ def _loads(job: RankJob) -> pa.Table:
 
 def _announced(job: RankJob) -> dict[int, Load]:
     """For the steps whose ranges agree on what they work on."""
+    if has_slow_host(job) and steps_of(job)["found_by"][0].as_py() not in STEP_RANGES:
+        return {}
     if (ranges := named_ranges(job, ANY_STEP_RANGE)) is None:
         return {}
     told: dict[int, list[Load]] = defaultdict(list)
@@ -59,28 +64,26 @@ def _announced(job: RankJob) -> dict[int, Load]:
 
 
 def _evidence(job: RankJob) -> dict[int | None, Evidence]:
+    """That of None is of the step that the capture began in, and shows how many requests were running."""
     found: dict[int | None, Evidence] = defaultdict(Evidence)
-    names = job.shared("SELECT rank, name, list(DISTINCT step) AS steps FROM kernel WHERE name NOT NULL GROUP BY ALL")
-    for name, steps in zip(names["name"].to_pylist(), names["steps"], strict=True):
-        if role := kernel_role(name) & (Role.GRADIENT | Role.OPTIMIZER | Role.PREFILL | Role.DECODE):
-            for step in steps.as_py():
-                found[step].roles |= role
-    # Spans of the step that the capture began in have none, and show how many requests were running.
-    spans = job.shared("""SELECT rank, step, block, draft, tokens FROM layer_span
-        WHERE tokens NOT NULL AND (step NOT NULL OR span_id < (
-            SELECT min(span_id) FROM layer_span own WHERE own.rank = layer_span.rank AND step NOT NULL))
-        ORDER BY span_id""")
-    for span in spans.to_pylist():
-        evidence = found[span["step"]]
-        if span["block"] != "head":
-            evidence.passes.append(span["tokens"])
-            continue
-        evidence.requests = span["tokens"]
-        if not span["draft"]:
-            evidence.sampled = span["tokens"]
-    if len(spans):
-        for step in job.shared("SELECT DISTINCT rank, step FROM kernel WHERE model_id NOT NULL")["step"].to_pylist():
-            found[step].is_replayed = True
+    steps = job.shared("""
+        SELECT rank, step, bool_or(direction = 'backward' OR block = 'optimizer') AS trains,
+            bool_or(attends_to <> 'decode') AS prefills, bool_or(attends_to <> 'prefill') AS decodes,
+            bool_or(in_graph) AS is_replayed,
+            list(tokens ORDER BY span_id) FILTER (block <> 'head' AND tokens NOT NULL) AS passes,
+            arg_max(tokens, span_id) FILTER (block = 'head' AND NOT draft) AS sampled,
+            arg_max(tokens, span_id) FILTER (block = 'head') AS requests
+        FROM layer_span JOIN (
+            SELECT rank, min(span_id) AS first_span FROM layer_span WHERE step NOT NULL GROUP BY rank) USING (rank)
+        WHERE (step NOT NULL OR span_id < first_span) AND (layer IS NULL OR layer = 0 OR attends_to NOT NULL)
+        GROUP BY rank, step""")
+    for row in steps.to_pylist():
+        found[row["step"]] = Evidence(**{name: value for name, value in row.items() if name != "step" and value})
+    if not len(steps):
+        names = job.shared("SELECT rank, name, list(DISTINCT step) AS steps FROM kernel GROUP BY ALL")
+        for name, in_steps in zip(names["name"].to_pylist(), names["steps"], strict=True):
+            if kernel_role(name or "") & (Role.GRADIENT | Role.OPTIMIZER):
+                found |= dict.fromkeys(in_steps.as_py(), Evidence(trains=True))
     return found
 
 
@@ -94,7 +97,7 @@ def _inferred(steps: list[int], evidence: dict[int | None, Evidence]) -> dict[in
         if own.batch is None:
             continue
         following = loads[place + 1] if place + 1 < len(loads) else Load()
-        if own.kind == "prefill" and running and not evidence[steps[place]].roles & Role.PREFILL:
+        if own.kind == "prefill" and running and not evidence[steps[place]].prefills:
             if following.kind == "decode" and following.batch is not None:
                 joined = following.batch - own.batch  # as many as were running, unless they were in this step
                 is_mixed = own.batch > 1 and 2 * joined < running
@@ -106,22 +109,22 @@ def _inferred(steps: list[int], evidence: dict[int | None, Evidence]) -> dict[in
 
 
 def _load(seen: Evidence, replayed_tokens: list[int]) -> Load:
-    if seen.roles & (Role.GRADIENT | Role.OPTIMIZER):
+    if seen.trains:
         return Load("train", None, sum(seen.passes) or None)
     if len(seen.passes) > 2:
         return Load()  # several steps' worth of passes
     tokens = seen.passes[-1] if seen.passes else None
-    if seen.roles & Role.PREFILL:
-        return Load("mixed" if seen.roles & Role.DECODE else "prefill", seen.requests, tokens)
+    if seen.prefills:
+        return Load("mixed" if seen.decodes else "prefill", seen.requests, tokens)
     if tokens is None:
-        return Load("decode" if seen.roles & Role.DECODE else None, seen.requests)
+        return Load("decode" if seen.decodes else None, seen.requests)
 
     largest_decode = max(replayed_tokens, default=LARGEST_DECODE)
     if seen.sampled is None:
-        is_decode = seen.is_replayed or seen.roles & Role.DECODE
+        is_decode = seen.is_replayed or seen.decodes
         return Load("decode" if is_decode else "prefill" if tokens > largest_decode else None, None, tokens)
     # In decode, each token is sampled from; in prefill, only each request's last.
     padded = max(2 * seen.sampled, seen.sampled + PADDING) if seen.is_replayed else seen.sampled + PADDING
-    if tokens < padded and (tokens <= largest_decode or seen.roles & Role.DECODE):
+    if tokens < padded and (tokens <= largest_decode or seen.decodes):
         return Load("decode", seen.requests, seen.sampled)
     return Load("prefill", seen.requests if seen.sampled < tokens else None, tokens)

@@ -13,7 +13,7 @@ from profnb.model.sqltext import literal
 from profnb.model.steps import CHOSEN_KERNEL, MODEL_PASSES, REPEATING_KERNELS
 from profnb.store import Job, RankJob, stacked
 from profnb.topics.layers.structure import Structure
-from profnb.topics.layers.work import read_work
+from profnb.topics.layers.work import has_slow_host, read_work
 from profnb.topics.steps.finding.found import Found
 from profnb.topics.steps.finding.ranges import engine_steps, graph_steps, named_ranges, outermost, steps_from
 from profnb.topics.steps.finding.repeats import model_steps, repeating_steps
@@ -26,7 +26,12 @@ def found_step(job: Job) -> pa.Table:
 def _found_rows(job: RankJob) -> pa.Table | None:
     if job.rank.source.no_times:
         return None
-    found = _chosen_by_user(job, job.settings.step) if job.settings.step else engine_steps(job) or _in_kernels(job)
+    if job.settings.step:
+        found = _chosen_by_user(job, job.settings.step)
+    elif has_slow_host(job):
+        found = _in_kernels(job) or engine_steps(job)
+    else:
+        found = engine_steps(job) or _in_kernels(job)
     return found.rows() if found else None
 
 
