@@ -141,24 +141,8 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
         is_ahead = ~sequence.has(after, Role.FEED_FORWARD) | (matmuls.count(at, after) >= MATMULS_AROUND_BLOCK)
         return at[is_finished & is_ahead & (after != at)]
 
-    has_room = matmuls.count(np.append(0, landmarks.at[:-1]), landmarks.at) > MATMULS_AROUND_BLOCK
-    ticks = np.zeros(len(sequence), np.int32)
-    ticks[landmarks.at] = np.where(changes(landmarks.is_mixer), 1, 2 * has_room)  # an unnamed block counts too
-    blocks_so_far = np.append(np.cumsum(ticks, dtype=np.int32), np.int32(2**30))  # place -1 is far away
-    earlier, later = sequence.neighbours
-    now = blocks_so_far[:-1]
-    comes_round_in = np.minimum(np.abs(blocks_so_far[earlier] - now), blocks_so_far[later] - now)
-
-    def only_here(at: Ints) -> Ints:
-        """Those whose name is in neither the previous nor the next layer, however often it is repeated here."""
-        ends = []
-        for neighbour in (earlier, later):
-            other = neighbour[at]
-            for _ in range(3):
-                other = np.where(blocks_so_far[other] == now[at], neighbour[other], other)
-            distance = np.abs(blocks_so_far[other] - now[at])
-            ends.append((distance == 0) | (distance > 2))
-        return at[ends[0] & ends[1]]
+    others = np.flatnonzero((sequence.role & (Role.MATMUL | Role.NORM | Role.MIXER | Role.FEED_FORWARD)) == 0)
+    comes_round_in = _blocks_to_namesake(sequence, landmarks, others)
 
     lookups = sequence.marks(Role.GATHER | Role.EMBEDDING).places
     lookups = lookups[matmuls.next(lookups) <= marks.next(lookups)]  # later ones fetch rotary angles
@@ -166,14 +150,31 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
         sequence.marks(Role.OUTPUT | Role.OPTIMIZER).places, lookups[sequence.has(lookups, Role.EMBEDDING)]
     )
     lookups = lookups[(norms.next(lookups) < matmuls.next(lookups)) | (len(norms) == 0)]
-    likely = only_here(np.union1d(lookups, sequence.marks(Role.TRANSFER).places))
+    likely = np.union1d(lookups, sequence.marks(Role.TRANSFER).places)
+    likely = np.intersect1d(likely, others[comes_round_in > 2])  # not those that the next layer has too
 
-    strangers = np.flatnonzero(comes_round_in > LONGEST_PATTERN)
-    strangers = strangers[~sequence.has(strangers, Role.MATMUL | Role.NORM)]
+    strangers = others[comes_round_in > LONGEST_PATTERN]
     before, after = marks.previous(strangers), marks.next(strangers)
     are_many = Marks(strangers, len(sequence)).count(before, after) >= STRANGERS_BETWEEN_PASSES
     follow_head = (matmuls.count(before, strangers) >= 2) & (matmuls.next(strangers) <= after)
     return between_layers(np.concatenate([certain, likely, strangers[are_many & follow_head]]))
+
+
+def _blocks_to_namesake(sequence: Sequence, landmarks: _Landmarks, at: Ints) -> Ints:
+    """For each of these kernels, how many blocks away the nearest one of its name in another block is."""
+    projections = sequence.marks(Role.MATMUL).count(np.append(0, landmarks.at[:-1]), landmarks.at)
+    new_blocks = np.where(changes(landmarks.is_mixer), 1, 2 * (projections > MATMULS_AROUND_BLOCK))  # one unnamed
+    block = np.append(0, np.cumsum(new_blocks))[landmarks.at.searchsorted(at)]
+
+    order = np.argsort(sequence.token[at], kind="stable")
+    token, block = sequence.token[at][order], block[order]
+    is_first = changes(token, block)
+    never = len(sequence) + LONGEST_PATTERN
+    apart = np.where(changes(token[is_first])[1:], never, np.diff(block[is_first]))
+    nearest = np.minimum(np.append(never, apart), np.append(apart, never))
+    distances = np.empty(len(at), np.int64)
+    distances[order] = nearest[np.cumsum(is_first) - 1]
+    return distances
 
 
 def _with_unnamed_blocks(sequence: Sequence, landmarks: _Landmarks, breaks: Marks, openers: Marks) -> _Landmarks:
@@ -182,7 +183,7 @@ def _with_unnamed_blocks(sequence: Sequence, landmarks: _Landmarks, breaks: Mark
     at, is_mixer = landmarks.at, landmarks.is_mixer
     low, high, opens, closes = landmarks.room(breaks, len(sequence))
 
-    lacks_mixer = ~is_mixer & (opens | ~np.roll(is_mixer, 1))
+    lacks_mixer = ~is_mixer & (opens | ~np.roll(is_mixer, 1)) & (matmuls.count(low, at) >= 2)
     its_norm, next_norm = openers.next(low[lacks_mixer]), openers.previous(at[lacks_mixer])
     mixers = matmuls.next(its_norm[matmuls.count(its_norm, next_norm) >= 2])
 

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+#: For more than one look-up in so many places, a table of all answers is quicker than searching.
+MANY = 32
 
 
 class Marks:
     """Some places in a sequence. Each look-up takes a place or an array of places."""
 
     def __init__(self, places: Ints, length: int) -> None:
-        self.places = places
+        self.places, self._length = places, length
         self._padded = np.concatenate([[-1], places, [length]]).astype(np.int64)
 
     @classmethod
@@ -28,15 +30,25 @@ class Marks:
 
     def next(self, place: Ints | int, skip: int = 0) -> Ints:
         """The first mark at or after the place, or the sequence's length."""
-        return self._padded[np.minimum(self.places.searchsorted(place) + skip, len(self.places)) + 1]
+        return self._padded[np.minimum(self._count_before(place) + skip, len(self.places)) + 1]
 
     def previous(self, place: Ints | int) -> Ints:
         """The last mark before the place, or -1."""
-        return self._padded[self.places.searchsorted(place)]
+        return self._padded[self._count_before(place)]
 
     def count(self, start: Ints | int, end: Ints | int) -> Ints:
         """The number of marks from `start` up to, not including, `end`."""
-        return np.maximum(0, self.places.searchsorted(end) - self.places.searchsorted(start))
+        return np.maximum(0, self._count_before(end) - self._count_before(start))
+
+    def _count_before(self, place: Ints | int) -> Ints:
+        if np.size(place) * MANY < self._length:
+            return self.places.searchsorted(place)
+        return self._running_count.take(place, mode="clip")
+
+    @cached_property
+    def _running_count(self) -> NDArray[np.int32]:
+        lengths = np.diff(np.concatenate([[-1], self.places, [self._length]]))
+        return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
 
 
 @dataclass(frozen=True)
@@ -73,16 +85,6 @@ class Sequence:
         longest_ns = np.maximum.reduceat(pause_ns, np.flatnonzero(changes(which)))
         is_long = 2 * pause_ns >= longest_ns[which]
         return places[is_long][changes(which[is_long])]
-
-    @cached_property
-    def neighbours(self) -> tuple[Ints, Ints]:
-        """For each kernel, the places of the previous and the next one of its name; -1 where there is none."""
-        order = np.argsort(self.token, kind="stable")
-        same = self.token[order[1:]] == self.token[order[:-1]]
-        earlier, later = np.full(len(self), -1), np.full(len(self), -1)
-        earlier[order[1:]] = np.where(same, order[:-1], -1)
-        later[order[:-1]] = np.where(same, order[1:], -1)
-        return earlier, later
 
     @cached_property
     def _marks(self) -> dict[int, Marks]:
