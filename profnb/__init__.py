@@ -8,12 +8,24 @@ from profnb.errors import ProfnbError, ProfnbWarning
 from profnb.samples import sample
 
 if TYPE_CHECKING:
+    from profnb import epochs, synthetic
+    from profnb.frames import in_unit
     from profnb.profile import Profile, open
+    from profnb.profile.reporting import report
+    from profnb.runs import Runs, open_many
+    from profnb.share.conversion import mstx2commop
+    from profnb.share.notebooks import export
+    from profnb.share.tables import save_table
+    from profnb.ui.frame_view import FrameView as table
 
 #: Names that load on first use, so that `import profnb` and `profnb --help` stay quick.
 _LAZY = {
     "open": "profnb.profile:open",
     "Profile": "profnb.profile:Profile",
+    "open_many": "profnb.runs:open_many",
+    "Runs": "profnb.runs:Runs",
+    "in_unit": "profnb.frames:in_unit",
+    "table": "profnb.ui.frame_view:FrameView",
     "epochs": "profnb.epochs",
     "synthetic": "profnb.synthetic",
     "mstx2commop": "profnb.share.conversion:mstx2commop",
@@ -23,7 +35,23 @@ _LAZY = {
     "load_ipython_extension": "profnb.share.magic:load_ipython_extension",
 }
 
-__all__ = ["Profile", "ProfnbError", "ProfnbWarning", "open", "sample"]
+__all__ = [
+    "Profile",
+    "ProfnbError",
+    "ProfnbWarning",
+    "Runs",
+    "epochs",
+    "export",
+    "in_unit",
+    "mstx2commop",
+    "open",
+    "open_many",
+    "report",
+    "sample",
+    "save_table",
+    "synthetic",
+    "table",
+]
 
 
 def __getattr__(name: str) -> Any:

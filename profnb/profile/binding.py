@@ -8,7 +8,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import pandas as pd
+
 from profnb.errors import ProfnbWarning
+from profnb.frames import with_units
 from profnb.store import Store
 
 P = ParamSpec("P")
@@ -19,12 +22,10 @@ def bind(function: Callable[Concatenate[Store, P], R]) -> Callable[Concatenate[A
     """A method that calls a function or a view's class with the owner's store, and warns of what is left out."""
 
     def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        positional: Any = map(_unwrapped, args)
-        named: Any = {name: _unwrapped(value) for name, value in kwargs.items()}
-        result = function(self._store, *positional, **named)
+        result = function(self._store, *args, **kwargs)
         for text in getattr(result, "attrs", {}).get("warnings", ()):
             warnings.warn(text, ProfnbWarning, stacklevel=2)
-        return result
+        return with_units(result) if isinstance(result, pd.DataFrame) else result
 
     functools.update_wrapper(method, function, updated=())
     method.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
@@ -33,11 +34,6 @@ def bind(function: Callable[Concatenate[Store, P], R]) -> Callable[Concatenate[A
             inspect.cleandoc(doc) for doc in (function.__doc__, function.__init__.__doc__) if doc
         )
     return method
-
-
-def _unwrapped(value: Any) -> Any:
-    """A profile that is given as a baseline stands for its store."""
-    return getattr(value, "_store", value)
 
 
 class Namespace:

@@ -44,6 +44,7 @@ class Store:
 
     #: Rises whenever any store leaves a rank out, so that work in progress can tell.
     damage_count = 0
+    _trim_due = 0.0  # for all stores, as they share the cache
 
     def __init__(self, registry: Registry, settings: Settings, executor: Any = None) -> None:
         self.registry = registry
@@ -53,7 +54,6 @@ class Store:
         self.damaged: dict[int, str] = {}
         self._suspects: set[int] = set()  # they were read together, and one of them is damaged
         self._lock = threading.Lock()
-        self._trim_due = 0.0
         self._arrange()
 
     def _arrange(self) -> None:
@@ -273,9 +273,9 @@ class Store:
         results = run_jobs(work, args, jobs, self.executor, label)
         for job in jobs:
             self._losses.pop(job.pack.key, None)
-        if label and time.monotonic() > self._trim_due:
+        if label and time.monotonic() > Store._trim_due:
             self.settings.cache.trim(keep=self._own_folders)
-            self._trim_due = time.monotonic() + TRIM_EVERY_S
+            Store._trim_due = time.monotonic() + TRIM_EVERY_S
         if damage := [result for result in results if isinstance(result, Damage)]:
             self._leave_out(damage)
             return None

@@ -58,7 +58,8 @@ def mfu(
             GROUP BY ALL)
         SELECT rank, step, kind, dur_ns AS step_ns, flops, model_ns / nullif(dur_ns, 0) AS mfu,
             hardware_ns / nullif(dur_ns, 0) AS hardware_share, coalesce(unknown_ns, 0) AS unknown_ns,
-            if(kind = 'decode', moved / nullif(dur_ns, 0), NULL) AS moved_gbps, moved_gbps / $gbps::DOUBLE AS bandwidth_share
+            if(kind = 'decode', moved / nullif(dur_ns, 0), NULL) AS moved_gbps,
+            moved_gbps / $gbps::DOUBLE AS bandwidth_share
         FROM step LEFT JOIN sums USING (rank, step) SEMI JOIN (SELECT DISTINCT rank, step FROM calls) USING (rank, step)
         ORDER BY rank, step""",
         {"gbps": peaks["gbps"]},
