@@ -57,7 +57,8 @@ class Records(NamedTuple):
         labels: what kernels are: `name, op_type, core, input_shapes, block`. `work.label` is a position here.
         ops: what communication ops are, with `work`'s index. `read_ops` lists the columns.
         syncs: `step, rank, thread, start_ns, end_ns` of calls that wait for the device.
-        events: `step, rank, stream, start_ns` of a stream's waits for an event; `stream` is -1 for the host's call.
+        events: `step, rank, stream, start_ns` of a stream's waits for an event, or with `is_call` of the calls for them.
+            Both have `awaited_stream` and `awaited_ns`: where and when the event was recorded, if that is known.
         idle: `rank, start_ns, end_ns` and the time of each cause, by rank and start.
         clocks: `offset_ns` and `error_ns`, with the rank as index.
     """
@@ -113,7 +114,7 @@ def read(store: Store, steps: list[int]) -> Records:
 
 def _to_one_clock(frame: pd.DataFrame, offsets: pd.Series) -> None:
     offset = offsets.reindex(frame["rank"]).to_numpy()
-    for column in ("start_ns", "end_ns", "free_ns", "last_ns", "launch_ns", "launched_ns", "queued_ns"):
+    for column in ("start_ns", "end_ns", "free_ns", "last_ns", "launch_ns", "launched_ns", "queued_ns", "awaited_ns"):
         if column in frame:
             times = frame[column].to_numpy(np.int64)
             frame[column] = np.where(times == NEVER, NEVER, times + offset)
@@ -202,10 +203,16 @@ def read_ops(store: Store, work: pd.DataFrame) -> pd.DataFrame:
 
 
 def _calls(pattern: str) -> str:
-    """The host calls of some names, in the steps of `ranges`."""
+    """The host calls of some names, in the steps of `ranges`, with what a GPU trace says that they wait for."""
     return f"""(SELECT r.step, c.rank, coalesce(tid, -1) AS thread, c.start_ns,
-            least(c.start_ns + c.dur_ns, r.end_ns) AS end_ns
+            least(c.start_ns + c.dur_ns, r.end_ns) AS end_ns, coalesce(s.stream, -1) AS stream,
+            coalesce(if(s.kind = 'stream', s.stream, event_stream), -1) AS awaited_stream,
+            coalesce(if(s.kind = 'stream', c.start_ns, recorded_ns), {NEVER}) AS awaited_ns
         FROM (FROM api_call WHERE regexp_matches(name, {literal(pattern)})) c
+        LEFT JOIN (
+            SELECT rank, sync.connection_id, kind, stream, event_stream, recorded_ns FROM sync
+            LEFT JOIN (SELECT rank, connection_id AS event_connection_id, start_ns AS recorded_ns FROM launch)
+                USING (rank, event_connection_id)) s ON s.rank = c.rank AND s.connection_id = c.connection_id
         ASOF JOIN ranges r ON c.rank = r.rank AND c.start_ns >= r.start_ns WHERE c.start_ns < r.end_ns)"""
 
 
@@ -220,7 +227,8 @@ def _read_events(store: Store, ranges: pd.DataFrame) -> pd.DataFrame:
             SELECT step, t.rank, coalesce(stream, -1) AS stream, t.start_ns
             FROM (FROM task WHERE task_type = 'EVENT_WAIT') t
             ASOF JOIN ranges r ON t.rank = r.rank AND t.start_ns >= r.free_ns WHERE t.start_ns < last_ns)
-        FROM waits
-        UNION ALL SELECT step, rank, -1, start_ns FROM {_calls("StreamWaitEvent")} ANTI JOIN waits USING (rank)
+        SELECT *, false AS is_call, -1 AS awaited_stream, {NEVER} AS awaited_ns FROM waits
+        UNION ALL SELECT step, rank, stream, start_ns, true, awaited_stream, awaited_ns
+        FROM {_calls("StreamWaitEvent")} ANTI JOIN waits USING (rank)
         ORDER BY step, rank, start_ns"""
     return store.query(query, tables={"ranges": ranges})

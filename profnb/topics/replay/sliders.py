@@ -51,7 +51,8 @@ def time_by_item(path: pd.DataFrame, kernels_by: str) -> dict[Item, float]:
 
 def largest(times: dict[Item, float], count: int) -> list[Item]:
     least = LEAST_SHARE * sum(ns for item, ns in times.items() if item.key == ALL)
-    return [item for item, ns in times.items() if item.key != ALL and ns >= least][:count]
+    # An item that is all of its kind already has that kind's slider.
+    return [item for item, ns in times.items() if least <= ns < times[Item(item.argument, ALL)]][:count]
 
 
 class Slider(NamedTuple):

@@ -16,7 +16,7 @@ from profnb.topics.replay.replay import Replay
 ABSENT = "waiting for a missing rank"
 #: The names of time on the path in which the device runs nothing of it, where the cause's own name does not fit.
 HOST_NAMES = {HIDDEN: "host work", UNKNOWN: "host work", "copy": "host work for a copy"}
-IDLE_NAMES = {UNKNOWN: "gap", HIDDEN: "gap", LAUNCH_BOUND: "launch latency"}
+IDLE_NAMES = {UNKNOWN: "unexplained gap", HIDDEN: "unexplained gap", LAUNCH_BOUND: "launch latency"}
 
 
 def stretches(replay: Replay, change: Change | None = None) -> pd.DataFrame:

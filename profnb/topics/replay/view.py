@@ -48,9 +48,7 @@ class WhatIfView(ProfileView):
 
     main_table = "steps"
 
-    ops = traitlets.Any()
-    comm = traitlets.Any()
-    idle = traitlets.Any()
+    factors = traitlets.Dict(help="The arguments `ops`, `comm` and `idle` of `what_if`")
     even = traitlets.Any(False)
     only = traitlets.Unicode()
     by = traitlets.Enum(list(GROUPINGS), "operator")
@@ -77,8 +75,8 @@ class WhatIfView(ProfileView):
         if only is not None and not isinstance(only, str):
             ranks = profile.pick_ranks(only)
             only = spell(ranks, limit=len(ranks))
-        change = {"ops": ops, "comm": comm, "idle": idle, "even": even, "only": only or ""}
-        super().__init__(profile, steps=steps, by=by, **change, **options)
+        factors = {"ops": ops, "comm": comm, "idle": idle}
+        super().__init__(profile, steps=steps, by=by, factors=factors, even=even, only=only or "", **options)
 
     def content(self) -> Iterator[Block | None]:
         try:
@@ -118,22 +116,21 @@ class WhatIfView(ProfileView):
         )
 
     def _factors(self, argument: str) -> dict[Any, float]:
-        return by_key(getattr(self, argument), argument)
+        return by_key(self.factors.get(argument), argument)
 
     def _is_changed(self) -> bool:
-        return bool(self.even) or any(getattr(self, argument) not in (None, {}, 1) for argument in WORDS)
+        return bool(self.even) or any(value != 1 for argument in WORDS for value in self._factors(argument).values())
 
     def _move(self, item: Item, factor: float) -> None:
         factors = self._factors(item.argument) | {item.key: factor}
-        setattr(self, item.argument, {key: value for key, value in factors.items() if value != 1})
+        self.factors = self.factors | {item.argument: {key: value for key, value in factors.items() if value != 1}}
 
     def _reset(self) -> None:
-        self.ops = self.comm = self.idle = None
-        self.even, self.only = False, ""
+        self.factors, self.even, self.only = {}, False, ""
 
     def _predict(self, recorded: Recorded) -> Predicted:
         replay = recorded.replay
-        change = described(replay, self.ops, self.comm, self.idle, self.even, self.only or None)
+        change = described(replay, *(self._factors(argument) for argument in WORDS), self.even, self.only or None)
         steps = replay.predict(change)
         steps.attrs = {"analysis": "what_if", "warnings": list(left_out(self.profile))}
         path = stretches(replay, change) if self._is_changed() else recorded.path

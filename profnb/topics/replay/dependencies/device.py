@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.query.intervals import Times
-from profnb.topics.replay.dependencies.draft import Draft, Lookup, Reading, StepRows, greatest, previous
+from profnb.topics.replay.dependencies.draft import Draft, Lookup, Reading, Rows, StepRows, greatest, previous
 from profnb.topics.replay.longest import Index, Mask
 from profnb.topics.replay.records import COMMUNICATION, IDLE, NEVER
 
@@ -86,16 +86,16 @@ class Device:
         self._last = everything[~is_followed]
 
     def _link_across_streams(self) -> None:
-        """No capture says which event a stream waited for, so the times have to."""
+        """Only some GPU traces say which event a stream waited for. Elsewhere the times have to."""
         work = self.work
+        after_event, after_known_event = self._link_events()
         source, target = self._neighbours()
-        after_event = self._after_event()[target]
         held_up = self.nearly_ended[source] > self.ready[target]
         prompt = held_up & (work.start[target] - work.end[source] <= PROMPT_NS)
         # A communication op's stream always waits for the kernels that were launched before it.
         is_input = self.is_op[target] & ~self.is_op[source]
         readings = np.select(
-            [prompt | is_input, held_up | after_event, ~np.isin(work.rank[target], self.rows.events.rank)],
+            [prompt | is_input, (held_up & ~after_known_event[target]) | after_event[target], ~np.isin(work.rank[target], self.rows.events.rank)],
             [Reading.SURE, Reading.PROBABLE, Reading.POSSIBLE],
             0,
         )
@@ -134,15 +134,33 @@ class Device:
         lanes = np.count_nonzero(np.bincount(self.lane[~self.is_op]))
         return bool(lanes > np.count_nonzero(np.bincount(self.work.rank[~self.is_op])))
 
-    def _after_event(self) -> Mask:
-        """Whether the stream was told to wait for an event just before this work."""
+    def _link_events(self) -> tuple[Mask, Mask]:
+        """Links work to the events that are known. Returns which work follows an unknown event, and a known one."""
         work, events = self.work, self.rows.events
-        found = np.zeros(work.size + 1, bool)
+        found = np.zeros((2, work.size + 1), bool)
         if events.size:
-            on_device = events.stream >= 0
-            streams = np.unique(np.append(work.stream, events.stream))
-            own, theirs = (each.rank * len(streams) + np.searchsorted(streams, each.stream) for each in (work, events))
-            found[Lookup(own, work.start).first_from(theirs[on_device], events.start[on_device])] = True
-            launches = Lookup(work.rank, work.launch, work.launch != NEVER)
-            found[launches.first_from(events.rank[~on_device], events.start[~on_device])] = True
-        return found[:-1]
+            own, theirs = self._stream_numbers(events.rank, events.stream)
+            is_launched = work.launch != NEVER
+            on_device = Lookup(own, work.start).first_from(theirs, events.start)
+            of_stream = Lookup(own, work.launch, is_launched).first_from(theirs, events.start)
+            of_any = Lookup(work.rank, work.launch, is_launched).first_from(events.rank, events.start)
+            target = np.select([~events.is_call, of_stream >= 0], [on_device, of_stream], of_any)
+            source = self.awaited(events)
+            is_known = (source >= 0) & (of_stream >= 0)
+            self.draft.link(self.ends[source[is_known]], self.begins[target[is_known]])
+            self.ready = np.maximum(self.ready, greatest(target[is_known], work.end[source[is_known]], work.size))
+            found[is_known.astype(np.intp), target] = True
+        return found[0, :-1], found[1, :-1]
+
+    def awaited(self, waits: Rows) -> Index:
+        """The last work that `awaited_stream` had been given by the time `awaited`; -1 where that is not known."""
+        if not (waits.awaited_stream >= 0).any():
+            return np.full(waits.size, -1)
+        own, theirs = self._stream_numbers(waits.rank, waits.awaited_stream)
+        found = Lookup(own, self.work.launch, self.work.launch != NEVER).last_until(theirs, waits.awaited)
+        return np.where(waits.awaited_stream >= 0, found, -1)
+
+    def _stream_numbers(self, rank: Index, stream: Times) -> tuple[Index, Index]:
+        """A number for each stream of each rank: for the work, and for these. An unknown stream matches none."""
+        numbers, known = pd.factorize(np.append(self.work.stream, np.where(stream < 0, -2, stream)))
+        return self.work.rank * len(known) + numbers[: self.work.size], rank * len(known) + numbers[self.work.size :]

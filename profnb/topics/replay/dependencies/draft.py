@@ -32,7 +32,7 @@ class Reading(IntFlag):
 class Rows:
     """A frame's columns as arrays, with ranks numbered from 0 and times counted from the step's start."""
 
-    TIMES = ("start_ns", "end_ns", "free_ns", "launch_ns", "launched_ns", "queued_ns")
+    TIMES = ("start_ns", "end_ns", "free_ns", "launch_ns", "launched_ns", "queued_ns", "awaited_ns")
 
     def __init__(self, frame: pd.DataFrame, ranks: Index, zero_ns: int) -> None:
         self.size = len(frame)

@@ -28,6 +28,8 @@ BLOCKED_NS = 30_000
 FAR_AHEAD_NS = 5_000_000
 #: Host work this long that ends just after the device ran dry is taken for a wait that was not recorded.
 LONG_NS, JUST_AFTER_NS = 1_000_000, 100_000
+#: No host needs longer than this for each kernel that it launches.
+SLOWEST_LAUNCH_NS = 1_000_000
 
 
 class Moments(NamedTuple):
@@ -76,7 +78,7 @@ class Host:
         self.last = self.nodes[last]
         self.draft.link(self.nodes[puts], self.nodes[launches[queued]])
         self._link_launches(launched, self.nodes[launches[launched]], sent[launched])
-        self._link_syncs(asleep, awake)
+        self._link_syncs(asleep, awake, device.awaited(syncs)[waits])
         self.draft.link(device.ends[copied], self.nodes[copies])
         self._wait_for_device(launches[full], Reading.SURE)
         self._link_unrecorded_waits()
@@ -121,7 +123,7 @@ class Host:
         latency = np.where(was_awaited, awaited_latency, np.minimum(USUAL_LATENCY_NS, ready - sent - 1))
         self.draft.link(launches, self.device.begins[rows], lag=np.maximum(latency, 0))
 
-    def _link_syncs(self, asleep: Index, awake: Index) -> None:
+    def _link_syncs(self, asleep: Index, awake: Index, awaited: Index) -> None:
         work, (rank, line, time, _) = self.work, self.moments
         # The task queue is emptied first.
         emptied = Lookup(rank, time, line == QUEUE).last_until(rank[asleep], time[asleep])
@@ -129,7 +131,10 @@ class Host:
         # A call that returned at once, with the device still at work, asked for something unknown that was done.
         newest = Lookup(work.rank, work.launch, work.launch != NEVER).last_until(rank[awake], time[asleep])
         is_unclear = (time[awake] - time[asleep] < BLOCKED_NS) & (work.end[newest] > time[awake])
-        self._wait_for_device(awake, np.where(is_unclear, Reading.POSSIBLE, Reading.SURE))
+        # A GPU trace can say which stream, or which of its events, the call waited for.
+        is_known = awaited >= 0
+        self.draft.link(self.device.ends[awaited[is_known]], self.nodes[awake[is_known]])
+        self._wait_for_device(awake[~is_known], np.where(is_unclear, Reading.POSSIBLE, Reading.SURE)[~is_known])
 
     def _wait_for_device(self, moments: Index, readings: ArrayLike) -> None:
         """Makes each wait for the last kernel, and for the last communication op, that had ended by then."""
@@ -169,12 +174,13 @@ class Host:
 def link_unrecorded_hosts(device: Device, is_recorded: Mask) -> None:
     """A kernel that starts after a gap may have been launched only then, at a pace that faster kernels do not change.
 
-    Communication ends such a run of kernels, because the host may have waited for it.
+    Such a run of kernels ends where the host has probably waited: at communication, and after very long kernels.
     """
     work = device.work
     after_gap = (work.start - device.gap_start > KERNEL_LATENCY_NS) & ~device.is_op & ~is_recorded[work.rank]
     rows = np.flatnonzero(after_gap)
-    run = (np.cumsum(device.is_op) + work.rank)[rows]
+    too_slow = np.diff(work.start[rows], prepend=0) > SLOWEST_LAUNCH_NS * np.diff(rows, prepend=0)
+    run = (np.cumsum(device.is_op) + work.rank)[rows] + np.cumsum(too_slow)
     before, busy_with = previous(run), device.gap_after[rows]
     launches = device.draft.add(HOST, work.rank[rows], work.start[rows])
     run_start = np.where(busy_with >= 0, device.ends[busy_with], device.free[work.rank[rows]])
