@@ -15,7 +15,7 @@ from profnb.topics.replay.dependencies.device import Device
 from profnb.topics.replay.dependencies.draft import ORIGIN, Draft, Reading, StepRows, greatest
 from profnb.topics.replay.dependencies.host import Host, link_unrecorded_hosts
 from profnb.topics.replay.idle import RECORDED, UNKNOWN, IdleTime
-from profnb.topics.replay.longest import Floats, Index, Network, Schedule, groups
+from profnb.topics.replay.longest import Floats, Index, Mask, Network, Schedule, groups
 from profnb.topics.replay.records import COPY, HOST, IDLE
 
 #: A lag that takes an edge out of effect.
@@ -71,13 +71,12 @@ class StepGraph:
         last = device.last_of_lanes()
         draft.link(device.ends[last], self.finishes[rows.work.rank[last]])
         draft.link(host.last, self.finishes[host.is_recorded])
-        self.nodes, self.edges = draft.nodes(), draft.edges()
+        self.nodes, self.edges, self.in_order = draft.finish()
 
         self._readings: dict[Reading, ReadGraph] = {}
         self._team, self._team_start = self._find_starts()
         self.recorded_ns = int((done - self._team_start[self._team]).max())
         self.recorded = self.replay(Change())
-        self._unchanged = {Reading.LIKELY: self.recorded.length}
 
     def _explained(self, rank: Index, start: Times, end: Times) -> Floats:
         causes = self.idle_within(rank, start, end)
@@ -101,8 +100,10 @@ class StepGraph:
 
     def reading(self, reading: Reading) -> ReadGraph:
         if reading not in self._readings:
-            holds = self.edges.readings & reading > 0
-            is_same = reading != Reading.LIKELY and np.array_equal(holds, self.edges.readings & Reading.LIKELY > 0)
+            holds = self.edges.readings & reading.value > 0
+            is_same = reading != Reading.LIKELY and np.array_equal(
+                holds, self.edges.readings & Reading.LIKELY.value > 0
+            )
             self._readings[reading] = self.reading(Reading.LIKELY) if is_same else ReadGraph(self, holds)
         return self._readings[reading]
 
@@ -112,10 +113,12 @@ class StepGraph:
         return waits_for_absent or self.reading(reading) is not self.reading(Reading.LIKELY)
 
     def unchanged(self, reading: Reading) -> float:
-        """The length of a replay without changes."""
-        if reading not in self._unchanged:
-            self._unchanged[reading] = self.replay(Change(), reading).length
-        return self._unchanged[reading]
+        """The length of a replay without changes. Only fewer edges than the likely ones can alter it."""
+        return self._loosely_unchanged if reading == Reading.LOOSE else self.recorded.length
+
+    @cached_property
+    def _loosely_unchanged(self) -> float:
+        return self.replay(Change(), Reading.LOOSE).length
 
     def replay(self, change: Change, reading: Reading = Reading.LIKELY) -> Outcome:
         """`change` is for this step alone: its rows of work, and its ranks."""
@@ -147,7 +150,7 @@ class StepGraph:
             lag[np.isin(source, ops.arrivals[is_late & has_others & ops.is_shared])] = UNBOUND_NS
         return lag
 
-    def _excused(self, change: Change) -> np.ndarray:
+    def _excused(self, change: Change) -> Mask:
         """Ranks that are taken to be on time, and that leave others in their team to say when that is."""
         is_late = np.isin(self.ranks, list(change.on_time))
         return is_late & (np.bincount(self._team[~is_late], minlength=len(self._team_start))[self._team] > 0)
@@ -156,37 +159,16 @@ class StepGraph:
 class ReadGraph:
     """The graph with the edges of one reading. What they leave of a node's recorded start is its `delay`."""
 
-    def __init__(self, step: StepGraph, holds: np.ndarray) -> None:
+    def __init__(self, step: StepGraph, holds: Mask) -> None:
         self.step, self.nodes = step, step.nodes
         nodes, size = step.nodes, len(step.nodes.end)
-        source, target, lag = (column[holds] for column in step.edges[:3])
-        while True:
-            source, target, lag = self._rooted(source, target, lag)
-            self.network = Network(size, source, target)
-            circular = self.network.circular()
-            if not circular.any():
-                break
-            # Only wrong times or a wrong pairing make a circle. Each has an edge that does not lead forward.
-            time_passed = nodes.end[target] - nodes.end[source]
-            keep = ~(circular & ((time_passed < 0) | ((time_passed == 0) & (target <= source))))
-            source, target, lag = source[keep], target[keep], lag[keep]
-        lag = np.minimum(lag, nodes.start[target] - nodes.end[source])
+        source, target, lag, _ = step.edges.where(holds)
+        self.network = Network(source, target, step.in_order)
         self.ready = greatest(target, nodes.end[source] + lag, size)
         self.ready[ORIGIN] = 0
         self.lag, self.end = lag.astype(float), nodes.end.astype(float)
         self.delay, self.work = (nodes.start - self.ready).astype(float), (nodes.end - nodes.start).astype(float)
         self._laned = np.flatnonzero(nodes.lane >= 0)
-
-    def _rooted(self, source: Index, target: Index, lag: Times) -> tuple[Index, Index, Times]:
-        """Each edge once, in order of source. A node that waits for nothing keeps its time."""
-        size = len(self.nodes.end)
-        unbound = np.flatnonzero(np.bincount(target, minlength=size) == 0)[1:]
-        pair = np.concatenate([ORIGIN * size + unbound, source * size + target])
-        order = np.argsort(pair, kind="stable")
-        pair, lag = pair[order], np.concatenate([self.nodes.start[unbound], lag])[order]
-        firsts = np.flatnonzero(np.append(True, pair[1:] != pair[:-1]))
-        source, target = np.divmod(pair[firsts], size)
-        return source, target, np.maximum.reduceat(lag, firsts)
 
     def lengths(self, delay: Floats, work: Floats, lag: Floats) -> Floats:
         return lag + (delay + work)[self.network.target]
@@ -222,7 +204,7 @@ class ReadGraph:
             factor[copies] *= change.idle["copy"][nodes.rank[copies]]
         return self.work * factor
 
-    def least_length(self, delay: Floats, work: Floats, excused: np.ndarray) -> float:
+    def least_length(self, delay: Floats, work: Floats, excused: Mask) -> float:
         """A host or rank can run ahead for a step, but not for ever: a step lasts as long as any lane's own work."""
         own = self._lane_times(delay, work) - self._surplus
         if excused.any():

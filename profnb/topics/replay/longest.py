@@ -6,7 +6,7 @@ those times: no cost is negative, and the path with the least slack is the longe
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,19 +32,11 @@ class Schedule(NamedTuple):
 
 
 class Network:
-    """Nodes that can all be reached from node 0, and edges in order of their source."""
+    """Nodes that can all be reached from node 0, and edges in order of their source. `in_order` is from `ordered`."""
 
-    def __init__(self, size: int, source: Index, target: Index) -> None:
-        self.size, self.source, self.target = size, source, target
-        self._rows = np.concatenate([[0], np.bincount(source, minlength=size).cumsum()]).astype(np.int32)
-        self._columns = target.astype(np.int32)
-        # Strong components are numbered as they are completed, so each node's number is above its successors'.
-        self._component = self._components("strong")
-        self._in_order = np.argsort(-self._component, kind="stable")
-
-    def circular(self) -> Mask:
-        """The edges that lie on a circle."""
-        return self._component[self.source] == self._component[self.target]
+    def __init__(self, source: Index, target: Index, in_order: Index) -> None:
+        self.size, self.source, self.target, self._in_order = len(in_order), source, target, in_order
+        self._matrix = _matrix(self.size, source, target)
 
     def schedule(self, length: Floats, guess: Floats) -> Schedule:
         """Each node ends as early as it can: at least an edge's `length` after that edge's source.
@@ -58,18 +50,25 @@ class Network:
         push = np.bincount(self.target[too_early], excess[too_early], self.size)
         push[self._in_order] = push[self._in_order].cumsum()
         slack = np.maximum(push[self.target] - push[self.source] - excess, 0)
-        least_slack, after = dijkstra(self._matrix(slack), indices=0, return_predecessors=True)
+        costs = type(self._matrix)((slack, self._matrix.indices, self._matrix.indptr), shape=self._matrix.shape)
+        least_slack, after = dijkstra(costs, indices=0, return_predecessors=True)
         return Schedule(guess + push - least_slack - guess[0], after)
 
-    def _components(self, connection: str) -> NDArray[np.int32]:
-        from scipy.sparse.csgraph import connected_components
 
-        return connected_components(self._matrix(np.ones(len(self.source))), connection=connection)[1]
+def _matrix(size: int, source: Index, target: Index) -> Any:
+    from scipy.sparse import csr_matrix
 
-    def _matrix(self, values: Floats) -> object:
-        from scipy.sparse import csr_matrix
+    rows = np.append(0, np.bincount(source, minlength=size).cumsum()).astype(np.int32)
+    return csr_matrix((np.ones(len(source)), target.astype(np.int32), rows), shape=(size, size))
 
-        return csr_matrix((values, self._columns, self._rows), shape=(self.size, self.size))
+
+def ordered(size: int, source: Index, target: Index) -> tuple[Index, Mask]:
+    """The nodes in an order that all edges follow, and the edges that prevent one by lying on a circle."""
+    from scipy.sparse.csgraph import connected_components
+
+    # Strong components are numbered as they are completed, so each node's number is above its successors'.
+    component = connected_components(_matrix(size, source, target), connection="strong")[1]
+    return np.argsort(-component, kind="stable"), component[source] == component[target]
 
 
 def groups(size: int, one: Index, other: Index) -> NDArray[np.int32]:

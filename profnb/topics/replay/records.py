@@ -11,7 +11,7 @@ from profnb.formats.communicating import KIND
 from profnb.formats.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import integers, literal
-from profnb.store import Store
+from profnb.store import Store, remembered
 from profnb.topics.communication.clocks import clock_offsets
 from profnb.topics.communication.groups import DESCRIBED_OPS, missing_ranks
 from profnb.topics.communication.waiting import matched
@@ -73,10 +73,15 @@ class Records(NamedTuple):
     clocks: pd.DataFrame
 
 
+@remembered
+def _ops_in_steps(store: Store) -> pd.DataFrame:
+    return store.query("""SELECT step, count(*) AS ops
+        FROM (SELECT step FROM kernel UNION ALL SELECT step FROM comm_op) WHERE step NOT NULL GROUP BY 1 ORDER BY 1""")
+
+
 def sample_steps(store: Store, wanted: list[int] | None, most_steps: int = MOST_STEPS) -> tuple[list[int], int]:
     """Steps with device work, evenly spread and few enough to replay quickly; and how many there are in all."""
-    counts = store.query("""SELECT step, count(*) AS ops
-        FROM (SELECT step FROM kernel UNION ALL SELECT step FROM comm_op) WHERE step NOT NULL GROUP BY 1 ORDER BY 1""")
+    counts = _ops_in_steps(store)
     if wanted is not None:
         counts = counts[counts["step"].isin(wanted)]
     if counts.empty:

@@ -95,7 +95,11 @@ class Device:
         # A communication op's stream always waits for the kernels that were launched before it.
         is_input = self.is_op[target] & ~self.is_op[source]
         readings = np.select(
-            [prompt | is_input, (held_up & ~after_known_event[target]) | after_event[target], ~np.isin(work.rank[target], self.rows.events.rank)],
+            [
+                prompt | is_input,
+                (held_up & ~after_known_event[target]) | after_event[target],
+                ~np.isin(work.rank[target], self.rows.events.rank),
+            ],
             [Reading.SURE, Reading.PROBABLE, Reading.POSSIBLE],
             0,
         )

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from profnb.query.intervals import Times
-from profnb.topics.replay.longest import Index
+from profnb.topics.replay.longest import Index, Mask, ordered
 from profnb.topics.replay.records import IDLE, NEVER, Records
 
 ORIGIN = 0
@@ -94,6 +94,9 @@ class Edges(NamedTuple):
     lag: Times
     readings: NDArray[np.int8]
 
+    def where(self, chosen: Mask) -> Edges:
+        return Edges(*(column[chosen] for column in self))
+
 
 class Draft:
     def __init__(self) -> None:
@@ -122,11 +125,44 @@ class Draft:
         columns = (source, target, lag, np.asarray(readings, np.int8))
         self._edges.append([np.broadcast_to(column, len(target)) for column in columns])
 
-    def nodes(self) -> Nodes:
-        return Nodes(*(np.concatenate(column) for column in zip(*self._nodes, strict=True)))
+    def finish(self) -> tuple[Nodes, Edges, Index]:
+        """The nodes; each edge once, in order of source; and an order of the nodes that all edges follow."""
+        nodes = Nodes(*(np.concatenate(column) for column in zip(*self._nodes, strict=True)))
+        edges = Edges(*(np.concatenate(column) for column in zip(*self._edges, strict=True)))
+        while True:
+            edges = _merged(_rooted(edges, nodes), self._size)
+            in_order, circular = ordered(self._size, edges.source, edges.target)
+            if not circular.any():
+                break
+            # Only wrong times or a wrong pairing make a circle. Each has an edge that does not lead forward.
+            time_passed = nodes.end[edges.target] - nodes.end[edges.source]
+            leads_back = (time_passed < 0) | ((time_passed == 0) & (edges.target <= edges.source))
+            edges = edges.where(~(circular & leads_back))
+        # No edge may ask for more than was recorded, or a replay without changes would differ from the capture.
+        lag = np.minimum(edges.lag, nodes.start[edges.target] - nodes.end[edges.source])
+        return nodes, edges._replace(lag=lag), in_order
 
-    def edges(self) -> Edges:
-        return Edges(*(np.concatenate(column) for column in zip(*self._edges, strict=True)))
+
+def _rooted(edges: Edges, nodes: Nodes) -> Edges:
+    """In a reading in which a node waits for nothing, it keeps its recorded time."""
+    unbound = np.zeros(len(nodes.end), np.int8)
+    for reading in (Reading.LIKELY, Reading.LOOSE, Reading.STRICT, Reading.PINNED):
+        is_bound = np.zeros(len(unbound), bool)
+        is_bound[edges.target[edges.readings & reading.value > 0]] = True
+        unbound[~is_bound] |= reading.value
+    unbound[ORIGIN] = 0
+    target = np.flatnonzero(unbound)
+    roots = (np.full(len(target), ORIGIN), target, nodes.start[target], unbound[target])
+    return Edges(*(np.concatenate(pair) for pair in zip(roots, edges.where(edges.readings > 0), strict=True)))
+
+
+def _merged(edges: Edges, size: int) -> Edges:
+    pair = edges.source * size + edges.target
+    order = np.argsort(pair, kind="stable")
+    pair = pair[order]
+    firsts = np.flatnonzero(np.append(True, pair[1:] != pair[:-1]))
+    lag, readings = np.maximum.reduceat(edges.lag[order], firsts), np.bitwise_or.reduceat(edges.readings[order], firsts)
+    return Edges(edges.source[order[firsts]], edges.target[order[firsts]], lag, readings)
 
 
 class Lookup:
