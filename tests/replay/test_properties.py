@@ -1,6 +1,7 @@
 """Seeded random graphs and jobs against a brute-force longest path."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_the_longest_path_is_the_longest_of_all(seed):
     longest = [max(total for end, total in every_path(edges) if end == node) for node in range(10)]
     assert not circular.any() and found.end.tolist() == longest
     path = found.path_to(nodes[-1]).tolist()
-    assert sum(edges[pair] for pair in zip(path, path[1:], strict=False)) == longest[nodes[-1]]
+    assert sum(edges[pair] for pair in pairwise(path)) == longest[nodes[-1]]
 
 
 @pytest.mark.parametrize("seed", range(12))

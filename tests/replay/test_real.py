@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -65,4 +66,4 @@ def test_paths_are_whole_and_slower_is_never_shorter(data, name):
     assert [same[column].tolist() for column in ("step_ns", "predicted_ns", "low_ns", "high_ns")] == [lengths] * 4
     for argument in ("ops", "comm", "idle"):
         times = [run.what_if(**{argument: factor})["predicted_ns"] for factor in (0, 0.5, 1, 2)]
-        assert all((faster <= slower).all() for faster, slower in zip(times, times[1:], strict=False))
+        assert all((faster <= slower).all() for faster, slower in pairwise(times))

@@ -97,6 +97,5 @@ def time_on_path(
 
 def places(path: pd.DataFrame) -> list[Place]:
     """Rows of `critical_path` as places, each on its rank's own clock."""
-    is_copy = path["kind"] == "copy"
-    rows = path.assign(start_ns=path["start_ns"] - path["offset_ns"], task_id=path["task_id"].mask(is_copy))
-    return [Place.of(row) for row in rows.to_dict("records")]
+    rows = path.assign(start_ns=path["start_ns"] - path["offset_ns"]).to_dict("records")
+    return [Place.of(row)._replace(table="task") if row["kind"] == "copy" else Place.of(row) for row in rows]

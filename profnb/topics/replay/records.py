@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from profnb.errors import ProfnbError
 from profnb.formats.communicating import KIND
 from profnb.formats.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
@@ -21,7 +22,8 @@ COMPUTE, COMMUNICATION, COPY, HOST, IDLE = range(5)
 KINDS = ("compute", "communication", "copy", "host", "idle")
 #: Stands for a time that was not recorded.
 NEVER = -(2**62)
-MOST_STEPS, MOST_OPS = 200, 500_000
+#: The size of a sample of steps, and the most kernels and ops of a single step: a million take up to 2 GB.
+MOST_STEPS, MOST_OPS, LARGEST_STEP = 200, 500_000, 5_000_000
 #: An op that takes this much longer than one that moves at least as much has waited for a rank that is missing.
 WAITED_TIMES, WAITED_NS = 3, 200_000
 
@@ -39,10 +41,9 @@ WORK = f"""(FROM (
 #: A copy belongs to the step that launched it or, without a launch, that the device was working on.
 COPIES = f"""(
     WITH copies AS (
-        SELECT rank, task_id, stream, t.start_ns, dur_ns, launch_ns FROM task t
-        LEFT JOIN (SELECT rank, connection_id, min(start_ns) AS launch_ns FROM launch GROUP BY ALL)
-            USING (rank, connection_id)
-        WHERE regexp_matches(task_type, '(?i)memcpy|memset') AND dur_ns >= 0)
+        SELECT rank, task_id, stream, t.start_ns, dur_ns, min(launch.start_ns) AS launch_ns
+        FROM task t LEFT JOIN launch USING (rank, connection_id)
+        WHERE regexp_matches(task_type, '(?i)memcpy|memset') AND dur_ns >= 0 GROUP BY ALL)
     SELECT c.rank, step, {COPY}, task_id, coalesce(stream, -1), c.start_ns, dur_ns, launch_ns, -1
     FROM copies c ASOF JOIN ranges r ON c.rank = r.rank AND coalesce(launch_ns, c.start_ns) >= r.start_ns
     WHERE coalesce(launch_ns, c.start_ns) < r.end_ns AND c.start_ns >= if(launch_ns IS NULL, free_ns, r.start_ns))"""
@@ -57,7 +58,7 @@ class Records(NamedTuple):
         labels: what kernels are: `name, op_type, core, input_shapes, block`. `work.label` is a position here.
         ops: what communication ops are, with `work`'s index. `read_ops` lists the columns.
         syncs: `step, rank, thread, start_ns, end_ns` of calls that wait for the device.
-        events: `step, rank, stream, start_ns` of a stream's waits for an event, or with `is_call` of the calls for them.
+        events: `step, rank, stream, start_ns` of a stream's waits for an event, or (`is_call`) of the calls for them.
             Both have `awaited_stream` and `awaited_ns`: where and when the event was recorded, if that is known.
         idle: `rank, start_ns, end_ns` and the time of each cause, by rank and start.
         clocks: `offset_ns` and `error_ns`, with the rank as index.
@@ -88,7 +89,13 @@ def sample_steps(store: Store, wanted: list[int] | None, most_steps: int = MOST_
         return [], 0
     count = max(1, min(len(counts), most_steps, int(MOST_OPS / counts["ops"].mean())))
     middles = (2 * np.arange(count) + 1) * len(counts) // (2 * count)
-    return counts["step"].iloc[middles].tolist(), len(counts)
+    sample = counts.iloc[middles]
+    if sample["ops"].max() > LARGEST_STEP:
+        raise ProfnbError(
+            f"A step of {store.name} has {sample['ops'].max():,} kernels and ops, and replay takes at most "
+            f"{LARGEST_STEP:,}. Open fewer ranks, or name the range that marks a step: profnb.open(path, step=...)."
+        )
+    return sample["step"].tolist(), len(counts)
 
 
 def replayed_ranks(store: Store) -> list[int]:

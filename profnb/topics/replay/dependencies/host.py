@@ -81,7 +81,7 @@ class Host:
         self._link_syncs(asleep, awake, device.awaited(syncs)[waits])
         self.draft.link(device.ends[copied], self.nodes[copies])
         self._wait_for_device(launches[full], Reading.SURE)
-        self._link_unrecorded_waits()
+        self._link_unrecorded_waits(last)
 
     def _note(self, rank: Index, line: ArrayLike, time: Times, is_wake: ArrayLike = False) -> Index:
         """Notes moments, and returns their positions in `moments`."""
@@ -154,16 +154,18 @@ class Host:
             found = rows >= 0
             self.draft.link(device.ends[rows[found]], self.nodes[moments[found]], readings[found])
 
-    def _link_unrecorded_waits(self) -> None:
+    def _link_unrecorded_waits(self, step_ends: Index) -> None:
         work, (rank, line, time, is_wake) = self.work, self.moments
         long = np.flatnonzero((time - self._since >= LONG_NS) & ~is_wake & (line == ISSUING))
-        if not len(long):
-            return
+        long = np.union1d(long, step_ends)
         done = Lookup(work.rank, work.end).last_until(rank[long], time[long])
         next_up = Lookup(work.rank, work.start).first_from(rank[long], work.end[done])
         ran_dry = (next_up < 0) | ((work.start[next_up] >= time[long]) & (self.device.gap_after[next_up] == done))
         just_after = time[long] - work.end[done] <= np.maximum(JUST_AFTER_NS, (time - self._since)[long] // 50)
-        self._wait_for_device(long[(done >= 0) & ran_dry & just_after], Reading.PROBABLE)
+        waited = (done >= 0) & ran_dry & just_after & (work.end[done] > self._since[long])
+        # A step that was found in the kernels ends exactly with one, whatever the host did.
+        readings = np.where(time[long] == work.end[done], Reading.SURE, Reading.PROBABLE)
+        self._wait_for_device(long[waited], readings[waited])
 
     def node_after(self, rank: Index, time: Times) -> Index:
         """The first node of the issuing line after each time; -1 where there is none."""
