@@ -2,6 +2,7 @@
 
 import pytest
 
+from profnb.errors import ProfnbWarning
 from profnb.topics.replay.change import Change
 from profnb.topics.replay.replay import Replay
 from tests.replay.jobs import US, is_contiguous, sync
@@ -137,3 +138,21 @@ def test_fixes_of_the_same_time_do_not_add_up(make_profile):
     halved = replay.change_work(kernels, factor=0.5)
     bounded = replay.change_work(replay.find("kernel", kernels), target_ns=[5000 * US, 500 * US])
     assert [replay.gain(change) / US for change in (halved, bounded, halved | bounded)] == [1500, 1500, 2000]
+
+
+def test_a_gap_in_which_work_without_times_ran_is_not_idle(make_profile):
+    db = rank(0, 9000, ("A", 0, 1000), ("Lost", 1000, 5000), ("B", 5000, 6000), ("C", 8000, 9000))
+    db.rows["TASK"][1]["endNs"] = None
+    with pytest.warns(ProfnbWarning):
+        assert predicted(make_profile(db), idle=0) == 7000
+
+
+def test_without_any_recorded_synchronisation_a_host_that_keeps_pace_is_waiting(make_profile):
+    run = make_profile(rank(0, 21_000, ("A", 20, 10_000, {"launch": 0}), ("B", 10_000, 20_000, {"launch": 9980})))
+    assert predicted(run, ops=0.5) == pytest.approx(11_000, abs=50)
+    assert predicted(run, "high_ns", ops=0.5) >= 21_000
+
+
+def test_work_from_before_the_capture_is_no_part_of_its_first_step(make_profile):
+    run = make_profile(rank(0, 500, ("A", 8000, 9000, {"launch": 100}), ("B", 9000, 12_000, {"launch": 200})))
+    assert on_path(run) == [(0, "A", 1000), (0, "B", 3000)]

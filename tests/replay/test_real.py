@@ -47,6 +47,8 @@ def test_the_last_stage_holds_up_qwen3(data):
     run = profnb.open(data / "qwen3")
     assert run.critical_time("rank").iloc[0][["rank", "kind"]].tolist() == [2, "compute"]
     assert run.what_if()["step_ns"].item() == pytest.approx(810e6, rel=0.01)
+    # Its vocabulary-sized kernels take 178 ms, and the other stage waits for all of them.
+    assert 810e6 - run.what_if(ops={"head": 0})["predicted_ns"].item() == pytest.approx(178e6, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["db/level0", "db/level1"])

@@ -11,6 +11,8 @@ from profnb.topics.replay.dependencies.draft import Lookup
 from profnb.topics.replay.longest import Floats, Index
 
 UNKNOWN, LAUNCH_BOUND = "unknown", "launch-bound host"
+#: Looks like a gap, but work ran whose times are lost. No change applies to it.
+LOST = "work without times"
 #: The causes for which the capture shows what the host did.
 RECORDED = tuple(cause for cause in CAUSES if cause not in (UNKNOWN, LAUNCH_BOUND))
 
@@ -20,7 +22,7 @@ class IdleTime:
         self._rank, self._start, self._end = (idle[name].to_numpy(np.int64) for name in ("rank", "start_ns", "end_ns"))
         self._zero = int(self._start.min()) if len(idle) else 0
         self._lookup = Lookup(self._rank, self._end - self._zero)
-        amounts = {cause: idle[column].to_numpy(np.float64) for cause, column in CAUSES.items()}
+        amounts = {cause: idle[column].to_numpy(np.float64) for cause, column in {**CAUSES, LOST: "lost_ns"}.items()}
         self._amounts = {cause: amount for cause, amount in amounts.items() if amount.any()}
         self._totals = {cause: np.append(0, amount.cumsum()) for cause, amount in self._amounts.items()}
 

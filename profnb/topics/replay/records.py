@@ -22,14 +22,15 @@ COMPUTE, COMMUNICATION, COPY, HOST, IDLE = range(5)
 KINDS = ("compute", "communication", "copy", "host", "idle")
 #: Stands for a time that was not recorded.
 NEVER = -(2**62)
+SYNCHRONISATION = "synchronisation"
 #: The size of a sample of steps, and the most kernels and ops of a single step: a million take up to 2 GB.
 MOST_STEPS, MOST_OPS, LARGEST_STEP = 200, 500_000, 5_000_000
+#: A host that launches work this long before it starts runs far ahead of the device.
+FAR_AHEAD_NS = 5_000_000
 #: An op that takes this much longer than one that moves at least as much has waited for a rank that is missing.
 WAITED_TIMES, WAITED_NS = 3, 200_000
 
-#: `kernel.block` comes with the analysis of layers.
-BLOCK = "NULL::VARCHAR"
-KERNEL_LABEL = f"(hash(name, op_type, core, input_shapes, {BLOCK}) >> 1)::BIGINT"
+KERNEL_LABEL = "(hash(name, op_type, core, input_shapes, block) >> 1)::BIGINT"
 #: A kernel that also communicates is replayed once, as a communication op in its stream.
 KERNELS = "(FROM kernel ANTI JOIN (FROM comm_op WHERE is_fused) USING (rank, task_id))"
 WORK = f"""(FROM (
@@ -54,13 +55,14 @@ class Records(NamedTuple):
 
     Attributes:
         ranges: `step, rank`, the host's `start_ns` and `end_ns`, and `free_ns`, when earlier work had ended.
+            `has_syncs` says whether the rank recorded a synchronising call in any step.
         work: kernels, communication ops and copies, by start. `read_work` lists the columns.
         labels: what kernels are: `name, op_type, core, input_shapes, block`. `work.label` is a position here.
         ops: what communication ops are, with `work`'s index. `read_ops` lists the columns.
         syncs: `step, rank, thread, start_ns, end_ns` of calls that wait for the device.
         events: `step, rank, stream, start_ns` of a stream's waits for an event, or (`is_call`) of the calls for them.
             Both have `awaited_stream` and `awaited_ns`: where and when the event was recorded, if that is known.
-        idle: `rank, start_ns, end_ns` and the time of each cause, by rank and start.
+        idle: `rank, start_ns, end_ns` and the time of each cause, or `lost_ns` of `lost_work`, by rank and start.
         clocks: `offset_ns` and `error_ns`, with the rank as index.
     """
 
@@ -106,18 +108,22 @@ def replayed_ranks(store: Store) -> list[int]:
 def read(store: Store, steps: list[int]) -> Records:
     chosen = f"step IN ({integers(steps)}) AND rank IN ({integers(replayed_ranks(store))})"
     ranges = _read_ranges(store, chosen)
-    labels = store.query(f"""SELECT DISTINCT {KERNEL_LABEL} AS label, name, op_type, core, input_shapes,
-        {BLOCK} AS block FROM {KERNELS} WHERE {chosen} ORDER BY label""")
+    labels = store.query(f"""SELECT DISTINCT {KERNEL_LABEL} AS label, name, op_type, core, input_shapes, block
+        FROM {KERNELS} WHERE {chosen} ORDER BY label""")
     work = read_work(store, chosen, ranges)
     work["label"] = np.where(work["kind"] == COMPUTE, np.searchsorted(labels.pop("label"), work["label"]), -1)
+    _allow_for_backlog(ranges, work)
     ops = read_ops(store, work)
     syncs, events = _read_syncs(store, ranges), _read_events(store, ranges)
     idle = store.query(
-        f"""SELECT rank, start_ns, start_ns + dur_ns AS end_ns, {", ".join(CAUSES.values())} FROM idle i
+        f"""SELECT rank, start_ns, start_ns + dur_ns AS end_ns, {", ".join(CAUSES.values())}, lost_ns
+        FROM (FROM idle UNION ALL BY NAME SELECT rank, start_ns, dur_ns, dur_ns AS lost_ns FROM lost_work) i
         SEMI JOIN ranges r ON i.rank = r.rank AND i.start_ns < r.last_ns AND i.start_ns + i.dur_ns > r.start_ns
         ORDER BY rank, start_ns""",
         tables={"ranges": ranges},
-    )
+    ).fillna(0)
+    has_syncs = f"SELECT DISTINCT rank FROM stall WHERE cause = '{SYNCHRONISATION}'"
+    ranges["has_syncs"] = ranges["rank"].isin(store.query(has_syncs)["rank"])
     clocks = clock_offsets(store).set_index("rank")
     for frame in (ranges, work, syncs, events, idle):
         _to_one_clock(frame, clocks["offset_ns"])
@@ -141,8 +147,18 @@ def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
             SELECT *, max(last_ns) OVER (PARTITION BY rank ORDER BY first_ns
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier_ns FROM spans)
         SELECT step, rank, least(start_ns, first_ns) AS start_ns, start_ns + dur_ns AS end_ns,
-            least(greatest(earlier_ns, start_ns), first_ns) AS free_ns, greatest(last_ns, start_ns + dur_ns) AS last_ns
+            least(greatest(earlier_ns, start_ns), first_ns) AS free_ns, greatest(last_ns, start_ns + dur_ns) AS last_ns,
+            earlier_ns IS NULL AS is_first
         FROM step JOIN following USING (rank, step) WHERE {chosen} ORDER BY step, rank""")
+
+
+def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
+    """If a capture's first launch waits long, the device was still busy with work from before the capture."""
+    keys = ["step", "rank"]
+    launched = work.loc[work["launch_ns"] != NEVER, [*keys, "start_ns", "launched_ns"]].drop_duplicates(keys)
+    late = launched[launched["start_ns"] - launched["launched_ns"] > FAR_AHEAD_NS]
+    began = ranges[keys].merge(late.astype({"start_ns": "Int64"}), "left", keys)["start_ns"]
+    ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
 
 
 def read_work(store: Store, chosen: str, ranges: pd.DataFrame) -> pd.DataFrame:
@@ -229,7 +245,7 @@ def _calls(pattern: str) -> str:
 
 
 def _read_syncs(store: Store, ranges: pd.DataFrame) -> pd.DataFrame:
-    calls = _calls(STALLS["api_call"]["synchronisation"])
+    calls = _calls(STALLS["api_call"][SYNCHRONISATION])
     return store.query(f"FROM {calls} ORDER BY step, rank, start_ns", tables={"ranges": ranges})
 
 

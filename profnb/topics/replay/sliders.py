@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from profnb.model.units import duration
+from profnb.topics.replay.idle import LOST
 from profnb.topics.replay.stretches import ABSENT
 from profnb.topics.replay.what_if import ALL
 from profnb.ui.page import Html, Page, tag
@@ -38,7 +39,7 @@ class Item(NamedTuple):
 
 def time_by_item(path: pd.DataFrame, kernels_by: str) -> dict[Item, float]:
     """The time in a step that each item has on a path, largest first. `kernels_by` is `op_type` or `block`."""
-    path = path[path["name"] != ABSENT]
+    path = path[~path["name"].isin([ABSENT, LOST])]
     argument = path["kind"].map({"compute": "ops", "communication": "comm"}).fillna("idle")
     key = path["op_type"].fillna(path["name"]).where(argument != "idle", path["cause"])
     if kernels_by == "block":

@@ -8,7 +8,7 @@ import pandas as pd
 from profnb.topics.replay.change import HIDDEN, Change
 from profnb.topics.replay.dependencies.draft import Reading
 from profnb.topics.replay.graph import Outcome, StepGraph
-from profnb.topics.replay.idle import LAUNCH_BOUND, UNKNOWN
+from profnb.topics.replay.idle import LAUNCH_BOUND, LOST, UNKNOWN
 from profnb.topics.replay.longest import Index
 from profnb.topics.replay.records import COMMUNICATION, COMPUTE, COPY, HOST, IDLE, KINDS
 from profnb.topics.replay.replay import Replay
@@ -88,7 +88,7 @@ def _described(replay: Replay, path: pd.DataFrame) -> pd.DataFrame:
             "core": kernels["core"],
             "input_shapes": kernels["input_shapes"],
             "block": kernels["block"],
-            "cause": path["cause"].replace(HIDDEN, LAUNCH_BOUND).mask(kind == COPY, "copy"),
+            "cause": path["cause"].replace({HIDDEN: LAUNCH_BOUND, LOST: None}).mask(kind == COPY, "copy"),
             "task_id": work["id"].where(kind != COMMUNICATION),
             "op_id": work["id"].where(kind == COMMUNICATION),
             "offset_ns": offset,

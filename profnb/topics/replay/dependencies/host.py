@@ -17,17 +17,17 @@ from profnb.topics.host.tables.idle import COMM_LATENCY_NS, KERNEL_LATENCY_NS
 from profnb.topics.replay.dependencies.device import Device
 from profnb.topics.replay.dependencies.draft import Lookup, Reading, previous
 from profnb.topics.replay.longest import Index, Mask
-from profnb.topics.replay.records import COPY, HOST, NEVER
+from profnb.topics.replay.records import COPY, FAR_AHEAD_NS, HOST, NEVER
 
 ISSUING, QUEUE = 0, 1
 #: A stream needs about this long between two kernels that are both ready, and a launch to reach an idle stream.
 TURNOVER_NS, USUAL_LATENCY_NS = 1_500, 5_000
 #: A call that takes longer than this has waited.
 BLOCKED_NS = 30_000
-#: A launch that blocks this far ahead of the device has found the device's queue full.
-FAR_AHEAD_NS = 5_000_000
 #: Host work this long that ends just after the device ran dry is taken for a wait that was not recorded.
 LONG_NS, JUST_AFTER_NS = 1_000_000, 100_000
+#: Where no synchronisation is recorded at all, it is enough that the device was busy for this part of the time.
+MOSTLY = 0.75
 #: No host needs longer than this for each kernel that it launches.
 SLOWEST_LAUNCH_NS = 1_000_000
 
@@ -59,6 +59,7 @@ class Host:
         line = np.where(is_queued, QUEUE, ISSUING)
         # A copy that ends within its call has blocked the host, like a synchronisation.
         copied = (work.kind == COPY) & (work.end <= work.launched)
+        # A launch that blocks far ahead of the device has found the device's queue full.
         full = (work.launched - work.launch > BLOCKED_NS) & (work.start - work.launched > FAR_AHEAD_NS)
         sent = np.minimum(np.where(copied, work.launch, work.launched), work.start)
         queued, copied, full = (launched[mask[launched]] for mask in (is_queued, copied, full))
@@ -166,6 +167,13 @@ class Host:
         # A step that was found in the kernels ends exactly with one, whatever the host did.
         readings = np.where(time[long] == work.end[done], Reading.SURE, Reading.PROBABLE)
         self._wait_for_device(long[waited], readings[waited])
+
+        long = long[~waited & ~self.ranges.has_syncs[rank[long]]]
+        since, until = self._since[long], time[long]
+        newest = Lookup(work.rank, work.launch, work.launch != NEVER).last_until(rank[long], since)
+        done = work.end[newest]
+        waited = (newest >= 0) & (done > since + MOSTLY * (until - since)) & (done <= until + KERNEL_LATENCY_NS)
+        self.draft.link(self.device.ends[newest[waited]], self.nodes[long[waited]], Reading.PROBABLE)
 
     def node_after(self, rank: Index, time: Times) -> Index:
         """The first node of the issuing line after each time; -1 where there is none."""
