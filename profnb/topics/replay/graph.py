@@ -113,7 +113,7 @@ class StepGraph:
         return waits_for_absent or self.reading(reading) is not self.reading(Reading.LIKELY)
 
     def unchanged(self, reading: Reading) -> float:
-        """The length of a replay without changes. Only fewer edges than the likely ones can alter it."""
+        """The length of a replay without changes. Only a reading that lacks likely edges can alter it."""
         return self._loosely_unchanged if reading == Reading.LOOSE else self.recorded.length
 
     @cached_property

@@ -145,10 +145,12 @@ def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
             GROUP BY rank, step, if(step IS NULL, start_ns, 0)),
         following AS (
             SELECT *, max(last_ns) OVER (PARTITION BY rank ORDER BY first_ns
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier_ns FROM spans)
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier_ns,
+                step = min(step) OVER (PARTITION BY rank) AS is_first
+            FROM spans)
         SELECT step, rank, least(start_ns, first_ns) AS start_ns, start_ns + dur_ns AS end_ns,
             least(greatest(earlier_ns, start_ns), first_ns) AS free_ns, greatest(last_ns, start_ns + dur_ns) AS last_ns,
-            earlier_ns IS NULL AS is_first
+            is_first
         FROM step JOIN following USING (rank, step) WHERE {chosen} ORDER BY step, rank""")
 
 

@@ -20,7 +20,7 @@ class Reading(IntFlag):
     """A way to read what a capture leaves open. An edge names the readings in which it holds."""
 
     LIKELY = 1
-    LOOSE = 2  # only what is recorded, or plain from the times
+    LOOSE = 2  # what holds a change up least: no inferred wait that the times do not make plain
     STRICT = 4  # also all that the times allow
     PINNED = 8  # as likely, and the ranks that are missing stay as late as they were
 

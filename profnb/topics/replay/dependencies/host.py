@@ -167,13 +167,19 @@ class Host:
         # A step that was found in the kernels ends exactly with one, whatever the host did.
         readings = np.where(time[long] == work.end[done], Reading.SURE, Reading.PROBABLE)
         self._wait_for_device(long[waited], readings[waited])
+        self._link_paced_by_device(long[~waited & ~self.ranges.has_syncs[rank[long]]])
 
-        long = long[~waited & ~self.ranges.has_syncs[rank[long]]]
-        since, until = self._since[long], time[long]
-        newest = Lookup(work.rank, work.launch, work.launch != NEVER).last_until(rank[long], since)
+    def _link_paced_by_device(self, long: Index) -> None:
+        """Some recorders leave out synchronisations. A long pause in which the device finishes its work may be one."""
+        work, rank = self.work, self.moments.rank[long]
+        since, until = self._since[long], self.moments.time[long]
+        newest = Lookup(work.rank, work.launch, work.launch != NEVER).last_until(rank, since)
         done = work.end[newest]
-        waited = (newest >= 0) & (done > since + MOSTLY * (until - since)) & (done <= until + KERNEL_LATENCY_NS)
-        self.draft.link(self.device.ends[newest[waited]], self.nodes[long[waited]], Reading.PROBABLE)
+        may_wait = (newest >= 0) & (done > since) & (done <= until + KERNEL_LATENCY_NS)
+        keeps_pace = may_wait & (done > since + MOSTLY * (until - since))
+        # A host that is seen to keep pace once does so throughout.
+        readings = np.where(np.isin(rank, rank[keeps_pace]), Reading.PROBABLE, Reading.LOOSE)
+        self.draft.link(self.device.ends[newest[may_wait]], self.nodes[long[may_wait]], readings[may_wait])
 
     def node_after(self, rank: Index, time: Times) -> Index:
         """The first node of the issuing line after each time; -1 where there is none."""
