@@ -23,6 +23,7 @@ from profnb.topics.layers.view import LayersView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
 from profnb.topics.overview.view import OverviewView
+from profnb.topics.replay.view import WhatIfView
 from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.view import StepsView
 from profnb.topics.timeline.view import TimelineView
@@ -41,6 +42,7 @@ class Tab(NamedTuple):
 TABS = {
     "overview": Tab("Overview", OverviewView),
     "findings": Tab("Findings", FindingsView),
+    "what_if": Tab("What if", WhatIfView),
     "steps": Tab("Steps", StepsView, compares=True),
     "serving": Tab("Serving", ServingView),
     "layers": Tab("Layers", LayersView),

@@ -27,6 +27,7 @@ SYNCHRONISATION = "synchronisation"
 MOST_STEPS, MOST_OPS, LARGEST_STEP = 200, 500_000, 5_000_000
 #: A host that launches work this long before it starts runs far ahead of the device.
 FAR_AHEAD_NS = 5_000_000
+FIRST_LAUNCHES = 4
 #: An op that takes this much longer than one that moves at least as much has waited for a rank that is missing.
 WAITED_TIMES, WAITED_NS = 3, 200_000
 
@@ -155,10 +156,13 @@ def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
 
 
 def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
-    """If a capture's first launch waits long, the device was still busy with work from before the capture."""
+    """If one of a capture's first launches waits long, the device was busy with work from before the capture."""
     keys = ["step", "rank"]
-    launched = work.loc[work["launch_ns"] != NEVER, [*keys, "start_ns", "launched_ns"]].drop_duplicates(keys)
-    late = launched[launched["start_ns"] - launched["launched_ns"] > FAR_AHEAD_NS]
+    first = work.groupby(keys).head(FIRST_LAUNCHES)
+    ends = first.groupby(keys)["end_ns"].cummax()
+    done = ends.groupby([first[key] for key in keys]).shift(fill_value=NEVER)
+    has_waited = first["start_ns"] - np.maximum(first["launched_ns"], done) > FAR_AHEAD_NS
+    late = first.loc[has_waited & (first["launch_ns"] != NEVER), [*keys, "start_ns"]].drop_duplicates(keys)
     began = ranges[keys].merge(late.astype({"start_ns": "Int64"}), "left", keys)["start_ns"]
     ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
 
