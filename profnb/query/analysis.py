@@ -13,7 +13,7 @@ import pandas as pd
 
 from profnb.model.units import counted
 from profnb.store import Store
-from profnb.store.selection import spell
+from profnb.store.selection import named
 
 F = TypeVar("F", bound=Callable[..., pd.DataFrame])
 #: Every analysis, by the name that it has in `Profile`.
@@ -61,8 +61,8 @@ def covering(frame: pd.DataFrame, store: Store, ranks: Iterable[int], table: str
     """The frame, with a note if some of the chosen ranks, but not all, lack the table that it rests on."""
     chosen, having = set(ranks), set(store.ranks_with(table))
     if chosen & having and chosen - having:
-        lacking = spell(chosen - having, 4)
-        return noted(frame, f"This covers only rank {spell(chosen & having, 4)}. Rank {lacking} recorded no {what}.")
+        covered, lacking = named("rank", chosen & having), named("rank", chosen - having)
+        return noted(frame, f"This covers only {covered}: {lacking} recorded no {what}.")
     return frame
 
 
@@ -70,20 +70,20 @@ def left_out(store: Store) -> Iterator[str]:
     """A sentence for each kind of data that is missing from the answers, as far as it has been read."""
     if store.damaged:
         reason = store.without_location(next(iter(store.damaged.values())))
-        yield f"Rank {spell(store.damaged, 4)} cannot be read and is left out. {reason}"
+        yield f"Left out: {named('rank', store.damaged)}, which cannot be read. {reason}"
     by_table = defaultdict(list)
     for loss in store.losses():
         is_notable = loss.table != "task" and loss.rows >= NOTABLE_LOSS * loss.total  # tasks repeat the kernels
         if loss.table in (*LOST, "lost_work") or is_notable:
             by_table[loss.table].append(loss)
     for table, losses in sorted(by_table.items()):
-        rows, ranks = sum(loss.rows for loss in losses), spell({loss.rank for loss in losses}, 4)
+        rows, ranks = sum(loss.rows for loss in losses), named("rank", {loss.rank for loss in losses})
         if table == "lost_work":
-            yield f"Left out: {counted(rows, 'step')} of rank {ranks} whose device records are lost."
+            yield f"Left out: {counted(rows, 'step')} of {ranks} whose device records are lost."
         else:
             what = counted(rows, LOST.get(table, f"{table} row"))
             share = rows / sum(loss.total for loss in losses)
-            yield f"Left out: {what} of rank {ranks} ({share:.1%}) without usable times. See run.problems()."
+            yield f"Left out: {what} of {ranks} ({share:.1%}) without usable times. See run.problems()."
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import pandas as pd
 
 from profnb.model.sqltext import integers
 from profnb.store import Selection, Store
-from profnb.store.selection import spell
+from profnb.store.selection import named
 
 HOST_TABLES = ("api_call", "host_op")
 
@@ -67,11 +67,7 @@ class Scope(NamedTuple):
 
     def __str__(self) -> str:
         """`ranks 0-1, steps 5-8 of tuesday`."""
-        parts = [_named("rank", self.ranks)]
+        parts = [named("rank", self.ranks)]
         if self.store.has_steps(self.ranks):
-            parts.append(_named("step", self.step_ids))
+            parts.append(named("step", self.step_ids))
         return f"{', '.join(parts)} of {self.store.name}"
-
-
-def _named(noun: str, ids: list[int]) -> str:
-    return f"{noun}{'s' if len(ids) > 1 else ''} {spell(ids, 4)}"

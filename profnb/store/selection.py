@@ -122,3 +122,8 @@ def spell(ids: Iterable[int], limit: int = 12) -> str:
     runs = [[i for _, i in run] for _, run in itertools.groupby(enumerate(sorted(ids)), lambda pair: pair[1] - pair[0])]
     texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     return ", ".join(texts if len(texts) <= limit else [*texts[: limit - 1], "…", texts[-1]])
+
+
+def named(noun: str, ids: Collection[int]) -> str:
+    """`rank 3` or `ranks 0-3, 8`."""
+    return f"{noun}{'s' if len(ids) > 1 else ''} {spell(ids, 4)}"

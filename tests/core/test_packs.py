@@ -148,7 +148,7 @@ def test_a_damaged_or_changed_rank_is_named(tmp_path):
         file.seek((int.from_bytes(file.read(4), "big") - 1) * 4096)
         file.write(b"\xff" * 4096)
     run = profnb.open(folder)
-    with pytest.warns(profnb.ProfnbWarning, match=r"Rank 3 .* left out.*worker3.* is damaged"):
+    with pytest.warns(profnb.ProfnbWarning, match=r"Left out: rank 3.*worker3.* is damaged"):
         assert run.op_stats()["count"].tolist() == [2800]
     with pytest.raises(ProfnbError, match=r"worker3.* is damaged"):
         run.op_stats(ranks=3)

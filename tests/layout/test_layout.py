@@ -148,4 +148,4 @@ def test_summaries_give_bandwidths_and_say_what_is_lacking(qwen3):
     lacking = qwen3.missing().set_index("what")["option"]
     assert "trace_view.json" in lacking["Framework ops"] and "kernel_details.csv" in lacking["Kernels"]
     assert lacking["Call stacks"] == "with_stack=True"
-    assert any("only rank 0, 2" in note for note in qwen3.op_stats().attrs["notes"])
+    assert any("only ranks 0, 2" in note for note in qwen3.op_stats().attrs["notes"])

@@ -24,6 +24,7 @@ KINDS = {
     "recompute": ("Recompute", theme.PURPLE),
     "backward": ("Backward", theme.TEAL),
     "compute": ("Other compute", theme.GREY),
+    "collective": ("Collective", theme.GREEN),
     "bubble": ("Bubble", theme.ORANGE),
 }
 
@@ -109,7 +110,11 @@ def schedule(rows: pd.DataFrame) -> go.Figure:
                 "text": numbers.tolist(),
                 "hovertext": [f"{label} {n}: {duration(ns)}" for n, ns in zip(numbers, own["dur_ns"], strict=True)],
             }
-            look = {"marker": {"color": colour}, "width": 0.3 if kind == "bubble" else 0.7, "hoverinfo": "text"}
+            look = {
+                "marker": {"color": colour},
+                "width": 0.3 if kind in ("bubble", "collective") else 0.7,
+                "hoverinfo": "text",
+            }
             inside = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
             traces.append({"type": "bar", "orientation": "h", "name": label, **bars, **look, **inside})
     return theme.figure(

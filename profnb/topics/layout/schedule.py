@@ -13,16 +13,17 @@ from profnb.topics.communication.clocks import clock_offsets
 from profnb.topics.layout.ranks import ranks as rank_table
 
 QUERY = f"""
-    WITH transfers AS (
-        SELECT rank, op_id, start_ns, dur_ns FROM comm_op
-        WHERE step = $step AND regexp_matches({KIND}, 'send|receive')),
+    WITH ops AS (
+        SELECT rank, op_id, start_ns, dur_ns, regexp_matches({KIND}, 'send|receive') AS is_transfer FROM comm_op
+        WHERE step = $step AND (is_transfer OR direction IS NULL)),
     passes AS (
         SELECT k.rank, coalesce(direction, 'compute') AS kind, microbatch, min(k.start_ns) AS start_ns,
             max(k.start_ns + k.dur_ns) - min(k.start_ns) AS dur_ns
         FROM (SELECT rank, direction, microbatch, start_ns, dur_ns FROM kernel WHERE step = $step) k
-        ASOF LEFT JOIN transfers t ON k.rank = t.rank AND k.start_ns >= t.start_ns
+        ASOF LEFT JOIN ops ON k.rank = ops.rank AND k.start_ns >= ops.start_ns
         GROUP BY k.rank, direction, microbatch, if(direction IS NULL, op_id, NULL))
-    FROM passes UNION ALL BY NAME SELECT rank, 'bubble' AS kind, start_ns, dur_ns FROM transfers
+    FROM passes UNION ALL BY NAME
+    SELECT rank, if(is_transfer, 'bubble', 'collective') AS kind, start_ns, dur_ns FROM ops
     ORDER BY rank, start_ns"""
 
 
@@ -34,7 +35,8 @@ def pipeline_schedule(profile: Store, ranks: Selection = None, step: int | None 
 
     Columns:
         rank, pp, step: the stage.
-        kind: `forward`, `recompute`, `backward`, other `compute`, or a `bubble`: a send or receive, mostly waiting.
+        kind: `forward`, `recompute`, `backward`, other `compute`, a `collective` outside the passes, or a `bubble`:
+            a send or receive, which mostly waits.
         microbatch: of a pass.
         start_ns, dur_ns: on the rank's own clock.
         aligned_ns: its start on the common clock.
