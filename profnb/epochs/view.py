@@ -23,7 +23,7 @@ from profnb.query.arguments import one_of
 from profnb.ui.base import View
 from profnb.ui.blocks import Button, Card, Chart, Choice, Controls, Entry, Heading, Note, Row, Tile, Toggle
 from profnb.ui.cells import Col
-from profnb.ui.page import Block
+from profnb.ui.page import AnyView, Block
 from profnb.ui.table import Table
 
 TABS = {"calendar": "Calendar", "slices": "Slices", "sizes": "Sizes", "window": "Window", "lanes": "Lanes"}
@@ -318,7 +318,7 @@ class DatasetView(View):
 
 
 class _Live(Toggle):
-    def summary(self, view: View) -> str:
+    def summary(self, view: AnyView) -> str:
         return ""  # a saved page is never live
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -30,7 +30,7 @@ from profnb.store.registry import Rank
 from profnb.store.settings import Settings
 
 T = TypeVar("T")
-Rows = str | pa.Table
+Rows: TypeAlias = str | pa.Table
 PACK_ROW_GROUP = "ROW_GROUP_SIZE 16384"  # so that a query on one rank skips most of its pack
 
 
@@ -49,11 +49,6 @@ def view_sql(table: Table, files: list[Path], ranks: Iterable[int] | None = None
 class TableFiles(ABC):
     """The half of a `Job` that keeps files. It is on some or all ranks of one pack."""
 
-    connection: duckdb.DuckDBPyConnection
-    reader: Reader
-    members: Sequence[TableFiles]
-    _whole: TableFiles  # on all ranks of the pack
-
     def __init__(self, pack: Pack, ranks: Sequence[Rank], settings: Settings) -> None:
         self.pack, self.ranks, self.settings = pack, ranks, settings
         #: The recorded tables that each of the ranks can fill.
@@ -61,6 +56,24 @@ class TableFiles(ABC):
         #: The ranks to pick out of the pack's files; None for all.
         self.only = [rank.rank for rank in ranks] if len(ranks) < len(pack.ranks) else None
         self._building: set[str] = set()
+
+    @property
+    @abstractmethod
+    def connection(self) -> duckdb.DuckDBPyConnection: ...
+
+    @property
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    @property
+    @abstractmethod
+    def members(self) -> Sequence[TableFiles]:
+        """One for each rank."""
+
+    @property
+    @abstractmethod
+    def _whole(self) -> TableFiles:
+        """One on all ranks of the pack."""
 
     @abstractmethod
     def _define_views(self, query: str) -> None:

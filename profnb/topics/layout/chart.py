@@ -65,7 +65,7 @@ def job_map(ranks: pd.DataFrame, measure: str) -> go.Figure:
     labels = [_row_label(members, stage.nunique() > 1) for _, members in ranks.groupby(row)]
     height = 110 + min(MAP_HEIGHT, 36 * len(labels))
     order = [name for name in ("dp", "cp", "tp") if ranks[name].nunique() > 1] or ["rank"]
-    xaxis = {"showticklabels": False, "showgrid": False, "zeroline": False}
+    xaxis: dict[str, Any] = {"showticklabels": False, "showgrid": False, "zeroline": False}
     xaxis |= {"title": {"text": f"Ranks in order of {', then '.join(order)}"}}
     return theme.figure([trace], title, height, xaxis=xaxis, yaxis=theme.category_axis(labels), margin={"t": 36})
 

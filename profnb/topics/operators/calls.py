@@ -133,7 +133,7 @@ class _Calls:
         if len(sides) == 1:
             calls, order = f"(SELECT * EXCLUDE (name) FROM {coded[0]})", f"rank, {key}"
         else:
-            calls = _paired(Comparison(*sides), coded, key, ["kind", *numbers])
+            calls = _paired(Comparison(sides[0], sides[1]), coded, key, ["kind", *numbers])
             order = f"rank, {key}, rank_base, {key}_base"
         query = f"SELECT row_number() OVER (ORDER BY {order}) - 1 AS position, * FROM {calls} ORDER BY position"
         return _Calls(sides, table, _saved(sides, query, params), kinds, {})

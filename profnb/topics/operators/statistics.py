@@ -83,7 +83,11 @@ def op_stats(
     options = table, key, filters, bool(per_step), whole(skip_first, "skip_first", 0)
     scope = Scope.of(profile, ranks, steps)
     sides = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
-    frame = _statistics(*scope, *options) if sides is None else _compared(profile, sides.sides, *options)
+    frame = (
+        _statistics(profile, scope.ranks, scope.steps, *options)
+        if sides is None
+        else _compared(profile, sides.sides, *options)
+    )
     if on_path:
         frame = _with_path(frame, scope, table, key, per_step)
     frame = matching(frame, search, columns)
@@ -197,19 +201,20 @@ def _compared(
     per_step: bool,
     skip_first: int,
 ) -> pd.DataFrame:
-    sides = Comparison(*(side if "rank" in key else side.pooling(table) for side in scopes), per_step=per_step)
+    this, other = (side if "rank" in key else side.pooling(table) for side in scopes)
+    sides = Comparison(this, other, per_step)
 
     def statistics(columns: list[str]) -> list[pd.DataFrame]:
         return [_statistics(*side, table, columns, filters, per_step, skip_first) for side in scopes]
 
     whole_key = statistics(key)
-    unpaired = _unpairable(*whole_key, key)
+    unpaired = _unpairable(whole_key[0], whole_key[1], key)
     paired = [name for name in key if name not in unpaired]
     now, base = statistics(paired) if unpaired else whole_key
     frame = sides.pair(now, base, paired, STATISTICS, TOTALS)
     frame["share"] = frame["share"].fillna(0.0)
     if "inferred" not in key:
-        flags = sides.pair(*(side.astype({"inferred": int}) for side in (now, base)), paired, ["inferred"])
+        flags = sides.pair(now.astype({"inferred": int}), base.astype({"inferred": int}), paired, ["inferred"])
         frame["inferred"] = flags["inferred"] + flags["inferred_base"] > 0
     for name in unpaired:
         frame.insert(key.index(name), name, _only_value(frame, whole_key, paired, name))
