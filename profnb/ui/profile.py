@@ -10,8 +10,8 @@ import pandas as pd
 import traitlets
 
 from profnb.errors import ProfnbError
-from profnb.model import TABLES
 from profnb.query.baseline import Baseline, Comparison
+from profnb.query.lacking import how_to_get
 from profnb.query.place import TABLE_OF_KEY, Place
 from profnb.store import Selection, Store, store_of
 from profnb.store.selection import spell
@@ -236,5 +236,5 @@ def picker(trait: str, label: str, ids: list[int], blank: str = "all") -> Entry:
     return Entry(trait, label, hint, width, suggestions=["all", *ids[:SUGGESTIONS]])
 
 
-def not_recorded(table: str) -> Note:
-    return Note(f"This capture has no {table} rows. Record them with {TABLES[table].recorded_by}.", "warning")
+def not_recorded(store: Store, table: str, what: str) -> Note:
+    return Note(f"This capture has no {what}. To get them: {how_to_get(store, table)}.", "warning")

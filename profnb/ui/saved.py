@@ -54,7 +54,9 @@ class Saved:
 
 
 def profiles_of(*views: AnyView) -> list[Store]:
-    held = (getattr(view, name, None) for view in views for name in ("profile", "baseline"))
+    """The stores in the views' `profile`, `baseline` and `profiles`."""
+    held = [getattr(view, name, None) for view in views for name in ("profile", "baseline")]
+    held += [store for view in views for store in getattr(view, "profiles", ())]
     return list({id(store): store for store in held if isinstance(store, Store)}.values())
 
 

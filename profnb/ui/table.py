@@ -66,7 +66,7 @@ class Table:
         state = view.table_state(self.key)
         is_gone = isinstance(self.rows, pd.DataFrame) and state.sort not in self.rows
         if self.columns and not is_gone:
-            is_gone = state.sort not in (column if isinstance(column, str) else column.name for column in self.columns)
+            is_gone = state.sort not in [getattr(column, "name", column) for column in self.columns]
         return TableState(page=state.page) if state.sort and is_gone else state
 
     def fetch(self, state: TableState, page: int | None, page_size: int | None) -> pd.DataFrame:

@@ -229,3 +229,10 @@ def test_a_leaf_of_the_tree_leads_to_the_kernels_that_it_counts(level1):
     view.section = "host"
     places, _ = jump(view, "host ops.row", 2)
     assert len(places) == view.frame["count"][2]
+
+
+def test_a_group_opens_against_a_baseline_without_shapes(level1, level0):
+    view = level1.view.ops("shape", baseline=level0, search="aclnnAddmm_MatMulCommon_MatMulV2")
+    click(view, "operators.row", 0)
+    assert view.frame["status"].tolist() == ["both"] * 6
+    assert [sum(trace.y) for trace in blocks(view, Chart)[0].figure.data] == [6, 6]

@@ -99,7 +99,7 @@ class EpochsView(ProfileView):
 
     def _overview(self, options: dict[str, Any]) -> tuple[pd.DataFrame, list[Block]]:
         ranks = self.profile.pick_ranks(options["ranks"])
-        read = options | {"ranks": None if len(self.profile.registry) <= ALL_RANKS else ranks}
+        read: dict[str, Any] = options | {"ranks": None if len(self.profile.registry) <= ALL_RANKS else ranks}
         steps = loader_time(self.profile, self.dataset, **read)
         steps = steps[steps["rank"].isin(ranks)]
         blocks: list[Block] = [Notes(steps)]

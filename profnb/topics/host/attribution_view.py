@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 import traitlets
 
-from profnb.model import TABLES
 from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import duration
 from profnb.query.arguments import one_of
+from profnb.query.lacking import how_to_get
 from profnb.query.paging import matching
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store
@@ -114,7 +114,7 @@ class AttributionView(ProfileView):
         unlinked = f", {lost / total:.1%} of it without any {label}" if lost else ""
         yield Heading(duration(total), f"in {what}{unlinked}. Click a row to open it, a kernel type to see it run.")
         if lost and lost == total:
-            option = RECORDED_WITH.get(self.by, TABLES["host_op"].recorded_by)
+            option = RECORDED_WITH.get(self.by, how_to_get(self.profile, "host_op"))
             yield Note(f"No work here has any {label}. Record it with {option}; replayed graphs have none.", "warning")
         inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
         yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
@@ -188,7 +188,7 @@ class AttributionView(ProfileView):
         ops = host_ops(self.profile, self.ranks, self.steps, kind=self.kind, search=self.search)
         hint = "Self time leaves out what an op calls. Click a row to see its calls in the timeline."
         yield Heading(duration(ops["self_ns"].sum()), f"on the host. {hint}")
-        option = "with_stack=True" if self.kind == "python" else TABLES["host_op"].recorded_by
+        option = "with_stack=True" if self.kind == "python" else how_to_get(self.profile, "host_op")
         yield Table(
             "host ops",
             ops,

@@ -23,7 +23,7 @@ from profnb.topics.operators.longest import longest_calls
 from profnb.ui.blocks import SEARCH, Chart, Choice, Controls, Entry, Heading, Note, Row
 from profnb.ui.cells import Col, is_missing
 from profnb.ui.page import Block
-from profnb.ui.profile import ProfileView
+from profnb.ui.profile import ProfileView, not_recorded
 from profnb.ui.table import Table
 
 TABS = {"pipes": "Pipes", "flops": "TFLOP/s", "fusion": "Fusion"}
@@ -117,11 +117,8 @@ class EfficiencyView(ProfileView):
         return found, (options, self.search)
 
     def _pipes(self) -> Iterator[Block | None]:
-        if self.profile.platform.device != "NPU":
-            yield Note("Pipe counters are recorded only on Ascend NPUs.")
-            return
         if not self.profile.has("pmu"):
-            yield Note(f"{plot.NO_COUNTERS}.", "warning")
+            yield not_recorded(self.profile, "pmu", "pipe counters")
             return
         rows, inputs = self._kernels()
         by_bound = rows.groupby("bound")["total_ns"].sum().sort_values(ascending=False)

@@ -19,7 +19,7 @@ from profnb.topics.memory import usage as memory
 from profnb.ui.blocks import Button, Chart, Choice, Controls, Heading, Note, Notes, Row, Tile, Tone
 from profnb.ui.cells import STATUS, Col, is_missing
 from profnb.ui.page import Block
-from profnb.ui.profile import ProfileView
+from profnb.ui.profile import ProfileView, not_recorded
 from profnb.ui.table import Table
 
 LABELS = {"op": "Op", "source": "Source line", "module": "Module", "tensor": "Tensor"}
@@ -94,12 +94,12 @@ class MemoryView(ProfileView):
             *self.baseline_pickers(),
         )
         if not self.profile.has("memory"):
-            yield Note(f"{plot.NO_MEMORY}.", "warning")
+            yield not_recorded(self.profile, "memory", "memory samples")
             return
         yield self.missing_baseline()
         peaks = self._peaks(Scope.of(self.profile, **self.selection))
         sides = self.comparison
-        before = sides and self._peaks(sides.base)
+        before = self._peaks(sides.base) if sides else None
         if before is not None and before.empty:
             yield Note(f"The baseline has no samples of {self.component or 'memory'} to compare with.", "warning")
             sides = before = None

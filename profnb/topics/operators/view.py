@@ -20,7 +20,7 @@ from profnb.topics.operators.calls import op_calls
 from profnb.topics.operators.columns import call_columns, group_columns, with_arrows
 from profnb.topics.operators.grouping import grouping_of
 from profnb.topics.operators.longest import longest_calls
-from profnb.topics.operators.statistics import compared_column, op_stats
+from profnb.topics.operators.statistics import WHAT, compared_column, op_stats
 from profnb.ui.base import FILTERS
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Control, Controls, Heading, Note, Row, Toggle
 from profnb.ui.cells import is_missing, percent_change
@@ -188,7 +188,7 @@ class OpsView(ProfileView):
         yield self.missing_baseline()
         Scope.of(self.profile, **self.selection)  # a bad choice is not to be taken for a bad sort
         if not self.comparison and not self.profile.has(table):
-            yield not_recorded(table)
+            yield not_recorded(self.profile, table, WHAT[table])
         elif self.calls:
             yield from self._calls()
         else:

@@ -18,8 +18,10 @@ from profnb.topics.data_waits.view import EpochsView
 from profnb.topics.findings.view import FindingsView
 from profnb.topics.host.attribution_view import AttributionView
 from profnb.topics.host.idle_view import IdleView
+from profnb.topics.kernels.mfu_view import MfuView
 from profnb.topics.kernels.view import EfficiencyView
 from profnb.topics.layers.view import LayersView
+from profnb.topics.layout.view import LayoutView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
 from profnb.topics.overview.view import OverviewView
@@ -50,9 +52,12 @@ TABS = {
     "attribution": Tab("Attribution", AttributionView),
     "idle": Tab("Idle", IdleView, compares=True),
     "comm": Tab("Communication", CommView, compares=True),
+    "layout": Tab("Layout", LayoutView),
     "efficiency": Tab("Efficiency", EfficiencyView),
+    "mfu": Tab("MFU", MfuView),
     "memory": Tab("Memory", MemoryView, compares=True),
     "epochs": Tab("Epochs", EpochsView),
+    "what_if": Tab("What if", WhatIfView),
     "compare": Tab("Compare", CompareView, compares=True),
     "timeline": Tab("Timeline", TimelineView, compares=True),
 }

@@ -10,14 +10,16 @@ import pandas as pd
 import traitlets
 
 from profnb.errors import ProfnbError
-from profnb.model.steps import WHOLE_CAPTURE
+from profnb.model.steps import PROFILER, WHOLE_CAPTURE
 from profnb.model.units import counted, duration
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store
 from profnb.store.selection import spell
 from profnb.topics.findings import RULES, findings
 from profnb.topics.findings.view import cards
-from profnb.topics.layout.ranks import ranks as rank_table
+from profnb.topics.kernels import mfu_view
+from profnb.topics.kernels.mfu import mfu
+from profnb.topics.layout.ranks import identities
 from profnb.topics.overview import contents as overview
 from profnb.topics.steps import chart as plot
 from profnb.topics.steps.breakdown import step_breakdown
@@ -69,7 +71,7 @@ class OverviewView(ProfileView):
     @property
     def frame(self) -> pd.DataFrame:
         """The chosen ranks, with file names in place of paths."""
-        ranks = rank_table(self.profile).assign(file=[rank.source.path.name for rank in self.profile.registry])
+        ranks = identities(self.profile).assign(file=[rank.source.path.name for rank in self.profile.registry])
         if self.ranks:
             ranks = ranks[ranks["rank"].isin(self.profile.pick_ranks(self.ranks))].reset_index(drop=True)
         return ranks
@@ -82,7 +84,12 @@ class OverviewView(ProfileView):
         analysed = chosen if self.whole else self._quick(chosen)
         timed = analysed or chosen[:1]
         step_times = self.soon("steps", (timed, steps), lambda: _step_times(Scope.of(profile, timed, steps)))
-        yield Row(self._rank_tile(ranks), *_step_tiles(step_times))
+        tiles = [self._rank_tile(ranks), *_step_tiles(step_times)]
+        if analysed and step_times is not None:
+            tiles += self.soon("mfu", (analysed, steps), lambda: _mfu_tiles(profile, analysed, steps), 0) or []
+        yield Row(*tiles)
+        if step_times is not None and (marks := set(step_times["found_by"]) - {PROFILER}):
+            yield Note(f"The steps were found from {' and '.join(sorted(marks))}.")
         yield from self._problems()
         if len(analysed) < len(chosen):
             yield Note(_limit(analysed, chosen))
@@ -165,8 +172,12 @@ def _limit(analysed: list[int], chosen: list[int]) -> str:
 
 def _step_times(scope: Scope) -> pd.DataFrame:
     """Without reading any kernel. It is empty if nothing marks steps."""
-    query = f"SELECT step, dur_ns {scope.rows('step')} AND found_by <> '{WHOLE_CAPTURE}'"
+    query = f"SELECT step, kind, dur_ns, found_by {scope.rows('step')} AND found_by <> '{WHOLE_CAPTURE}'"
     return scope.store.query(query, ranks=scope.ranks)
+
+
+def _mfu_tiles(profile: Store, ranks: list[int], steps: Selection) -> list[Tile]:
+    return mfu_view.tiles(mfu(profile, ranks, steps)) if profile.has_times and profile.has("kernel") else []
 
 
 def _step_tiles(steps: pd.DataFrame | None) -> list[Tile]:
@@ -175,7 +186,11 @@ def _step_tiles(steps: pd.DataFrame | None) -> list[Tile]:
     if steps.empty:
         return [Tile("Steps", "none", 'To name them: profnb.open(path, step="name")')]
     ids, times = steps["step"].unique(), steps["dur_ns"].dropna()
-    tiles = [Tile("Steps", f"{len(ids):,}", f"step{'s' if len(ids) > 1 else ''} {spell(ids, 3)}")]
+    detail = f"step{'s' if len(ids) > 1 else ''} {spell(ids, 3)}"
+    kinds = steps.groupby("kind")["step"].nunique().drop("train", errors="ignore")
+    if len(kinds):
+        detail += ": " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    tiles = [Tile("Steps", f"{len(ids):,}", detail)]
     if len(times):
         tiles.append(
             Tile("Median step", duration(times.median()), f"{duration(times.min())} to {duration(times.max())}")
