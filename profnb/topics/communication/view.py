@@ -98,7 +98,9 @@ class CommView(ProfileView):
         )
         tab = one_of(self.tab, TABS, "tab")
         if not self.profile.has(table := NEEDS.get(tab, "comm_op")):
-            yield not_recorded(table)
+            yield not_recorded(
+                self.profile, table, "communication ops" if table == "comm_op" else "communication tasks"
+            )
             return
         if sides := self._sides:
             yield Note(sides.note(sides.step_ratio))
