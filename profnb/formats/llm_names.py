@@ -66,6 +66,8 @@ KERNEL_ROLES = [
     (Role.SEED, "fill oneslike"),
     (Role.RESIDUAL, "add$ cast$"),
 ]
+#: torch.compile names an elementwise kernel after its neighbours too.
+_POINTWISE_ROLES = [line for line in KERNEL_ROLES if not line[0] & (Role.MATMUL | Role.ATTENTION)]
 #: Roles that a kernel has besides.
 FURTHER_ROLES = [(Role.GRADIENT, "grad$ backward bwd bprop backprop dgrad wgrad dswiglu dgelu dsilu")]
 ATTENTION_KINDS = [
@@ -121,16 +123,15 @@ def kernel_role(name: str) -> int:
     """The bits of `Role` for a kernel's or communication op's name."""
     # What follows a C++ function's name mentions things that it does not do, unless the function is a mere launcher.
     signature = name.replace("(anonymous namespace)", "").partition("(")[0][:300]
+    table = _POINTWISE_ROLES if name.startswith(("triton_poi", "triton_red", "triton_per")) else KERNEL_ROLES
     words = _Words(signature.partition("<")[0])
-    if not words.first_role(KERNEL_ROLES):
+    if not words.first_role(table):
         words = _Words(signature)
-    role = words.first_role(KERNEL_ROLES) | words.first_role(FURTHER_ROLES)
+    role = words.first_role(table) | words.first_role(FURTHER_ROLES)
     if name.startswith("aclnn") and role & (Role.MATMUL | Role.NORM):
         # Its casts and transpositions begin with the same call's name, and end with their own type.
         role &= _Words(name.rpartition("_")[2]).first_role(KERNEL_ROLES) | ~(Role.MATMUL | Role.NORM)
     if role & Role.ATTENTION:
-        if name.startswith(("triton_poi", "triton_red", "triton_per")):
-            return 0  # torch.compile names elementwise kernels after their neighbours too
         role |= words.first_role(ATTENTION_KINDS)
     return role
 

@@ -24,6 +24,7 @@ MODELS = {
     "unnamed dense prefix": [(m.GROUPED, m.UNKNOWN_MLP)] * 3 + [(m.GROUPED, m.EXPERTS)] * 5,
     "norms on both sides": [m.SANDWICH] * 6,
     "latent attention on a GPU": [(m.CUDA_LATENT, m.CUDA_DENSE)] * 3 + [(m.CUDA_LATENT, m.CUDA_EXPERTS)] * 9,
+    "quantised by maximum": [tuple(b.replace(m.MM, f"ArgMaxWithValue {m.MM}") for b in (m.GROUPED, m.DENSE))] * 5,
     "compiled": [m.COMPILED] * 8,
     "unfused": [m.UNFUSED] * 8,
 }
@@ -98,6 +99,29 @@ def test_training(stage, schedule, experts, recomputed):
     assert steps_in(step * 3) == [len(step) * number for number in range(4)]
     begin = len(step) // 2
     assert steps_in((step * 4)[begin:-20]) == [len(step) * number - begin for number in (1, 2, 3)]
+
+
+def test_a_recomputation_that_stops_before_its_last_projection():
+    step = m.training_step("FB", stage="only", recomputed=1)
+    ends = [at for at, kernel in enumerate(step) if (kernel.name, kernel.direction) == ("SwiGlu", "recompute")]
+    step = [kernel for at, kernel in enumerate(step) if at - 1 not in ends and at - 2 not in ends]
+    assert heavy(m.labelled(step)) == heavy(step)
+
+
+@pytest.mark.parametrize(
+    "name, role",
+    [
+        ("aclnnMatmul_TransData_TransData", 0),
+        ("aclnnMatmul_MatMulCommon_MatMulV2", Role.MATMUL),
+        ("triton_poi_fused_addmm_gelu_view_3", Role.ACTIVATION),
+        ("void cutlass::device_kernel<flash::enable_sm90<flash::FlashAttnFwdSm90<Gemm>>>(Params)", Role.ATTENTION),
+        ("void paged_attention_v1_kernel<half, (vllm::Fp8KVCacheDataType)0>(half*)", Role.ATTENTION | Role.DECODE),
+        ("void at::native::upsample_nearest2d_out_frame<float>(float*)", 0),
+        ("LpNormV2", 0),
+    ],
+)
+def test_a_name_that_mentions_other_things(name, role):
+    assert kernel_role(name) == role
 
 
 def test_selective_recomputation():

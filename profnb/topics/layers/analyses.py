@@ -6,7 +6,7 @@ import pandas as pd
 
 from profnb.errors import ProfnbError
 from profnb.model.layers import DIRECTIONS
-from profnb.query.analysis import analysis, noted
+from profnb.query.analysis import analysis, covering, noted
 from profnb.query.arguments import one_of, whole
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
@@ -21,7 +21,8 @@ def _with_notes(frame: pd.DataFrame, scope: Scope) -> pd.DataFrame:
     layered = set(scope.store.arrow("SELECT DISTINCT rank FROM layer_span", ranks=scope.ranks)["rank"].to_pylist())
     if not layered:
         return noted(frame, NO_LAYERS)
-    lacking = set(scope.ranks) - layered
+    covering(frame, scope.store, scope.ranks, "kernel", "kernels")
+    lacking = set(scope.ranks) & set(scope.store.ranks_with("kernel")) - layered
     return noted(frame, f"No transformer layers were found on rank {spell(lacking, 4)}." if lacking else "")
 
 
@@ -89,7 +90,8 @@ def layer_times(
 ) -> pd.DataFrame:
     """The mean time of each layer in one pass, on each rank, beside that of the layers like it.
 
-    Layers are alike if they have the same blocks and the same usual number of kernels.
+    Layers are alike if they have the same blocks and the same usual number of kernels. One that is alone with its
+    number of kernels is set against all with the same blocks.
 
     Columns:
         rank, layer: the key.
@@ -102,16 +104,20 @@ def layer_times(
     store.need_times()
     scope = Scope.of(store, ranks, steps)
     query = f"""
-        SELECT * EXCLUDE (usual_count), kernel_ns - median(kernel_ns) OVER alike AS excess_ns,
-            kernel_ns / median(kernel_ns) OVER alike - 1 AS excess_share
-        FROM (
+        WITH times AS (
             SELECT rank, layer, if(bool_or(has_experts), 'attention + moe', 'attention + mlp') AS blocks,
                 count(*) AS passes, avg(count) AS count, avg(kernel_ns) AS kernel_ns, avg(comm_ns) AS comm_ns,
                 avg(wall_ns) AS wall_ns, quantile_disc(count, 0.5) AS usual_count
             FROM (SELECT rank, step, microbatch, layer, bool_or(block = 'moe') AS has_experts, {MEASURES}
                 {_in_steps(scope)} AND layer NOT NULL AND direction = $direction GROUP BY ALL)
-            GROUP BY ALL)
-        WINDOW alike AS (PARTITION BY blocks, usual_count) ORDER BY rank, layer"""
+            GROUP BY ALL),
+        compared AS (
+            SELECT *, if(count(DISTINCT layer) OVER alike > 1, median(kernel_ns) OVER alike,
+                median(kernel_ns) OVER (PARTITION BY blocks)) AS usual_ns
+            FROM times WINDOW alike AS (PARTITION BY blocks, usual_count))
+        SELECT * EXCLUDE (usual_count, usual_ns), kernel_ns - usual_ns AS excess_ns,
+            kernel_ns / nullif(usual_ns, 0) - 1 AS excess_share
+        FROM compared ORDER BY rank, layer"""
     params = {"direction": one_of(direction, DIRECTIONS, "direction")}
     return _with_notes(store.query(query, params, ranks=scope.ranks), scope)
 

@@ -146,9 +146,9 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
 
     lookups = sequence.marks(Role.GATHER | Role.EMBEDDING).places
     lookups = lookups[matmuls.next(lookups) <= marks.next(lookups)]  # later ones fetch rotary angles
-    certain = np.union1d(
-        sequence.marks(Role.OUTPUT | Role.OPTIMIZER).places, lookups[sequence.has(lookups, Role.EMBEDDING)]
-    )
+    outputs = sequence.marks(Role.OUTPUT).places  # those after a head; a quantisation may look for a maximum too
+    outputs = outputs[matmuls.previous(outputs) > np.maximum(norms.previous(outputs), marks.previous(outputs))]
+    certain = [outputs, sequence.marks(Role.OPTIMIZER).places, lookups[sequence.has(lookups, Role.EMBEDDING)]]
     lookups = lookups[(norms.next(lookups) < matmuls.next(lookups)) | (len(norms) == 0)]
     likely = np.union1d(lookups, sequence.marks(Role.TRANSFER).places)
     likely = np.intersect1d(likely, others[comes_round_in > 2])  # not those that the next layer has too
@@ -157,7 +157,7 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
     before, after = marks.previous(strangers), marks.next(strangers)
     are_many = Marks(strangers, len(sequence)).count(before, after) >= STRANGERS_BETWEEN_PASSES
     follow_head = (matmuls.count(before, strangers) >= 2) & (matmuls.next(strangers) <= after)
-    return between_layers(np.concatenate([certain, likely, strangers[are_many & follow_head]]))
+    return between_layers(np.concatenate([*certain, likely, strangers[are_many & follow_head]]))
 
 
 def _blocks_to_namesake(sequence: Sequence, landmarks: _Landmarks, at: Ints) -> Ints:

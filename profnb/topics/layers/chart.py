@@ -20,8 +20,8 @@ METRICS = {
 }
 BLOCK_COLOURS = {"attention": theme.BLUE, "mlp": theme.GREEN, "moe": theme.PURPLE, "communication": theme.ORANGE}
 MOST_ROWS, MOST_COLUMNS, MOST_KERNELS = 32, 128, 60
-#: Differences between layers below this many per cent stay pale.
-NOTABLE_PERCENT = 10
+#: Differences between layers below the first stay pale, and those from the second on have the full colour.
+NOTABLE_PERCENT, GLARING_PERCENT = 10, 50
 
 
 def plot_layers(
@@ -103,7 +103,7 @@ def heatmap(times: pd.DataFrame, metric: str = "excess_share") -> go.Figure:
     hover = "Rank %{customdata[0]}, layer %{customdata[1]}"
     trace = grid.trace(values.iloc[order] / size, unit, ["rank", "layer"], hover, is_share)
     if is_share:
-        reach = max(NOTABLE_PERCENT, 100 * values.abs().max())
+        reach = min(max(NOTABLE_PERCENT, 100 * values.abs().max()), GLARING_PERCENT)
         trace |= {"zmin": -reach, "zmax": reach}
     height = 110 + min(24 * max(len(grid.rows), 4), 384)
     return theme.figure([trace], title, height, **cell_axes("Layer", "Rank"))
@@ -129,6 +129,7 @@ def kernel_bars(kernels: pd.DataFrame) -> go.Figure:
             "orientation": "h",
             "name": name,
             "y": rows["row"].tolist(),
+            "width": 0.8,
             "base": (rows["begun_ns"] / size).tolist(),
             "x": (rows["dur_ns"] / size).tolist(),
             "marker": {"color": BLOCK_COLOURS[name], "line": {"color": BLOCK_COLOURS[name], "width": 1}},

@@ -104,11 +104,12 @@ def _label_recomputation(labels: Labels, structure: Structure) -> None:
 
 
 def _label_optimizer(labels: Labels, structure: Structure) -> None:
-    """All that runs between a backward pass and the next forward pass or step, if an update is among it."""
+    """What runs after a backward pass and its gradients' communication, if an update is among it."""
     starts = np.flatnonzero(changes(labels.block, structure.step, structure.is_backward))
     ends = np.append(starts[1:], len(labels.block))
     updates = (labels.block[starts] == OTHER) & (structure.sequence.marks(Role.OPTIMIZER).count(starts, ends) > 0)
-    labels.block[spread(starts[updates], ends[updates])[0]] = OPTIMIZER
+    computes = Marks.where((structure.sequence.role & (Role.RESIDUAL | Role.TRANSFER)) == 0)
+    labels.block[spread(computes.next(starts[updates]), ends[updates])[0]] = OPTIMIZER
 
 
 def _count_in_step(is_counted: Flags, steps: Ints) -> Ints:

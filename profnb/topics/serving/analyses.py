@@ -14,7 +14,7 @@ from profnb.query.scope import Scope, among
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 
 NOT_SERVING = "No step is known to be a prefill or a decode, so this may not be a serving job."
-NO_HOST = "The capture has no host ops or runtime calls. Record them with activities=[ProfilerActivity.CPU]."
+NO_HOST = "The capture has no host ops or runtime calls. A text export keeps them in trace_view.json."
 #: Each rank's steps with `start_ns`, `dur_ns` (the latency) and `gap_ns`. A step lasts while the device works on it,
 #: and for as much of an engine's range as the step before leaves over.
 TIMED_STEPS = f"""(
@@ -82,9 +82,10 @@ def serving(store: Store, ranks: Selection = None, steps: Selection = None) -> p
     query = f"""
         SELECT kind, batch, count(*) AS count, avg(tokens) AS tokens, {quantiles}, min(dur_ns) AS min_ns,
             max(dur_ns) AS max_ns, stddev_samp(dur_ns) AS std_ns, avg(idle_ns) AS idle_ns, median(gap_ns) AS gap_ns,
-            1e9 * avg(tokens) / nullif(avg(dur_ns) + coalesce(avg(gap_ns), 0), 0) AS tokens_per_s,
+            1e9 * avg(tokens) / nullif(avg(dur_ns + coalesce(gap_ns, usual_gap_ns, 0)), 0) AS tokens_per_s,
             sum(dur_ns) / nullif(sum(sum(dur_ns)) OVER (), 0) AS share
-        FROM ({_steps(scope)}) GROUP BY kind, batch ORDER BY kind, batch"""
+        FROM (SELECT *, median(gap_ns) OVER () AS usual_gap_ns FROM ({_steps(scope)}))
+        GROUP BY kind, batch ORDER BY kind, batch"""
     return _with_note(store.query(query, ranks=scope.ranks))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from profnb.model.units import counted, duration
 from profnb.store import Selection, Store
 from profnb.topics.serving import chart
-from profnb.topics.serving.analyses import between_steps, serving, serving_steps
+from profnb.topics.serving.analyses import NO_HOST, between_steps, serving, serving_steps
 from profnb.ui.blocks import Chart, Controls, Heading, Note, Row, Tile
 from profnb.ui.cells import Col
 from profnb.ui.page import Block
@@ -52,7 +52,8 @@ class ServingView(ProfileView):
             return
         scope = self.ranks, self.steps
         yield Row(*_tiles(steps))
-        yield self.memo("charts", scope, lambda: self._charts(groups, steps))
+        if len(steps) > 1:
+            yield self.memo("charts", scope, lambda: self._charts(groups, steps))
         yield Heading("By kind and batch", "Click a row, or a step in the chart, to see it in the timeline.")
         yield Table("groups", groups, COLUMNS, lambda row: self._show_slowest(steps, row), page_size=8)
         if steps["gap_ns"].sum() > 0:
@@ -70,6 +71,8 @@ class ServingView(ProfileView):
         calls = self.soon("host", scope, lambda: between_steps(self.profile, *(ids or None for ids in scope)))
         if calls is None:
             return Note("Reading the host's calls…")
+        if calls.empty and NO_HOST in calls.attrs["notes"]:
+            return Note(NO_HOST)
         return Table("host", calls, HOST_COLUMNS, page_size=6, empty="No recorded call lies mostly within a gap.")
 
     def _show_slowest(self, steps: pd.DataFrame, group: dict[str, Any]) -> None:
