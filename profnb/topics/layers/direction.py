@@ -33,7 +33,10 @@ def _backward_start(sequence: Sequence, last_forward: int, first_gradient: int) 
     projection = int(sequence.marks(Role.MATMUL).next(last_forward))
     if projection > first_gradient:
         return last_forward + 1
-    if sequence.role[last_forward] & Role.ACTIVATION and sequence.marks(Role.MATMUL).count(projection, first_gradient) == 2:
+    if (
+        sequence.role[last_forward] & Role.ACTIVATION
+        and sequence.marks(Role.MATMUL).count(projection, first_gradient) == 2
+    ):
         return projection  # a recomputation stops before its last projection, and these two are its gradient
     latest = min(int(sequence.marks(Role.MATMUL).next(projection + 1)), first_gradient)
     return min(int(sequence.marks(Role.SEED | Role.TRANSFER).next(projection)), latest)
