@@ -1,7 +1,4 @@
-import base64
 import json
-import re
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -11,26 +8,9 @@ from profnb.topics.timeline.view import canvas, offline, requests
 from profnb.topics.timeline.view.tree import Tree
 from profnb.ui import saved
 from tests.support.tiny import T0, Db
+from tests.timeline.driving import ask, settled, texts
 
 HOSTILE = "<img src=x onerror=alert(1)> %{x} \x01"
-
-
-def ask(view, do, **values):
-    """A request as the browser makes it."""
-    return view._act(f"{view.uid}/timeline", {"do": do, **values})
-
-
-def settled(view):
-    view.settle(60)
-    return view
-
-
-def picture(view):
-    return ElementTree.fromstring(base64.b64decode(re.search(r'svg\+xml;base64,([^"]+)', view._repr_html_())[1]))
-
-
-def texts(view):
-    return [node.text for node in picture(view).iter("{http://www.w3.org/2000/svg}text")]
 
 
 @pytest.fixture(scope="module")

@@ -122,7 +122,7 @@ _ALL = [
     Family(
         kind="overlap",
         section="Overlap Analysis",
-        tables=("kernel", "comm_op"),
+        tables=("kernel",),
         rows=rows.overlap,
         keys=("label",),
         lane_name="label",

@@ -55,11 +55,22 @@ def on_op(scene: Scene, state: State, slice_id: int | None) -> State:
     return replace(state, notice=f"Not shifted, for lack of this op: rank {spell(lacking, 8)}." if lacking else "")
 
 
-def baseline_shift(scene: Scene, state: State, comparison: Comparison) -> tuple[int, str]:
-    """What lays the baseline under this side, and a sentence that says how.
+def with_baseline(scene: Scene, state: State, comparison: Comparison) -> tuple[State, str]:
+    """With the baseline's ranks laid below; and a sentence that says how."""
+    base = comparison.base
+    base.store.need_times()
+    if scene.baseline not in (None, base.store):  # ids of the old baseline mean nothing in the new one
+        state = moves.with_ranks(state, state.chosen_ranks, ())
+        pinned, hidden = ([track for track in tracks if track >= 0] for tracks in (state.pinned, state.hidden))
+        state = replace(state, pinned=pinned, hidden=hidden)
+    scene.use_baseline(base.store)
+    state = moves.with_ranks(state, state.chosen_ranks, tuple(~rank for rank in base.ranks))
+    shift, sentence = _baseline_shift(scene, state, comparison)
+    return replace(state, base_shift=shift), sentence
 
-    The first chosen steps lie together. Where none of the baseline's is chosen, it is the same one in order.
-    """
+
+def _baseline_shift(scene: Scene, state: State, comparison: Comparison) -> tuple[int, str]:
+    """The first chosen steps lie together. Where none of the baseline's is chosen, it is the same one in order."""
     rank, base_rank = Tree(scene, state).first_ranks
     ours, theirs = scene.steps(rank), scene.steps(base_rank)
     name = comparison.base.store.name

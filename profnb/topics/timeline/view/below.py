@@ -37,8 +37,9 @@ def walk_controls(scene: Scene, state: State, change: Change, back: Callable[[],
             Button("Next ›", partial(change, partial(walk, by=1)), enabled=stop < count - 1),
             Text(f"{stop + 1:,} of {count:,}"),
         ]
+    controls.append(Button("Done", partial(change, lambda now: replace(now, walk=None))))
     controls.append(Text(" · ".join(dict.fromkeys(filter(None, [trail.title, trail.names[stop]])))))
-    return Controls(*controls, Button("Done", partial(change, lambda now: replace(now, walk=None))))
+    return Controls(*controls)
 
 
 def notes(scene: Scene, state: State, overlay: Overlay) -> Iterator[Block]:

@@ -76,9 +76,7 @@ def move(state: State, span: Span, margin: float = 0.0) -> State:
 
 
 def to_steps(scene: Scene, state: State, steps: str, chosen: list[int] | None) -> State:
-    """Move to the steps that the text `steps` chooses, unless the window has been there since they were entered."""
-    if steps == state.shown_steps:
-        return state
+    """Move to the steps that the text `steps` chooses, which are `chosen`; all of them fit everything."""
     if not is_all(steps):
         rank = Tree(scene, state).open_ranks[0]
         bounds = scene.steps(rank)
@@ -87,7 +85,7 @@ def to_steps(scene: Scene, state: State, steps: str, chosen: list[int] | None) -
             state = move(state, (min(times), max(times)), margin=0.02)
         else:
             state = replace(state, notice=f"Rank {rank} has no times for step {steps}.")
-    elif state.shown_steps is not None:
+    else:
         state = replace(state, fits=True, moves=state.moves + 1)
     return replace(state, shown_steps=steps)
 
@@ -125,7 +123,8 @@ def bring(scene: Scene, state: State, row: Row) -> State:
     if row["depth"]:
         opened = [*opened, way[-1]]
     expanded = state.expanded | dict.fromkeys(opened, True)
-    return replace(state, expanded=expanded, top=way[-2], focus=Focus(state.focus.serial + 1, way[-1], row["depth"]))
+    focus = Focus(state.focus.serial + 1, way[-1], row["depth"])
+    return replace(state, expanded=expanded, top=way[-2], focus=focus)
 
 
 def _framing(state: State, span: Span, window: Span) -> State:

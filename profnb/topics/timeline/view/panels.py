@@ -82,7 +82,8 @@ def _fact(column: Col, value: Any) -> str:
         return f"{value:,.2f} GB/s"
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return column.text(value)[:FACT_CHARACTERS]
+    text = column.text(value)[:FACT_CHARACTERS]
+    return text.replace(";", "; ") if column.name.startswith(("input_", "output_")) else text  # wraps by tensor
 
 
 def chain_blocks(chain: Chain, origin_ns: int, on_click: OnClick) -> Iterator[Block]:

@@ -80,7 +80,7 @@ class State:
     window: Span | None = None
     fits: bool = True  # it follows the lanes as they are read, until someone moves it
     moves: int = 0  # counts the moves that did not come from the browser
-    shown_steps: str | None = None  # those that it was last moved to
+    shown_steps: str | None = ""  # those that it was last moved to; None to move there again
 
     # The selection
     selection: int | None = None

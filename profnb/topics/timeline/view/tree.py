@@ -56,9 +56,9 @@ class Tree:
         self.scene, self.state = scene, state
         self.words = [word.strip() for word in state.filter.lower().split(",") if word.strip()]
         self._hidden = set(state.hidden)
-        #: On each side, the first rank that has something to draw.
+        #: On each side, the first rank that has kernels.
         self.first_ranks = [
-            next((rank for rank in side if scene.kinds(rank)), side[0])
+            next((rank for rank in side if "kernel" in scene.source(rank).tables), side[0])
             for side in (state.own_ranks, state.base_ranks)
             if side
         ]
@@ -68,7 +68,7 @@ class Tree:
 
     @property
     def open_ranks(self) -> list[int]:
-        """They begin with one of the profile's own that has something to draw, even if none such is open."""
+        """They begin with one of the profile's own, even if none of those is open."""
         opened = [rank for rank in self.state.ranks if self.is_open(rank) and self.scene.kinds(rank)]
         return opened if opened and opened[0] >= 0 else [self.first_ranks[0], *opened]
 
@@ -79,7 +79,8 @@ class Tree:
         source, kinds = self.scene.source(rank), self.scene.kinds(rank)
         shift = duration(self.state.shifts[rank], signed=True) if self.state.shifts.get(rank) else ""
         device = "" if source.device is None else f"{worded('{device}', source.platform)} {source.device}"
-        note = " · ".join(filter(None, [shift, source.host, device])) if kinds else "no events recorded"
+        lacking = "" if "stream" in kinds else "no kernels recorded"
+        note = " · ".join(filter(None, [shift, lacking, source.host, device]))
         node: Node = {"key": str(rank), "label": rank_label(rank), "note": note, "shift": shift, "rank": rank}
         node |= {"open": rank in self.first_ranks or bool(self.words), "children": []}
         urgent = [kind for kind in URGENCY if kind in kinds]

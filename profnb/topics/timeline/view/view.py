@@ -12,7 +12,7 @@ import traitlets
 
 from profnb.errors import ProfnbError
 from profnb.model.units import counted
-from profnb.query.baseline import Baseline, Comparison
+from profnb.query.baseline import Baseline
 from profnb.query.place import Place
 from profnb.store import Selection, Store
 from profnb.topics.timeline.view import aligning, below, finding, moves, offline, pending, requests, strips
@@ -209,7 +209,7 @@ class TimelineView(ProfileView):
         """Move to these steps, even if they are `steps` already."""
         with self.batch():
             self.steps = steps
-            self._change(lambda state: replace(state, shown_steps="?"))
+            self._change(lambda state: replace(state, shown_steps=None))
 
     def next_step(self, by: int = 1) -> None:
         """Show the step that is `by` steps from the one in the middle of the window."""
@@ -292,28 +292,21 @@ class TimelineView(ProfileView):
         scene = self.scene
         self.profile.need_times()
         chosen = tuple(self.profile.pick_ranks(self.ranks or None))
-        if not self._state.chosen_ranks:  # so that the picture is there even if the rest is refused
-            self._adopt(moves.with_ranks(self._state, chosen, ()))
-        comparison, sentence = None, ""
-        if against := self.against:
-            against["base_steps"] = self.base_step or against["base_steps"]
-            comparison = Comparison.of(self.profile, self.ranks or None, self.steps or None, **against)
-        if comparison is None:
-            state = moves.with_ranks(self._state, chosen, ())
-        else:
-            comparison.base.store.need_times()
-            state = self._state
-            if comparison.base.store is not scene.baseline and scene.baseline is not None:
-                state = moves.with_ranks(state, chosen, ())  # ids of the old baseline mean nothing in the new one
-            scene.use_baseline(comparison.base.store)
-            state = moves.with_ranks(state, chosen, tuple(~rank for rank in comparison.base.ranks))
-            shift, sentence = aligning.baseline_shift(scene, state, comparison)
-            state = replace(state, base_shift=shift)
-        self._adopt(state)
-        if self.steps != state.shown_steps:
-            steps = self.profile.pick_steps(self.steps or None, Tree(scene, state).open_ranks[0])
-            self._adopt(moves.to_steps(scene, state, self.steps, steps))
+        sentence = ""
+        # In stages, so that what is valid shows even if the rest is refused.
+        self._adopt(moves.with_ranks(self._state, chosen, self._state.base_ranks if self.against else ()))
+        if comparison := self.comparison:
+            state, sentence = aligning.with_baseline(scene, self._state, comparison)
+            self._adopt(state)
+        if self.steps != self._state.shown_steps:
+            steps = self.profile.pick_steps(self.steps or None, Tree(scene, self._state).open_ranks[0])
+            self._adopt(moves.to_steps(scene, self._state, self.steps, steps))
         return sentence
+
+    @property
+    def against(self) -> dict[str, Any]:
+        against = super().against
+        return against | {"base_steps": self.base_step} if against and self.base_step else against
 
     # Drawing
 

@@ -28,7 +28,7 @@ export function drawFrame(timeline, context) {
   for (const { time, label } of marks) {
     const x = Math.round(timeline.xOf(time));
     fill(context, theme.muted, x, HEAD - 9, 1, 9);
-    context.fillText(label, x + 4, HEAD - 10);
+    if (x + 4 + context.measureText(label).width <= width) context.fillText(label, x + 4, HEAD - 10);
   }
   fill(context, theme.line, 0, HEAD - 1, width, 1);
   drawRange(timeline, context);

@@ -1,7 +1,7 @@
 // The picture's height: what its lanes need, within the screen, less room for the panel that a click brings up below.
 const LEAST_HEIGHT = 110;
 const USUAL_HEIGHT = [320, 900];
-const AROUND = 250; // the browser window's height that goes to JupyterLab's bars and the view's controls
+const AROUND = 270; // the browser window's height that goes to JupyterLab's bars and the view's controls
 const PANEL = 190; // enough for a slice's name and facts
 const TOUCH_MS = 5000;
 const DOUBLE_CLICK_MS = 400;

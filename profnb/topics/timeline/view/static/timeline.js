@@ -256,8 +256,9 @@ class Timeline {
     const room = this.height - this.layout.bodyTop;
     if (depth < 0) this.scroll = y;
     else if (!line.sticky && (y < this.scroll || y + 24 > this.scroll + room)) this.scroll = y - room / 2;
-    // Lanes that are still being read may push it away again.
-    if (!this.fetcher.isReading) this.focus = null;
+    // Lanes that are still being read may push it away again, or make its rank long enough to reach the top.
+    const isThere = depth >= 0 || this.clamped(this.scroll) === this.scroll;
+    if (isThere && !this.fetcher.isReading) this.focus = null;
   }
 
   redraw() {
