@@ -1,40 +1,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from profnb.topics.timeline.chart import PALETTE, colour_of
 from tests.support.tiny import T0, Db
+from tests.timeline.screen import Screen
 
 HOUR = 3600 * 10**9
 TINY = T0 + HOUR + 12_345
-
-
-class Screen:
-    """The timeline as a user meets it: labels, the mouse, and the pixels of the canvas."""
-
-    def __init__(self, page):
-        self.page, self.canvas = page, page.locator(".pn-timeline canvas")
-
-    def ready(self):
-        self.page.wait_for_timeout(50)
-        self.page.wait_for_selector(".pn-timeline[aria-busy=false]")
-
-    def label(self, text):
-        return self.page.locator(".pn-tl-label", has=self.page.get_by_text(text, exact=True)).first
-
-    def point(self, lane, share):
-        self.ready()
-        box = self.canvas.bounding_box()
-        return box["x"] + share * box["width"], self.label(lane).bounding_box()["y"] + 5
-
-    def painted(self, lane, name):
-        """The first and last share of the width that has this name's colour, along the top of a lane's bars."""
-        y = self.point(lane, 0)[1] - self.canvas.bounding_box()["y"]
-        row = self.canvas.evaluate(
-            "(c, y) => [...c.getContext('2d').getImageData(0, y, c.width, 1).data]", round(y) - 1
-        )
-        colour = [*bytes.fromhex(PALETTE[colour_of(name)][1:]), 255]
-        xs = [x / (len(row) / 4) for x in range(len(row) // 4) if row[x * 4 : x * 4 + 4] == colour]
-        return xs and (xs[0], xs[-1])
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from profnb.formats.source import Source
-from profnb.model import TABLES
 from profnb.model.steps import WHOLE_CAPTURE
 from profnb.store.job import RankJob
 from profnb.topics.timeline.tables import rows
@@ -68,7 +67,6 @@ def split_id(id_: int) -> tuple[int, Family | None, int]:
 def families_of(source: Source) -> list[Family]:
     """Those for which a rank may have recorded something. Nothing is read."""
     found = [family for family in _ALL if source.tables.intersection(family.tables)]
-    found = [family for family in found if family.kind != "layer" or "layer_span" in TABLES]
     return [family for family in found if family.kind != "task" or rows.has_tasks_apart(source)]
 
 
