@@ -103,7 +103,7 @@ def test_details_ranges_markers_and_lanes_fit_the_screen(lab, data, level1):
 
         # With few lanes the picture is low, and a range over a closed rank counts all of its slices.
         for _ in range(2):
-            page.get_by_label("Collapse all").click()
+            screen.root.get_by_label("Collapse all").click()
         screen.until("timeline.height < 120")
         screen.drag(screen.point("Rank 1", 0.2), screen.point("Rank 1", 0.8), "Shift")
         heading = page.locator(".pn-live .pn-heading", has_text="in the range")
