@@ -32,13 +32,13 @@ DEVICE_KINDS = ("step", "stream", "comm", "overlap")
 
 
 def colour_of(name: str) -> int:
-    """A place in `PALETTE`. Names that differ only in their counters share it, and waiting is grey."""
+    """A place in `PALETTE`. Names that differ only in their counters share it, and waits are grey."""
     if name in OVERLAP_LANES:
         return OVERLAP_LANES.index(name)
     kind, colon, _ = name.partition(": ")
     if colon and kind in PATH_COLOURS:
         return PATH_COLOURS[kind]
-    if WAITING.match(name):
+    if WAITING.match(name) or name == "other":
         return OVERLAP_LANES.index("Free")
     return 4 + zlib.crc32(re.sub(r"[\d_ #]+$", "", name).encode()) % (len(PALETTE) - 4)
 

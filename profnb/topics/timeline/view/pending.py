@@ -59,11 +59,11 @@ def path(view: View, scene: Scene, state: State, paths: Paths | None) -> State:
         return replace(state, path_step=None, notice="This step has no recorded work, and so no critical path.")
     places = paths.places(frame)
     names = [f"{kind}: {name}" for kind, name in zip(frame["kind"], frame["name"], strict=True)]
-    trail = Trail(places, "Critical path", names)
-    spans = [[(time or 0) + state.shift(place.rank) for time in (place.start_ns, place.end_ns)] for place in places]
+    trail = Trail(places, "Critical path", names, " ".join(frame.attrs["notes"]))
+    ends = ((place.end_ns or 0) + state.shift(place.rank) for place in places)
     window = state.window or scene.extent(state)
-    stop = next((stop for stop, (_, end) in enumerate(spans) if end > window[0]), 0)
-    return moves.lay_trail(replace(state, path_step=None, notice=" ".join(frame.attrs["notes"])), trail, stop, None)
+    stop = next((stop for stop, end in enumerate(ends) if end > window[0]), 0)
+    return moves.lay_trail(replace(state, path_step=None), trail, stop, None)
 
 
 def selection(view: View, scene: Scene, state: State) -> State:

@@ -11,7 +11,7 @@ from profnb.topics.timeline.flows import arrows_in
 from profnb.topics.timeline.tables.families import NUMBER_BITS
 from profnb.topics.timeline.view import canvas, moves, strips
 from profnb.topics.timeline.view.scene import Scene, like, own, signed_chain
-from profnb.topics.timeline.view.state import Span, State
+from profnb.topics.timeline.view.state import Focus, Span, State
 from profnb.topics.timeline.view.traits import checked_marker
 from profnb.topics.timeline.view.tree import Tree, rank_of
 from profnb.ui.base import Reply
@@ -43,7 +43,9 @@ def read_strips(scene: Scene, state: State, items: list[strips.Item], span: list
 
 def read_arrows(scene: Scene, state: State, ranks: list[int], span: list[float]) -> Reply:
     """The arrows of the chosen kind in a window, unless they are too many to read."""
-    bars, arrows, left_out = [], [], 0
+    bars: list[dict[str, Any]] = []
+    arrows: list[tuple[int, int]] = []
+    left_out = 0
     for rank in ranks if state.arrows else ():
         window = state.own_times(_times(scene, span), rank)
         room = 0 if left_out else MAX_ARROWS - len(arrows)
@@ -59,7 +61,9 @@ def read_arrows(scene: Scene, state: State, ranks: list[int], span: list[float])
 
 def look(scene: Scene, state: State, span: list[float], top: str, moves: int, fits: bool) -> State:
     """The user panned, zoomed or scrolled; ignored if Python has moved the window since."""
-    return replace(state, window=_times(scene, span), top=top, fits=fits) if moves == state.moves else state
+    if moves != state.moves:
+        return state
+    return replace(state, window=_times(scene, span), top=top, fits=fits, focus=Focus(state.focus.serial))
 
 
 def want(scene: Scene, state: State, parts: list[list[Any]]) -> State:

@@ -17,12 +17,13 @@ _serials = itertools.count(1)
 
 
 class Trail:
-    """`names` labels each place's bar, in place of the title."""
+    """`names` labels each place's bar, in place of the title. `notes` says what limits them."""
 
-    def __init__(self, places: Sequence[Place], title: str, names: Sequence[str] = ()) -> None:
+    def __init__(self, places: Sequence[Place], title: str, names: Sequence[str] = (), notes: str = "") -> None:
         self.serial = next(_serials)
         self.places = places
         self.title = title
+        self.notes = notes
         self.names = np.array(list(names) or [title] * len(places), object)
         timed = defaultdict(list)
         for stop, place in enumerate(places if len(places) > 1 else ()):

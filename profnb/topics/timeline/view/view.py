@@ -326,6 +326,7 @@ class TimelineView(ProfileView):
             overlay.is_reading = pending.lanes(self, scene, state)
             if state.fits or state.window is None:
                 self._adopt(replace(state, window=scene.extent(state)))
+            panels.append(Note(state.walk.trail.notes) if state.walk else None)
             blocks = [
                 below.walk_controls(scene, state, self._change, self.back),
                 Canvas(scene, lambda: self._state, overlay, self._answer),

@@ -73,7 +73,7 @@ class Timeline {
       this.range = state.range && { span: state.range, tracks: state.rangeTracks, keys: state.rangeKeys };
     }
     if (changed("search")) this.search.follow(state.search);
-    if (changed("focus")) this.focus = state.focus[0] ? state.focus.slice(1) : null;
+    if (changed("focus")) this.focus = state.focus[1] ? state.focus.slice(1) : null;
     if (isFirst && state.top && !this.focus) this.focus = [state.top, -1];
     if (changed("panel")) this.room.panelChanged();
     if (state.tree) {
@@ -118,7 +118,7 @@ class Timeline {
 
   jump([start, end], fits) {
     if (this.view) this.history.push({ view: this.view, fits: this.fits });
-    Object.assign(this, { view: { start, end }, fits, lastMove: 0 });
+    Object.assign(this, { view: { start, end }, fits, lastMove: 0, hovered: null });
   }
 
   allowedSpan(span) {
