@@ -8,6 +8,8 @@ import pyarrow as pa
 from profnb.formats.source import Source
 from profnb.query.intervals import Intervals
 from profnb.store.job import RankJob
+from profnb.topics.layers.structure import Structure
+from profnb.topics.layers.work import has_slow_host, read_work
 
 OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
 LAYER_LANES = ("Passes", "Layers", "Blocks")
@@ -71,6 +73,15 @@ def _tasks(job: RankJob) -> str:
     return f"""SELECT t.task_id AS n, coalesce(k.name, m.name, t.schedule_name, t.task_type) AS name,
             t.start_ns, t.dur_ns, t.stream, m.domain AS label
         FROM task t LEFT JOIN {job.stored("kernel")} k ON k.task_id = t.task_id {marks}"""
+
+
+def layers(job: RankJob) -> str:
+    """Where the kernels alone show no layers, `layer_span` turns to the host's records: not worth a large trace."""
+    if has_slow_host(job):
+        work = read_work(job, with_steps=False)
+        if not (len(work) and Structure(work.sequence, work.step).has_layers):
+            return "SELECT 0 AS n, '' AS name, '' AS label, 0 AS start_ns, 0 AS dur_ns LIMIT 0"
+    return LAYERS
 
 
 def overlap(job: RankJob) -> str:
