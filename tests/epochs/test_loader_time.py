@@ -89,6 +89,7 @@ def test_a_planted_stall_on_one_rank(tmp_path):
     frame = profnb.open(truth.path).loader_time()
     assert frame["loader_ns"].tolist() == [truth.loader_ns[step][rank] for rank in (0, 1) for step in truth.steps]
     assert causes(frame) == [[0, 3, "another rank's loader"], [1, 3, "data loader"]]
+    assert causes(profnb.open(truth.path).loader_time(ranks=0)) == [[0, 3, "another rank's loader"]]
 
 
 def test_lanes_are_joined_by_rank_and_clock(make_profile, tmp_path):

@@ -39,6 +39,11 @@ def test_work_launched_before_the_capture_is_in_no_step(fault, data):
     assert list((real.compute_ns / 1e6).round(2)) == [6.43, 6.35, 6.45]
 
 
+def test_python_calls_name_the_source_where_ops_have_no_stack(data):
+    sources = profnb.open(data / "gpu" / "tracelens" / "resnet_checkpoint").device_time(by="source")["source"]
+    assert "torchvision/models/resnet.py(89): forward" in set(sources)
+
+
 @pytest.mark.parametrize("call, platform", [("cudaMemcpyAsync", "cuda"), ("hipMemcpyWithStream", "rocm")])
 def test_a_copy_keeps_the_gpu_idle(fault, call, platform):
     run = fault(f"hip_copy/{call}.pt.trace.json")

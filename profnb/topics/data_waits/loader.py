@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profnb.epochs import Dataset
+from profnb.epochs.history import TRAINER_STATES
 from profnb.errors import ProfnbError
 from profnb.model.steps import WHOLE_CAPTURE
 from profnb.model.units import duration
@@ -28,6 +29,8 @@ CHECKPOINT = r"(?i:^save_?checkpoint$)|\): _?save_checkpoint$|torch/serializatio
 #: What explains at least this much of a slow step's extra time is its cause.
 EXPLAINS = 1 / 3
 DATA_CAUSES = ("waiting for data", "waiting for a read", "another rank waits for data")
+#: What is left when nothing on the ranks that were looked at explains a slow step.
+WEAK_CAUSES = ("background load", "other")
 OVERLAPS = ("waiting", "blocked", "loading")
 
 
@@ -70,8 +73,25 @@ def loader_time(
     """
     if not (isinstance(slow, numbers.Real) and slow >= 1):
         raise ProfnbError(f"slow={slow!r} is out of range. Give a factor from 1, such as 1.2.")
+    chosen, everyone = profile.pick_ranks(ranks), profile.pick_ranks(None)
+    frame = _explained(profile, dataset, chosen, epoch, offset_seconds, slow)
+    if len(chosen) < len(everyone) and frame["cause"].isin(WEAK_CAUSES).any():  # the cause can lie on another rank
+        frame = _explained(profile, dataset, everyone, epoch, offset_seconds, slow)
+    wanted = profile.pick_steps(steps)
+    is_wanted = frame["rank"].isin(chosen) & (wanted is None or frame["step"].isin(wanted))
+    return frame[is_wanted].reset_index(drop=True)
+
+
+def _explained(
+    profile: Store,
+    dataset: Dataset | None,
+    ranks: list[int],
+    epoch: str | int | None,
+    offset_seconds: float,
+    slow: float,
+) -> pd.DataFrame:
     by_count = not isinstance(epoch, str | None)
-    frame = _measured(profile, profile.pick_ranks(ranks), epoch if isinstance(epoch, str) else "epoch")
+    frame = _measured(profile, ranks, epoch if isinstance(epoch, str) else "epoch")
     if by_count:
         first = min(profile.step_ids())
         frame["epoch"] = ((frame["step"] - first) // whole(epoch, "epoch", 1)).astype("Int64")
@@ -84,8 +104,6 @@ def loader_time(
     median = period.groupby(frame["rank"]).transform("quantile", 0.5, interpolation="lower")
     frame["excess_ns"], frame["is_slow"] = (period - median).astype("int64"), period > median * slow
     frame["cause"] = _causes(frame, unprofiled)
-    if (wanted := profile.pick_steps(steps)) is not None:
-        frame = frame[frame["step"].isin(wanted)].reset_index(drop=True)
     frame.attrs = {"notes": notes}
     return frame
 
@@ -106,8 +124,6 @@ def per_epoch(steps: pd.DataFrame) -> pd.DataFrame:
 
 def shifted_lanes(dataset: Dataset, offset_seconds: float = 0) -> pd.DataFrame:
     """A dataset's lanes on the profile's clock."""
-    from profnb.epochs import Dataset
-
     if not isinstance(dataset, Dataset):
         raise ProfnbError(f"dataset is a {type(dataset).__name__}. Give a profnb.epochs.Dataset, or leave it out.")
     if not (isinstance(offset_seconds, numbers.Real) and math.fabs(offset_seconds) < 2e9):
@@ -123,7 +139,6 @@ def _measured(profile: Store, ranks: list[int], epoch_range: str) -> pd.DataFram
 
 
 def _measure(job: RankJob, epoch_range: str) -> pa.Table:
-
     numbered = rf"^{re.escape(epoch_range)}([ _#:=-]*\d+)?$"
     wanted = "|".join(f"(?:{pattern})" for pattern in (*LOADERS, CHECKPOINT, numbered))
 
@@ -175,9 +190,6 @@ def _join(
     profile: Store, frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup: bool, notes: list[str]
 ) -> Any:
     """Adds each step's overlap with its own worker's lanes. Returns its overlap with other workers' waiting."""
-
-    from profnb.epochs.history import TRAINER_STATES
-
     lanes = shifted_lanes(dataset, offset_seconds).sort_values("start_ns")
     lane_starts, lane_epochs = lanes["start_ns"].to_numpy(), lanes["epoch"].to_numpy()
     lane_ends, states = lane_starts + lanes["dur_ns"].to_numpy(), lanes["state"].to_numpy("U8")
@@ -221,7 +233,6 @@ def _join(
 
 
 def _causes(frame: pd.DataFrame, unprofiled: Any) -> pd.Series:
-
     if frame.empty:
         return pd.Series([], dtype="string")
     waiting, blocked, loading = (frame.get(f"{state}_ns", frame["step_ns"] * 0) for state in OVERLAPS)
@@ -240,8 +251,8 @@ def _causes(frame: pd.DataFrame, unprofiled: Any) -> pd.Series:
         DATA_CAUSES[2]: np.maximum(anywhere(waiting + blocked), unprofiled) >= enough,
         "another rank's checkpoint": anywhere(frame["checkpoint_ns"]) >= enough,
         "another rank's loader": anywhere(loader) >= enough,
-        "background load": loading >= enough,
+        WEAK_CAUSES[0]: loading >= enough,
     }
-    names = pd.array([*conditions, "other"], dtype="string")
+    names = pd.array([*conditions, WEAK_CAUSES[1]], dtype="string")
     picked = np.select(list(conditions.values()), range(len(conditions)), len(conditions))
     return pd.Series(names.take(picked)).where(frame["is_slow"])

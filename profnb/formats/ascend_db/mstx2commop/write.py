@@ -52,18 +52,3 @@ def step_ranges(db: sqlite3.Connection) -> dict[int, tuple[int, int]]:
     """Each step's start and end."""
     rows = db.execute("SELECT id, startNs, endNs FROM STEP_TIME") if "STEP_TIME" in files.table_names(db) else ()
     return {step: (start, end) for step, start, end in rows if isinstance(start, int) and isinstance(end, int)}
-
-
-def is_other_capture(path: Path, copy: Path) -> bool:
-    """Whether `copy` is a rank database that neither was written here nor holds the same tasks as `path`."""
-
-    def facts(file: Path) -> tuple[int, object]:
-        with files.peek(file) as db:
-            tasks = db.execute("SELECT count(*), min(startNs) FROM TASK").fetchone()
-            return db.execute("PRAGMA application_id").fetchone()[0], tasks
-
-    try:
-        mark, tasks = facts(copy)
-    except sqlite3.Error:
-        return False
-    return mark != COPY_MARK and tasks != facts(path)[1]

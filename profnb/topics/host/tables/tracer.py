@@ -43,7 +43,8 @@ class Tracer:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.origins: dict[Origin, int] = {}
-        self.has_stacks = job.has("stack_frame")
+        # A large trace opens unread, so its table of stacks can turn out empty.
+        self.has_stacks = job.has("stack_frame") and bool(job.rows("SELECT 1 FROM stack_frame LIMIT 1"))
         wanted = f"starts_with(name, '{frames.MODULE}')" if self.has_stacks else "NOT starts_with(name, '<built-in')"
         calls = f"SELECT host_op_id AS id, name, {SPAN} FROM host_op WHERE kind = 'python' AND {wanted}"
         self.calls = Ranges(job, "calls", calls)
