@@ -49,6 +49,9 @@ def flows(
         fwdbwd: a forward op to its backward op.
         MsTx: a marker to its task on the device.
         HostToTask: a runtime call to a copy, an event or another task that computes nothing.
+
+    Columns:
+        others: as in the table `flow`.
     """
     chosen = list(KINDS) if kinds is None else [one_of(kind, KINDS, "kinds") for kind in listed(kinds)]
     pick = Lanes.of(profile, None, ranks, None).pick(start_ns, end_ns)

@@ -46,6 +46,9 @@ def search_slices(
 
     The lanes of steps, layers and overlap count only if they are named. `attrs` has the `total` of hits, their
     count by rank in `counts`, and the `page` served. The n-th hit is `page=n, page_size=1`.
+
+    Columns:
+        others: as in the table `slice`.
     """
     lanes = Lanes.of(profile, tracks, ranks, kinds, lambda family: family.searched)
     if not isinstance(text, str) or not text:

@@ -30,7 +30,11 @@ BAR_COLUMNS = ["rank", "slice_id", "track_id", "name", "depth", "start_ns", "dur
 
 @analysis
 def tracks(profile: Store, ranks: Selection = None, kinds: Kinds = None) -> pd.DataFrame:
-    """The timeline's lanes, as rows of the `track` table. `kinds` limits them, such as to "stream"."""
+    """The timeline's lanes, as rows of the `track` table. `kinds` limits them, such as to "stream".
+
+    Columns:
+        others: as in the table `track`.
+    """
     return lane_rows(Lanes.of(profile, None, ranks, kinds))
 
 
@@ -63,7 +67,11 @@ def slices(
 
     `tracks` is ids or rows of `tracks()`; `ranks` and `kinds` choose lanes too. With `width`, the window is cut into
     that many pixels (`attrs["pixel_ns"]`), and of the slices that start in one pixel of one row only the longest is
-    kept; `count` and `busy_ns` then are their number and summed duration, in place of `self_ns`.
+    kept.
+
+    Columns:
+        count, busy_ns: with `width`, in place of `self_ns`: the number and summed duration of the slices behind a row.
+        others: as in the table `slice`.
     """
     lanes = Lanes.of(profile, tracks, ranks, kinds)
     pick = lanes.pick(start_ns, end_ns)
@@ -86,7 +94,11 @@ def bars(lanes: Lanes, grid: Grid) -> pd.DataFrame:
 def find_slices(
     profile: Store, names: str | Iterable[str], *, ranks: Selection = None, kinds: Kinds = None, tracks: Tracks = None
 ) -> pd.DataFrame:
-    """The slices with exactly one of these names, by start. Derived lanes count only if they are named."""
+    """The slices with exactly one of these names, by start. Derived lanes count only if they are named.
+
+    Columns:
+        others: as in the table `slice`.
+    """
     lanes = Lanes.of(profile, tracks, ranks, kinds, lambda family: not family.derived)
     return by_start(lanes.each(read_slices, lanes.pick(None, None, names=tuple(map(str, listed(names))))))
 
@@ -100,9 +112,11 @@ def counters(
     *,
     ranks: Selection = None,
 ) -> pd.DataFrame:
-    """The samples of counter lanes in a window: `rank, track_id, label, name, unit, ts_ns, value`, by lane and time.
+    """The samples of counter lanes in a window, by lane and time.
 
-    The three texts are categoricals, since a rank can have millions of samples.
+    Columns:
+        label, name, unit: the lane's family, series and unit; categoricals, since a rank can have millions of samples.
+        others: as in the table `counter`.
     """
     lanes = Lanes.of(profile, tracks, ranks, "counter")
     none = pa.schema({"rank": pa.int64(), "track_id": pa.int64(), "ts_ns": pa.int64(), "value": pa.float64()})

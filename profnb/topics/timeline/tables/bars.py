@@ -58,14 +58,14 @@ class Bars(NamedTuple):
         """Of parts that follow each other in time."""
         if len(parts) == 1:
             return parts[0]
-        empty = Bars._make([*[np.zeros(0, np.int64)] * 6, np.zeros(0, object)])
+        empty = Bars._make(np.zeros(0, object if name == "name" else np.int64) for name in Bars._fields)
         return Bars._make(map(np.concatenate, zip(empty, *parts, strict=True))).by_row()
 
     def take(self, which: Any) -> Bars:
         return Bars._make(column[which] for column in self)
 
     def by_row(self) -> Bars:
-        depth = self.row & (1 << DEPTH_BITS) - 1
+        depth = self.row & ((1 << DEPTH_BITS) - 1)
         compact = (self.row >> DEPTH_BITS) * (depth.max(initial=0) + 1) + depth
         fits = compact.max(initial=0) < 2**16  # and so sorts in linear time
         return self.take(np.argsort(compact.astype(np.uint16) if fits else compact, kind="stable"))

@@ -134,6 +134,7 @@ def _as_bars(rows: pa.Table) -> Bars:
 
 
 def _write_levels(slices: Path, draft: Path) -> None:
+    """The file's metadata lists every chunk as a `CHUNK`, and each lane's number of rows."""
     chunks: list[list[int]] = []
     depths: dict[int, int] = {}
     written = 0

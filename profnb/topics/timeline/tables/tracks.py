@@ -19,12 +19,14 @@ def track_file(job: RankJob, family: Family, rows: str | None = None) -> Path:
     def lanes() -> str:
         platform = job.rank.source.platform
         order = family.order or ", ".join(family.keys) or "1"
+        section = worded(family.section, platform)
+        keys = "".join(f"{key}, " for key in family.keys)
         # Among Unix times, smaller ones are faults, which must not stretch a lane.
         return f"""
             SELECT {family.first_id(job.rank.rank)} + row_number() OVER (ORDER BY {order}) AS track_id,
                 {worded(family.lane_name, platform)} AS name, {literal(family.kind)} AS kind,
-                {literal(worded(family.section, platform))} AS section, {family.derived} AS derived, lanes.*
-            FROM (SELECT {"".join(f"{key}, " for key in family.keys)} count(start_ns) AS count,
+                {literal(section)} AS section, {family.derived} AS derived, lanes.*
+            FROM (SELECT {keys} count(start_ns) AS count,
                     coalesce(min(if(start_ns > {UNIX_CLOCK_NS}, start_ns, NULL)), min(start_ns)) AS start_ns,
                     max(start_ns + dur_ns) AS end_ns
                 FROM ({rows or family.sql(job)}) GROUP BY ALL HAVING count(*) > 0) lanes

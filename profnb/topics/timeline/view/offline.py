@@ -62,8 +62,7 @@ def for_file(tree: Tree, window: Span, budget: int) -> dict[str, Any]:
 def for_notebook(tree: Tree, window: Span, budget: int) -> dict[str, Any]:
     """Saved after every change, so nothing is read for it: all lanes read so far if they are few, else the screen."""
     scene, read = tree.scene, set(tree.scene.log)
-    ranks = [rank for rank in tree.state.ranks if rank in read or not scene.kinds(rank)]
-    helping = Helping(tree, ranks[:MAX_RANKS], budget)
+    helping = Helping(tree, [rank for rank in tree.state.ranks if rank in read][:MAX_RANKS], budget)
     if helping.fits_exactly:
         pixel = helping.add(helping.items, scene.extent(tree.state), helping.room)
     else:
@@ -106,9 +105,8 @@ class Helping:
         self.fits_exactly = count * BYTES_PER_BAR + len(self.items) * strips.STRIP_BYTES < self.room
         self.sheets: list[dict[str, Any]] = []
         self.notes: list[str] = []
-        if any(self.scene.kinds(rank) for rank in shown if rank not in ranks) and (
-            ours := [rank for rank in ranks if rank >= 0]
-        ):
+        ours = [rank for rank in ranks if rank >= 0]
+        if ours and any(self.scene.kinds(rank) for rank in shown if rank not in ranks):
             self.notes.append(f"{'Ranks' if len(ours) > 1 else 'Rank'} {spell(ours)} only.")
 
     @property

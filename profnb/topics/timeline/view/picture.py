@@ -24,6 +24,7 @@ from profnb.ui.svg.ink import element, fitted, label
 
 LABELS, PLOT, RULER = 200, 760, 22
 LABELLED_PIXELS = 34
+TICK_LABEL_PIXELS = 50
 INDENT = 10
 ROW = METRICS["row"]
 
@@ -65,7 +66,8 @@ class Picture:
         for time in range(-(-first // step) * step, last, step):
             x = LABELS + (time - first) * self.scale
             yield element("rect", x=x, width=1, height=RULER + self.height, fill=theme.GREY, opacity=0.25)
-            yield label(f"{time / size:,.{decimals}f} {unit}", x + 4, RULER / 2)
+            if x < LABELS + PLOT - TICK_LABEL_PIXELS:
+                yield label(f"{time / size:,.{decimals}f} {unit}", x + 4, RULER / 2)
 
     def _highlight(self, start: int, end: int, caption: str) -> Iterator[str]:
         if end >= self.window[0] and start <= self.window[1]:
@@ -94,22 +96,23 @@ class Picture:
                 stacked += busy
 
     def _bars(self, strip: strips.Strip, top: int) -> Iterator[str]:
-        bars = strip.content
-        starts = bars.start_ns + strip.shift
-        bars = bars.take((starts <= self.window[1]) & (starts + bars.dur_ns >= self.window[0]))
-        lefts = np.minimum(self._x(bars.start_ns + strip.shift).astype(int), PLOT - 1)
-        rights = self._x(bars.start_ns + strip.shift + bars.dur_ns).astype(int)
+        """Writes a row's bars into the pixels, and gives their labels."""
+        bars = strip.content._replace(start_ns=strip.content.start_ns + strip.shift)
+        bars = bars.take((bars.start_ns <= self.window[1]) & (bars.start_ns + bars.dur_ns >= self.window[0]))
+        lefts = np.minimum(self._x(bars.start_ns).astype(int), PLOT - 1)
+        widths = self._x(bars.start_ns + bars.dur_ns).astype(int) - lefts
         codes, names = pd.factorize(bars.name)
         colours = np.array([colour_of(name) + 1 for name in names], np.uint8)[codes]
-        scan, longest_last = np.zeros(PLOT, np.uint8), np.argsort(bars.dur_ns, kind="stable")
-        scan[lefts[longest_last]] = colours[longest_last]
-        for i in np.flatnonzero(rights - lefts > 1).tolist():
-            scan[lefts[i] : rights[i] - (rights[i] - lefts[i] > 4)] = colours[i]
-            if (room := rights[i] - lefts[i]) >= LABELLED_PIXELS:
-                yield label(
-                    fitted(bars.name[i], 0.9 * room - 4), LABELS + lefts[i] + 3, RULER + top + 7, fill=LABEL_INK
-                )
-        self.pixels[top : top + ROW - 1] = scan
+        row = np.zeros(PLOT, np.uint8)
+        longest_last = np.argsort(bars.dur_ns, kind="stable")
+        row[lefts[longest_last]] = colours[longest_last]
+        for i in np.flatnonzero(widths > 1).tolist():
+            gap = 1 if widths[i] > 4 else 0
+            row[lefts[i] : lefts[i] + widths[i] - gap] = colours[i]
+            if widths[i] >= LABELLED_PIXELS:
+                text = fitted(bars.name[i], 0.9 * widths[i] - 4)
+                yield label(text, LABELS + lefts[i] + 3, RULER + top + 7, fill=LABEL_INK)
+        self.pixels[top : top + ROW - 1] = row
 
     def _curve(self, strip: strips.Strip, area: Any) -> None:
         curve = strip.content
@@ -126,6 +129,7 @@ def _fill(area: Any, low: Any, high: Any, colour: int) -> None:
 
 
 def _png(pixels: Any) -> str:
+    """A picture with a palette, as a data URI."""
     parts = {
         b"IHDR": struct.pack(">IIBBBBB", *pixels.shape[::-1], 8, 3, 0, 0, 0),
         b"PLTE": bytes.fromhex("000000" + "".join(PALETTE).replace("#", "")),
@@ -133,5 +137,7 @@ def _png(pixels: Any) -> str:
         b"IDAT": zlib.compress(np.pad(pixels, ((0, 0), (1, 0))).tobytes()),
         b"IEND": b"",
     }
-    chunks = (struct.pack(">I", len(d)) + k + d + struct.pack(">I", zlib.crc32(k + d)) for k, d in parts.items())
-    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks)).decode()
+    file = b"\x89PNG\r\n\x1a\n"
+    for kind, data in parts.items():
+        file += struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+    return "data:image/png;base64," + base64.b64encode(file).decode()

@@ -78,6 +78,8 @@ class Scene:
     def slow_kinds(self, rank: int) -> list[str]:
         """The families that are not read until the user asks for them."""
         source = self.source(rank)
+        if not source.slow_tables:
+            return []
         kinds = [family.kind for family in families_of(source) if family.is_slow(source)]
         return [kind for kind in kinds if self.is_missing((rank, kind))]
 
