@@ -113,9 +113,7 @@ def search(listing: Listing) -> Found:
         candidates[export] += [folder / name for name in names if EVER_READ.search(name)]
     for known in FORMATS:
         _add_by_name(known, candidates, found)
-    if not found.sources and not found.problems and not rank_folders:
-        files = [file for files in candidates.values() for file in files if _has_suffix(file, SUFFIXES)]
-        found.sources = _by_content(files, found.problems)
+    found.sources += _by_content(_renamed(listing.root, candidates, found, rank_folders), found.problems)
     found.sources = _most_complete(_once_each(found.sources))
     found.problems += _empty_folders(rank_folders, found)
     return _not_empty(found, listing.root)
@@ -134,6 +132,17 @@ def _add_by_name(known: Format, candidates: dict[Path, list[Path]], found: Found
         offered = [file for file in files if _has_suffix(file, known.suffixes) and file not in taken]
         if offered and export not in complete and not (complete and layout.place(offered[0]) in complete):
             found.sources += known.sources_in(offered, found.problems)
+
+
+def _renamed(root: Path, candidates: dict[Path, list[Path]], found: Found, rank_folders: set[Path]) -> list[Path]:
+    """The files that may be renamed captures: none if the root is itself a run, else those of its other subfolders."""
+    depth = len(root.parts)
+    known = [*rank_folders, *(source.folder for source in found.sources), *(problem.path for problem in found.problems)]
+    if any(len(path.parts) <= depth + 1 for path in known):
+        return []
+    explained = {path.parts[depth] for path in known}
+    files = (file for files in candidates.values() for file in files if _has_suffix(file, SUFFIXES))
+    return [file for file in files if not known or (file.parent != root and file.parts[depth] not in explained)]
 
 
 def _by_content(files: list[Path], problems: list[Problem]) -> list[Source]:

@@ -147,7 +147,9 @@ def test_runs_in_differently_named_folders_are_refused(tmp_path, minute, host):
         profnb.open(tmp_path)
 
 
-@pytest.mark.parametrize("folder, names", [("db", "level0, level1"), ("faults/verl_roles", "actor_update, rollout")])
+@pytest.mark.parametrize(
+    "folder, names", [("db", "level0, level1"), ("gpu/hta", "alexnet"), ("faults/verl_roles", "actor_update, rollout")]
+)
 def test_real_runs_in_one_folder_are_refused(data, folder, names):
     with pytest.raises(ProfnbError, match=names):
         profnb.open(data / folder)
