@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.errors import ProfnbError
+from profnb.formats.communicating import KIND
 from profnb.model.units import counted
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered, store_of
@@ -127,6 +128,16 @@ class Comparison:
         if len(self.now.ranks) == len(self.base.ranks):
             return dict(zip(self.base.ranks, self.now.ranks, strict=True))
         return {rank: rank for rank in self.base.ranks}
+
+    @cached_property
+    def comm_types(self) -> dict[str, str]:
+        """This side's spelling for each of the baseline's types of communication op that it spells otherwise."""
+        query = f"SELECT DISTINCT op_type, {KIND} AS kind FROM comm_op WHERE op_type NOT NULL"
+        now, base = (
+            side.store.query(query, ranks=side.ranks).drop_duplicates("kind", keep=False) for side in self.sides
+        )
+        pairs = base.merge(now, on="kind")
+        return {theirs: ours for theirs, ours in pairs[["op_type_x", "op_type_y"]].to_numpy() if theirs != ours}
 
     def note(self, scale: float = 1) -> str:
         """What was compared, and how if the baseline's totals were multiplied by `scale`."""

@@ -27,8 +27,9 @@ def changes(tree, depth=2):
 
 @pytest.fixture
 def job(tmp_path_factory):
-    def make(**options):
-        return profnb.open(synthesize(tmp_path_factory.mktemp("job") / "run", **{"detail": False, **options}).path)
+    def make(step=None, **options):
+        truth = synthesize(tmp_path_factory.mktemp("job") / "run", **{"detail": False, **options})
+        return profnb.open(truth.path, step=step)
 
     return make
 
@@ -143,7 +144,7 @@ def test_captures_that_know_less(data, level1, job):
     assert tree["time_ns"][0] == pytest.approx(pd.read_csv(saved)["Duration(us)"].sum() * 1e3, abs=30)
     assert list(changes(tree, 1)) == ["compute", "communication"] and adds_up(tree)
 
-    tree = job(step_time=False, faults=[SlowOperator()]).compare(job(step_time=False))
+    tree = job(step=False, faults=[SlowOperator()]).compare(job(step=False))
     assert (tree["name"][2], tree.attrs["verdict"]) == ("MatMulV2", "unknown") and "no steps" in tree.attrs["notes"][0]
 
 

@@ -14,13 +14,15 @@ def pair():
 
 def test_compare_view_drills_to_shapes_and_source_lines(pair):
     view, jumps = pair[0].view.compare(pair[1], hide_noise=True), []
-    view.on_jump = lambda **target: jumps.append(target["search"])
+    view.show_places = lambda places, *_: jumps.append(places)
     assert view.frame["name"].tolist() == ["MatMulV2", "TransData", "Cast"]
     for level in ("shape", "source"):
         view.drill(view.frame.iloc[0])
         assert set(view.frame["level"]) == {level}
     view.drill(view.frame.iloc[0])
-    assert jumps == ["MatMulV2"]
+    kernels = pair[0].sql("FROM kernel").set_index(["rank", "task_id"]).loc[[(at.rank, at.row_id) for at in jumps[0]]]
+    assert kernels[["op_type", "input_shapes"]].drop_duplicates().values.tolist() == [view.focus[1:]]
+    assert len(kernels) == view.frame["count"].iloc[0] * 10 and kernels["dur_ns"].is_monotonic_decreasing
     view.back()
     assert view.focus == ["compute", "MatMulV2"]
     view.by = "op"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from profnb.model.diagnosis import PATH_SEPARATOR
-from profnb.topics.compare.significance import Estimate, Floats, margin
+from profnb.topics.compare.significance import Estimate, Floats, Mix, margin
 from profnb.topics.compare.step_costs import COMMUNICATION, COMPUTE, IDLE
 
 PARTS = {COMPUTE: 0, COMMUNICATION: 1, IDLE: 2}
@@ -18,7 +20,12 @@ COLUMNS = [
 
 
 def change_tree(
-    leaves: list[pd.DataFrame], sizes: list[Floats], levels: list[str], risk: float, tolerance: float
+    leaves: list[pd.DataFrame],
+    sizes: list[Floats],
+    levels: list[str],
+    risk: float,
+    tolerance: float,
+    mixes: Sequence[Mix | None] = (None, None),
 ) -> pd.DataFrame:
     """`leaves` and `sizes` are this run's, then the baseline's: costs by batch, and the rank-steps in each batch."""
     rows = pd.concat([side.assign(side=i) for i, side in enumerate(leaves)], ignore_index=True)
@@ -33,7 +40,7 @@ def change_tree(
         local = rows.groupby(["node", column]).ngroup().to_numpy()
         first = rows.iloc[np.unique(local, return_index=True)[1]].reset_index(drop=True)
         # The step has the whole risk. The rows below share it once more, and the first level gets half.
-        nodes = _changes(rows, local, sizes, risk * {0: 1, 1: 1 / 4, 2: 1 / 2}.get(depth, 2.0**-depth))
+        nodes = _changes(rows, local, sizes, mixes, risk * {0: 1, 1: 1 / 4, 2: 1 / 2}.get(depth, 2.0**-depth))
         nodes = nodes.assign(depth=depth, parent=first["node"], name=first[column].astype(str), part=first["part"])
         nodes["level"] = first["kind"].fillna(levels[depth - 2]) if depth > 1 else ("step", "part")[depth]
         nodes["path"] = nodes["name"]
@@ -56,15 +63,19 @@ def change_tree(
     return tree[COLUMNS]
 
 
-def _changes(rows: pd.DataFrame, node: np.ndarray, sizes: list[Floats], risk: float) -> pd.DataFrame:
+def _changes(
+    rows: pd.DataFrame, node: np.ndarray, sizes: list[Floats], mixes: Sequence[Mix | None], risk: float
+) -> pd.DataFrame:
     """The nodes share the risk, half equally and half by time, so that many small ones hide no large one."""
     count, estimates, calls = node.max() + 1, [], []
-    for side, size in enumerate(sizes):
+    for side, (size, mix) in enumerate(zip(sizes, mixes, strict=True)):
         own = (rows["side"] == side).to_numpy()
-        cells = node[own] * len(size) + rows["batch"].to_numpy()[own]
+        batch = rows["batch"].to_numpy()[own]
+        cells = node[own] * len(size) + batch
         sums = np.bincount(cells, rows["ns"].to_numpy()[own], count * len(size)).reshape(count, -1)
-        estimates.append(Estimate.of(sums.astype(float), size))
-        calls.append(np.bincount(node[own], rows["count"].to_numpy()[own], count) / size.sum())
+        estimates.append(Estimate.of(sums.astype(float), size, mix))
+        counts = rows["count"].to_numpy()[own] * (mix.weights[batch] if mix else 1)
+        calls.append(np.bincount(node[own], counts, count) / size.sum())
     now, base = estimates
     weight = np.abs(now.mean) + np.abs(base.mean) + 1
     difference, half = now.mean - base.mean, margin(now, base, risk * (1 / count + weight / weight.sum()) / 2)

@@ -14,12 +14,11 @@ from profnb.query.arguments import amount, one_of
 from profnb.query.baseline import Baseline, Comparison
 from profnb.store import Selection, Store, remembered
 from profnb.topics.compare.change_tree import change_tree
-from profnb.topics.compare.step_change import StepChange
-from profnb.topics.compare.step_costs import ATTRIBUTED, COMMUNICATION, COMPUTE, IDLE, LEVELS, Side
-from profnb.topics.host.attribution import UNATTRIBUTED
+from profnb.topics.compare.like_steps import LikeSteps
+from profnb.topics.compare.step_change import StepChange, levelled
+from profnb.topics.compare.step_costs import COMMUNICATION, COMPUTE, IDLE, LEVELS, NOT_RECORDED, UNNAMED, Side
 
 BEFORE, BETWEEN, AFTER = "before the first kernel", "between kernels", "after the last kernel"
-NOT_RECORDED = "(not recorded)"
 #: What is left of each part beside its rows.
 RESTS = {
     COMPUTE: "(kernels running at once)",
@@ -52,12 +51,14 @@ def compare(
     """The change in the mean step of a rank, as a tree in which children add up to their parent.
 
     Row 0 is the step. Below it are compute, exposed communication and idle; below those, largest change first,
-    the levels of `by` and the causes of idle time.
+    the levels of `by` and the causes of idle time. Serving steps are compared with steps of the same kind and
+    batch, and runs without steps per call.
 
     Args:
         baseline: another run. Without one, `base_ranks` and `base_steps` choose from this run.
-        by: `type`, `name`, `shape`, `op`, `module`, `source` or `phase`, or a list of them, outermost first.
-            By default `type` or, if the runs share next to no kernels, as on a GPU and an NPU, `op`.
+        by: `type`, `name`, `shape`, `op`, `module`, `source`, `phase`, `layer`, `block`, `direction` or
+            `microbatch`, or a list of them, outermost first. By default `type` or, if the runs share next to no
+            kernels, as on a GPU and an NPU, `op`.
         base_ranks, base_steps: by default `ranks` and `steps` where the baseline has them all, and else all it has.
         confidence: of the step's interval, and of all the other intervals together.
         tolerance: the least relative change that counts, since even equal runs differ by more than their steps.
@@ -83,23 +84,33 @@ def compare(
     comparison = Comparison.of(profile, ranks, steps, baseline, base_ranks, base_steps)
     if comparison is None:
         raise ProfnbError("There is nothing to compare with. Give a baseline, base_steps or base_ranks.")
-    sides = _sides(comparison)
+    like = LikeSteps.of(comparison)
+    sides = _sides(comparison, like)
     places = _idle_places(sides)
     causes = bool(causes) and len(places) == 3 and all(side.store.has("host_op") for side in sides)
     costs = [side.costs(levels, causes=causes) for side in sides]
-    notes = list(_notes(sides, places))
+    notes = [*filter(None, [like.note, comparison.call_note()]), *_notes(sides, places, bool(comparison.calls))]
     if by is None and _share_few_kernels(costs) and all(side.store.has("host_op") for side in sides):
         levels = ["op"]
         costs = [side.costs(levels, causes=causes) for side in sides]
         notes.append("The runs have next to no kernel types in common, so they are compared by framework op.")
+    _respell_collectives(costs[1], levels, comparison)
     notes += _fill_missing(costs, levels, sides)
     leaves = [_leaves(side, rows, places, causes) for side, rows in zip(sides, costs, strict=True)]
-    sizes = [side.rows.groupby("batch").size().to_numpy(dtype=float) for side in sides]
-    tree = change_tree(leaves, sizes, levels, 1 - confidence, tolerance)
     times = [_step_times(side, places) for side in sides]
+    if comparison.calls:
+        leaves[1]["ns"] *= comparison.call_ratio
+        times[1]["ns"] *= comparison.call_ratio
+    sizes = [side.rows.groupby("batch").size().to_numpy(dtype=float) for side in sides]
+    mixes = [side.mix(sides[0]) for side in sides]
+    tree = change_tree(leaves, sizes, levels, 1 - confidence, tolerance, mixes)
+    if sides[1].rows["like"].nunique() > 1:
+        times[:] = levelled(times[0], times[1], mixes[1])
     change = StepChange.of(times[0], times[1], confidence, tolerance)
     _judge_step(tree, change, sides[0].step_count)
     tree.loc[0, "name"] = "step" if len(places) == 3 else "device time"
+    if comparison.calls:
+        tree.loc[0, "name"] = f"time for {comparison.calls[0]:,.0f} calls"
     if not sides[0].timed:
         for column in ("part", "name", "path"):
             tree[column] = tree[column].str.replace(f"^{COMMUNICATION}", "communication", regex=True)
@@ -120,12 +131,12 @@ def _levels(by: Any) -> list[str]:
     return list(dict.fromkeys(one_of(name, LEVELS, "by") for name in names))
 
 
-def _sides(comparison: Comparison) -> list[Side]:
+def _sides(comparison: Comparison, like: LikeSteps) -> list[Side]:
     """This run, then the baseline."""
     timed = all(scope.store.has_times for scope in comparison.sides)
-    now = Side.of(*comparison.now, timed=timed)
+    now = Side.of(*comparison.now, timed=timed, groups=like.groups[0])
     try:
-        return [now, Side.of(*comparison.base, timed=timed)]
+        return [now, Side.of(*comparison.base, timed=timed, groups=like.groups[1])]
     except ProfnbError as error:
         raise ProfnbError(f"In the baseline: {error}") from None
 
@@ -159,6 +170,14 @@ def _share_few_kernels(costs: list[pd.DataFrame]) -> bool:
     return now.loc[now["level0"].isin(base["level0"].dropna().unique()), "ns"].sum() < LEAST_SHARED * now["ns"].sum()
 
 
+def _respell_collectives(base_costs: pd.DataFrame, levels: list[str], comparison: Comparison) -> None:
+    is_collective = base_costs["part"] == COMMUNICATION
+    for i, level in enumerate(levels):
+        if LEVELS[level][1] == "op_type" and is_collective.any():
+            names = base_costs.loc[is_collective, f"level{i}"]
+            base_costs.loc[is_collective, f"level{i}"] = names.replace(comparison.comm_types)
+
+
 def _fill_missing(costs: list[pd.DataFrame], levels: list[str], sides: list[Side]) -> list[str]:
     """A level that one side did not record is dropped from both, or all its rows would look new."""
     notes = []
@@ -175,7 +194,7 @@ def _fill_missing(costs: list[pd.DataFrame], levels: list[str], sides: list[Side
             ]
             for rows, chosen in zip(costs, within, strict=True):
                 blank = chosen if lacking else chosen & rows[column].isna()
-                rows.loc[blank, column] = UNATTRIBUTED if level in ATTRIBUTED and not lacking else NOT_RECORDED
+                rows.loc[blank, column] = NOT_RECORDED if lacking else UNNAMED.get(level, NOT_RECORDED)
             if lacking:
                 notes.append(f"{lacking[0]} does not record the {level} of {what}, so they are not split by it.")
     return notes
@@ -199,17 +218,17 @@ def _leaves(side: Side, costs: pd.DataFrame, places: list[str], causes: bool) ->
     return pd.concat([costs, *rests], ignore_index=True)
 
 
-def _notes(sides: list[Side], places: list[str]) -> Iterator[str]:
+def _notes(sides: list[Side], places: list[str], is_per_call: bool) -> Iterator[str]:
     if not sides[0].timed:
         yield "Start times are lost, so durations are summed: overlap and idle time are unknown."
     elif lost := [place for place in (BEFORE, AFTER) if place not in places]:
         yield f"Only one side records the time {' and '.join(lost)} of a step, so it is left out of both."
     for side, label in zip(sides, ("this run", "the baseline"), strict=True):
-        if side.timed and not side.store.has_steps():
+        if side.timed and not is_per_call and not side.store.has_steps():
             yield f"There are no steps in {label}, so all of it counts as one. Open it with step='name' to get some."
         if side.left_out:
             yield f"Left out of {label}: {counted(side.left_out, 'step')} in which a rank ran nothing."
-        if side.timed and side.step_count > 2:
+        if side.timed and side.step_count > 2 and side.rows["like"].nunique() == 1:
             times = side.rows.groupby("step")["step_ns"].mean()
             if times.min() * SHORT_STEP < times.median():
                 yield f"Step {times.idxmin()} of {label} takes {times.min() / times.median():.2f} times the median."

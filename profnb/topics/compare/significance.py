@@ -13,6 +13,16 @@ Floats = NDArray[np.floating[Any]]
 GRID = np.r_[np.linspace(0, 3, 3000, endpoint=False), np.linspace(3, 45, 6000)]
 
 
+class Mix(NamedTuple):
+    """For each batch, its group of like steps, and the weight that gives the groups this run's proportions.
+
+    Only differences within a group are noise.
+    """
+
+    groups: NDArray[np.integer[Any]]
+    weights: Floats
+
+
 class Estimate(NamedTuple):
     """Means, the variances of those means, and their degrees of freedom. One sample gives no variance."""
 
@@ -21,11 +31,20 @@ class Estimate(NamedTuple):
     freedom: int
 
     @staticmethod
-    def of(sums: Floats, sizes: Floats) -> Estimate:
+    def of(sums: Floats, sizes: Floats, mix: Mix | None = None) -> Estimate:
         """`sums` has a column for each batch of neighbouring steps, which holds `sizes` values."""
-        mean, freedom = sums.sum(axis=1) / sizes.sum(), len(sizes) - 1
-        scatter = ((sums / sizes - mean[:, None]) ** 2 * sizes).sum(axis=1)
-        return Estimate(mean, scatter / (freedom or np.nan) / sizes.sum(), freedom)
+        groups, weights = mix or Mix(np.zeros(len(sizes), int), np.ones(len(sizes)))
+        scatter, batches, freedom = np.zeros(len(sums)), 0, 0
+        for group in np.unique(groups):
+            own = groups == group
+            if (count := int(own.sum())) > 1:
+                group_mean = sums[:, own].sum(axis=1, keepdims=True) / sizes[own].sum()
+                deviations = (sums[:, own] / sizes[own] - group_mean) * weights[own]
+                scatter += (deviations**2 * sizes[own]).sum(axis=1) * count / (count - 1)
+                batches, freedom = batches + count, freedom + count - 1
+        return Estimate(
+            (sums * weights).sum(axis=1) / sizes.sum(), scatter / (batches or np.nan) / sizes.sum(), freedom
+        )
 
 
 def margin(a: Estimate, b: Estimate, risk: Floats) -> Floats:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from profnb.model.units import counted, duration
 from profnb.store.selection import spell
-from profnb.topics.compare.significance import Estimate, t_quantile
+from profnb.topics.compare.significance import Estimate, Mix, t_quantile
 
 #: A stall exceeds the median step by this part of it, and by this many median absolute deviations.
 STALL_EXCESS, STALL_DEVIATIONS = 0.5, 10
@@ -71,16 +71,19 @@ class StepChange:
 
     @staticmethod
     def of(now: pd.DataFrame, base: pd.DataFrame, confidence: float, tolerance: float) -> StepChange:
-        """Each side has a row for each rank and step, with `step`, `batch` and `ns`."""
+        """Each side has a row for each rank and step, with `step`, `batch` and `ns`.
+
+        Where steps are of several kinds, `own_ns` and `usual_ns` are a step's real time and the median of its like.
+        """
         times, base_times = (side.groupby("step")["ns"].mean() for side in (now, base))
-        base_stalls = _stalls(base_times)
+        base_stalls = _stalls(base)
         batches = base.groupby("batch")["ns"]
         calm = base[~base["step"].isin(base_stalls)].groupby(["batch", "step"])["ns"].mean().groupby("batch")
         mean_noise = _noise(batches.mean(), batches.size(), len(times), len(base_times), confidence)
         typical_noise = _noise(calm.median(), calm.size(), len(times), len(base_times), confidence)
         mean = Change(float(now["ns"].mean()), float(base["ns"].mean()), mean_noise)
         typical = Change(float(times.median()), float(base_times.median()), typical_noise * math.sqrt(MEDIAN_VARIANCE))
-        return StepChange(mean, typical, _stalls(times), base_stalls, confidence, tolerance)
+        return StepChange(mean, typical, _stalls(now), base_stalls, confidence, tolerance)
 
     @property
     def verdict(self) -> str:
@@ -134,11 +137,36 @@ class StepChange:
         return f"{change}; {PHRASES[verdict]} ({interval})"
 
 
-def _stalls(times: pd.Series) -> dict[int, float]:
+def levelled(now: pd.DataFrame, base: pd.DataFrame, mix: Mix) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The sides for `StepChange.of`, without the differences between their groups of `like` steps.
+
+    This run keeps its mean, and the baseline gets the mean that it would have in this run's proportions: its `mix`.
+    """
+    means, weights = base.groupby("like")["ns"].mean(), mix.weights[base["batch"]]
+    level = (base["ns"] * weights).mean()
+    batches = base.groupby("like")["batch"].transform("nunique")
+    # Deviations from a group's own mean understate its noise, and a group of one batch shows none.
+    widening = np.sqrt(batches / (batches - 1).clip(lower=1) / max((batches > 1).mean(), 1e-9))
+    base_ns = level + (base["ns"] - base["like"].map(means)) * weights * widening.where(batches > 1, 0)
+    now_ns = level + now["ns"] - now["like"].map(means).fillna(level)
+    if batches.max() == 1:
+        base = base.assign(batch=0)
+
+    def with_time(side: pd.DataFrame, ns: pd.Series) -> pd.DataFrame:
+        usual = side.groupby(["like", "step"])["ns"].mean().groupby("like").median()
+        return side.assign(own_ns=side["ns"], usual_ns=side["like"].map(usual), ns=ns)
+
+    return with_time(now, now_ns), with_time(base, base_ns)
+
+
+def _stalls(side: pd.DataFrame) -> dict[int, float]:
+    steps = side.groupby("step")
+    times = steps["own_ns" if "own_ns" in side else "ns"].mean()
     if len(times) < 3:
         return {}
-    extra = times - times.median()
-    stalled = extra[extra > max(STALL_EXCESS * times.median(), STALL_DEVIATIONS * extra.abs().median())]
+    usual = steps["usual_ns"].first() if "usual_ns" in side else times.median()
+    extra = times - usual
+    stalled = extra[extra > np.maximum(STALL_EXCESS * usual, STALL_DEVIATIONS * extra.abs().median())]
     return stalled.to_dict() if len(stalled) <= max(1, MOST_STALLS * len(times)) else {}
 
 

@@ -10,9 +10,13 @@ import pyarrow as pa
 from profnb.errors import ProfnbError
 from profnb.model import TABLES
 from profnb.model.diagnosis import CAUSES
+from profnb.model.sqltext import literal
+from profnb.query.scope import Scope
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.selection import choose
 from profnb.topics.communication.tables import computing
+from profnb.topics.compare.significance import Mix
+from profnb.topics.host.attribution import UNATTRIBUTED
 from profnb.topics.steps.breakdown import step_breakdown
 
 COMPUTE, COMMUNICATION, IDLE = "compute", "exposed communication", "idle"
@@ -25,14 +29,26 @@ LEVELS = {
     "module": ("module", "module"),
     "source": ("source", "source"),
     "phase": ("phase", "phase"),
+    "layer": ("'layer ' || layer", "'layer ' || layer"),
+    "block": ("block", "block"),
+    "direction": ("direction", "direction"),
+    "microbatch": ("'microbatch ' || microbatch", "'microbatch ' || microbatch"),
 }
 ATTRIBUTED = ("op", "module", "source", "phase")
+NOT_RECORDED = "(not recorded)"
+#: The name of the work that has no value at a level that is recorded.
+UNNAMED = dict.fromkeys(ATTRIBUTED, UNATTRIBUTED) | {
+    "layer": "(outside the layers)",
+    "direction": "(outside the passes)",
+    "microbatch": "(outside the passes)",
+}
+MOST_PLACES = 1000
 #: More steps than this are taken in batches of neighbours, as a slow spell spans several steps.
 MOST_BATCHES = 20
 
 
 class Side(NamedTuple):
-    """`rows` is the `step_breakdown` of the steps that count, each with its `batch`."""
+    """`rows` is the `step_breakdown` of the steps that count, each with its `batch` and its group of `like` steps."""
 
     store: Store
     rows: pd.DataFrame
@@ -40,17 +56,29 @@ class Side(NamedTuple):
     timed: bool
 
     @staticmethod
-    def of(store: Store, ranks: Selection, steps: Selection, *, timed: bool) -> Side:
+    def of(store: Store, ranks: Selection, steps: Selection, *, timed: bool, groups: pd.Series | None = None) -> Side:
+        """With `groups`, which gives the group of each step, only those steps count."""
         rows = step_breakdown(store, ranks, steps) if timed else _summed_steps(store, store.pick_ranks(ranks))
         if not timed and len(rows):
             rows = rows[rows["step"].isin(choose(steps, set(rows["step"]), "step"))]
+        if groups is not None:
+            rows = rows[rows["step"].isin(groups.index)]
         worked = rows["compute_ns"] + rows["exposed_comm_ns"] > 0
         if not worked.any():
             raise ProfnbError(f"{store.name} has no device work in the chosen ranks and steps. Choose others.")
         rows = rows[worked]
-        place = rows["step"].rank(method="dense").astype("int64") - 1
-        count = int(place.max()) + 1
-        return Side(store, rows.assign(batch=place * min(count, MOST_BATCHES) // count), int((~worked).sum()), timed)
+        like = pd.Series(0, rows.index) if groups is None else rows["step"].map(groups)
+        place = rows["step"].groupby(like).rank(method="dense").astype("int64") - 1
+        count = place.groupby(like).transform("max") + 1
+        batch = rows.groupby([like.rename("like"), (place * count.clip(upper=MOST_BATCHES) // count).rename("part")])
+        return Side(store, rows.assign(like=like, batch=batch.ngroup()), int((~worked).sum()), timed)
+
+    def mix(self, model: Side) -> Mix:
+        """What gives this side's groups of steps the proportions that they have in `model`."""
+        own, wanted = (side.rows["like"].value_counts(normalize=True) for side in (self, model))
+        wanted = wanted.reindex(own.index, fill_value=0)
+        groups = self.rows.groupby("batch")["like"].first()
+        return Mix(groups.to_numpy(), groups.map(wanted / wanted.sum() / own).to_numpy(float))
 
     @property
     def step_count(self) -> int:
@@ -116,7 +144,20 @@ def _by_levels(table: str, levels: list[str]) -> str:
     if traced := ", ".join(level for level in levels if level in ATTRIBUTED):
         origins = f"""LEFT JOIN (SELECT rank, id AS {key}, {traced} FROM attribution WHERE kind = '{table}')
             USING (rank, {key})"""
-    return f"SELECT rank, {cells}, step, start_ns, dur_ns FROM {table} {origins}"
+    return f"SELECT rank, {key}, {cells}, step, start_ns, dur_ns FROM {table} {origins}"
+
+
+def longest_work(scope: Scope, part: str, names: dict[str, str]) -> pd.DataFrame:
+    """The longest kernels, or communication ops, that have these names at these levels."""
+    names = {level: name for level, name in names.items() if name != NOT_RECORDED} or {"type": NOT_RECORDED}
+    blanks = [UNNAMED.get(level, NOT_RECORDED) for level in names]
+    tests = " AND ".join(f"coalesce(level{i}, {literal(blank)}) = $name{i}" for i, blank in enumerate(blanks))
+    rows = _by_levels("kernel" if part == COMPUTE else "comm_op", list(names))
+    return scope.store.query(
+        f"SELECT * {scope.rows(f'({rows})')} AND {tests} ORDER BY dur_ns DESC, rank, start_ns LIMIT {MOST_PLACES}",
+        {f"name{i}": name for i, name in enumerate(names.values())},
+        ranks=scope.ranks,
+    )
 
 
 def _comm_costs(job: RankJob, query: str, timed: bool) -> pa.Table:

@@ -8,14 +8,17 @@ from typing import Any
 import pandas as pd
 import traitlets
 
+from profnb.errors import ProfnbError
 from profnb.model.diagnosis import PATH_SEPARATOR
 from profnb.model.units import counted, duration
 from profnb.query.arguments import one_of
 from profnb.query.baseline import Baseline, Comparison
 from profnb.query.paging import matching
+from profnb.query.scope import Scope
 from profnb.store import Store
 from profnb.topics.compare import chart as plot
 from profnb.topics.compare.compare import compare
+from profnb.topics.compare.step_costs import longest_work
 from profnb.topics.steps.breakdown import step_breakdown
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Heading, Note, Notes, Row, Tile, Toggle, Tone
 from profnb.ui.cells import STATUS, Col, percent_change
@@ -29,8 +32,17 @@ DRILLS = {
     "op": ["op", "source", "type"],
     "module": ["module", "op", "type"],
     "source": ["source", "op", "type"],
+    "block": ["block", "layer", "type"],
+    "layer": ["layer", "block", "type"],
 }
-LABELS = {"type": "Operator type", "op": "Framework op", "module": "Module", "source": "Source line"}
+LABELS = {
+    "type": "Operator type",
+    "op": "Framework op",
+    "module": "Module",
+    "source": "Source line",
+    "block": "Block",
+    "layer": "Layer",
+}
 LEAST_CHART_HEIGHT = 260
 TONES: dict[str, Tone] = {"regression": "worse", "stall": "worse", "improvement": "better"}
 
@@ -108,7 +120,7 @@ class CompareView(ProfileView):
         yield Controls(
             Choice("by", "Split by", LABELS),
             Button("← Back", self.back) if node else None,
-            Button("Show in timeline", self._show) if len(self.focus) > 1 and node else None,
+            Button("Show in timeline", lambda: self._show(self.focus)) if len(self.focus) > 1 and node else None,
             SEARCH,
             Toggle("hide_noise", "Hide noise") if tree.attrs["verdict"] != "unknown" else None,
         )
@@ -151,7 +163,7 @@ class CompareView(ProfileView):
         elif row["level"] in levels[:-1]:
             self.focus = [row["part"], *self.focus[1 : depth - 1], row["name"]]
         elif row["level"] in levels:
-            self._show(row["name"] if row["level"] == "type" else "")
+            self._show([row["part"], *self.focus[1 : depth - 1], row["name"]])
 
     def back(self) -> None:
         """Go up one level."""
@@ -161,10 +173,15 @@ class CompareView(ProfileView):
         if (node := point.get("customdata")) in self._tree.index[1:]:
             self.drill(self._tree.iloc[node])
 
-    def _show(self, search: str = "") -> None:
-        names = dict(zip(DRILLS[self.by], self.focus[1:], strict=False))
-        search = search or names.get("type") or names.get("op") or ""
-        self.show_in_timeline(self.profile.pick_ranks(self.ranks)[0], search=search)
+    def _show(self, path: list[str]) -> None:
+        """Open the timeline on the longest of the calls behind a row."""
+        part, *names = path
+        calls = longest_work(
+            Scope.of(self.profile, **self.selection), part, dict(zip(DRILLS[self.by], names, strict=False))
+        )
+        if calls.empty:
+            raise ProfnbError(f"{names[-1]} does not occur in this run, so its timeline cannot show it.")
+        self.show_rows(calls, PATH_SEPARATOR.join(names))
 
 
 def stall_tiles(tree: pd.DataFrame) -> Iterator[Tile]:

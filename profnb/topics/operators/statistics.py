@@ -211,6 +211,8 @@ def _compared(
     unpaired = _unpairable(whole_key[0], whole_key[1], key)
     paired = [name for name in key if name not in unpaired]
     now, base = statistics(paired) if unpaired else whole_key
+    if table == "comm_op" and "op_type" in paired:
+        base = base.replace({"op_type": sides.comm_types})
     frame = sides.pair(now, base, paired, STATISTICS, TOTALS)
     frame["share"] = frame["share"].fillna(0.0)
     if "inferred" not in key:
