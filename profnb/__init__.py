@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from profnb import epochs, synthetic
     from profnb.frames import in_unit
     from profnb.profile import Profile, open
-    from profnb.profile.reporting import report
+    from profnb.runs.reporting import report
     from profnb.runs import Runs, open_many
     from profnb.share.conversion import mstx2commop
     from profnb.share.notebooks import export
@@ -29,7 +29,7 @@ _LAZY = {
     "epochs": "profnb.epochs",
     "synthetic": "profnb.synthetic",
     "mstx2commop": "profnb.share.conversion:mstx2commop",
-    "report": "profnb.profile.reporting:report",
+    "report": "profnb.runs.reporting:report",
     "export": "profnb.share.notebooks:export",
     "save_table": "profnb.share.tables:save_table",
     "load_ipython_extension": "profnb.share.magic:load_ipython_extension",

@@ -14,6 +14,7 @@ REGRESSED, FAILED = 1, 2
 FORMATS = ("table", "csv", "json", "parquet")
 #: Endings that promise something else than the text table, which any other ending gets.
 OTHER_FORMATS = ("xlsx", "xls", "ods", "tsv", "jsonl", "html", "htm", "xml", "feather", "gz", "bz2", "xz", "zst", "zip")
+PATH_HELP = "a file, rank or run folder; or a pattern of many runs in quotes, such as 'bench/{impl}_b{batch}'"
 LAB_FLAGS = ("--no-browser", "--allow-root", "--debug", "--collaborative", "--expose-app-in-browser", "-y")
 
 
@@ -38,10 +39,11 @@ def levels(text: str) -> list[str]:
 
 
 def _profile(command: Parser, *, several: bool = True) -> None:
-    command.add_argument("path", nargs="+" if several else None, metavar="PATH", help="a file, rank or run folder")
+    command.add_argument("path", nargs="+" if several else None, metavar="PATH", help=PATH_HELP)
     group = command.add_argument_group("opening")
     group.add_argument("--capture", type=int, default=-1, metavar="N", help="which capture (default: the newest)")
     group.add_argument("--step-name", metavar="NAME", help="an MSTX range or host op that stands for a step")
+    group.add_argument("--warm-up", type=int, default=0, metavar="N", help="of many runs: first steps to leave out")
     group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GB; work beyond it spills to the cache")
 
 
@@ -52,7 +54,11 @@ def _selection(command: Parser, *, ranks: bool = True) -> None:
 
 
 def _baseline(command: Parser) -> None:
-    command.add_argument("--baseline", metavar="PATH", help="the run to compare with")
+    command.add_argument(
+        "--baseline",
+        metavar="PATH",
+        help="the run to compare with; of many runs also a name, or labels such as impl=naive",
+    )
     command.add_argument("--base-ranks", metavar="IDS", help="the baseline's ranks; without --baseline, this run's")
     command.add_argument("--base-steps", metavar="IDS", help="the baseline's steps; without --baseline, this run's")
 
@@ -108,7 +114,7 @@ def build() -> Parser:
         "--by",
         type=levels,
         metavar="LEVELS",
-        help="type (default), name, shape, op, module, source or phase; or op,type",
+        help="type (default), name, shape, op, module, source, phase, layer, block, direction, microbatch; or op,type",
     )
     gate = f"exit with {REGRESSED} if the mean or typical step takes longer by more than this, such as 5%%"
     command.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=gate)

@@ -13,6 +13,7 @@ import pandas as pd
 
 import profnb
 from profnb.cli.arguments import REGRESSED
+from profnb.cli.opening import opened
 from profnb.cli.output import emit, readable
 from profnb.cli.table_commands import TABLE_COMMANDS
 from profnb.cli.terminal import printable, say
@@ -21,6 +22,8 @@ from profnb.model.units import counted, duration, size
 from profnb.profile import Profile
 from profnb.query.analysis import left_out, noted
 from profnb.query.export import destination
+from profnb.runs import Runs
+from profnb.runs.summary import shown_columns
 from profnb.store import store_of
 from profnb.store.cache import Cache
 from profnb.store.selection import spell
@@ -31,24 +34,13 @@ BASELINE = ("baseline", "base_ranks", "base_steps")
 CHANGES_SHOWN = 15
 
 
-def _open(args: Namespace) -> Profile:
-    """The profile; `args.baseline` is opened too, and `args.output` is checked."""
-    options = {"step": args.step_name, "memory_limit": args.memory_limit}
-    run = profnb.open(args.path, capture=args.capture, **options)
-    path = getattr(args, "baseline", None)
-    args.baseline = None if path is None else profnb.open(path, **options)
-    if args.output is not None:
-        destination(args.output)
-    return run
-
-
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
 def _notes(*profiles: Profile | None) -> list[str]:
     """What limits every answer about these profiles."""
-    stores = [store_of(profile) for profile in profiles if profile is not None]
+    stores = [store_of(profile) for profile in profiles if isinstance(profile, Profile)]
     return list(dict.fromkeys(note for store in stores for note in (*left_out(store), *store.registry.notes)))
 
 
@@ -71,7 +63,11 @@ def lab(args: Namespace) -> int:
 
 
 def info(args: Namespace) -> None:
-    run = _open(args)
+    run = opened(args)
+    if isinstance(run, Runs):
+        trend = run.trend()
+        emit(args, trend, shown_columns(trend))
+        return
     ranks, steps = run.ranks, run.sql("SELECT step, dur_ns FROM step")
     facts = [counted(len(ranks), "rank"), "no steps"]
     if store_of(run).has_steps():
@@ -88,7 +84,7 @@ def info(args: Namespace) -> None:
 
 def table(args: Namespace) -> None:
     """Any of `TABLE_COMMANDS`."""
-    command, run = TABLE_COMMANDS[args.command], _open(args)
+    command, run = TABLE_COMMANDS[args.command], opened(args)
     against = _given(args, *BASELINE) if command.compared_columns else {}
     selection = SELECTION if command.takes_ranks else ("steps",)
     frame = getattr(run, command.analysis)(**_given(args, *selection, *command.options), **against)
@@ -100,12 +96,15 @@ def table(args: Namespace) -> None:
 
 
 def findings(args: Namespace) -> None:
-    found = _open(args).findings(args.ranks, args.steps, args.top)
+    found = opened(args).findings(args.ranks, args.steps, args.top)
     entries = []
     for number, row in enumerate(found.itertuples(), 1):
         cost = f"{duration(row.cost_ns)}, {row.share:.1%} of a step" if row.cost_ns else "no time measured"
         lines = (textwrap.fill(printable(text), 110) for text in (row.evidence, f"Try: {row.advice}"))
-        entries.append(printable(f"{number}. {row.title} ({cost})") + textwrap.indent("\n".join(["", *lines]), "   "))
+        where = "".join(f"{name} {found[name].iloc[number - 1]}: " for name in found.attrs.get("labels", ()))
+        entries.append(
+            printable(f"{number}. {where}{row.title} ({cost})") + textwrap.indent("\n".join(["", *lines]), "   ")
+        )
     emit(args, found, text="\n\n".join(entries) or "No rule fired.")
 
 
@@ -115,10 +114,12 @@ def compare(args: Namespace) -> int:
     args.baseline, limit = args.baseline or args.base, args.fail_above
     if not (args.baseline or args.base_ranks or args.base_steps):
         raise ProfnbError("There is nothing to compare with. Give a BASELINE, --base-steps or --base-ranks.")
-    run = _open(args)
+    run = opened(args)
     options = _given(args, *SELECTION, *BASELINE)
     options |= {"tolerance": limit} if limit is not None and limit < 0.01 else {}
     tree = run.compare(by=args.by or None, **options)
+    if isinstance(run, Runs):
+        return _many_compared(args, tree)
     largest = tree.loc[tree["depth"] > 1, "time_ns_diff"].abs().nlargest(CHANGES_SHOWN).index
     shown = tree[(tree["depth"] <= 1) | tree.index.isin(largest)]
     shown = shown.assign(name=["  " * depth + name for depth, name in zip(shown["depth"], shown["name"], strict=True)])
@@ -131,16 +132,32 @@ def compare(args: Namespace) -> int:
     return 0
 
 
+def _many_compared(args: Namespace, trees: pd.DataFrame) -> int:
+    """A line for each run. The gate fails if any is slower, and cannot pass if one is left out."""
+    emit(args, trees, text="\n".join(printable(f"{name}: {text}") for name, text in trees.attrs["summary"].items()))
+    if args.fail_above is None:
+        return 0
+    slower = {name: slowdown for name, slowdown in trees.attrs["slowdown"].items() if slowdown > args.fail_above}
+    for name, slowdown in slower.items():
+        say(f"regression: a step of {name} takes {slowdown:.1%} longer, and the limit is {args.fail_above * 100:g}%")
+    if trees.attrs["left_out"] and not slower:
+        raise ProfnbError(f"{', '.join(trees.attrs['left_out'])} could not be compared, so the limit is not checked.")
+    return REGRESSED if slower else 0
+
+
 def sql(args: Namespace) -> None:
-    run = _open(args)
+    run = opened(args)
     query = sys.stdin.read() if args.query == "-" else args.query
     frame = run.raw_sql(query) if args.raw else run.sql(query)
     emit(args, noted(frame, *_notes(run)))
 
 
 def report(args: Namespace) -> None:
-    run = _open(args)
-    _wrote(run.report(args.output, **_given(args, *SELECTION, *BASELINE, "anonymize")), run, args.baseline)
+    run = opened(args)
+    if isinstance(run, Runs) and (args.base_ranks or args.base_steps):
+        raise ProfnbError("A report on many runs takes no --base-ranks or --base-steps. Leave them out.")
+    against = ("baseline",) if isinstance(run, Runs) else BASELINE
+    _wrote(run.report(args.output, **_given(args, *SELECTION, *against, "anonymize")), run, args.baseline)
 
 
 def export(args: Namespace) -> None:
@@ -148,7 +165,9 @@ def export(args: Namespace) -> None:
 
 
 def trace(args: Namespace) -> None:
-    run = _open(args)
+    run = opened(args)
+    if isinstance(run, Runs):
+        raise ProfnbError(f"A trace holds one run, and {' '.join(args.path)} is a pattern of many. Name one.")
     _wrote(run.trace(args.output, **_given(args, *SELECTION, "start_ns", "end_ns", "align", "anonymize")), run)
 
 

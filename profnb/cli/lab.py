@@ -17,6 +17,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import profnb
 from profnb.errors import ProfnbError
+from profnb.runs import open_many
+from profnb.runs.labels import is_pattern
 from profnb.samples import BUNDLED
 
 TOUR_FOLDER = "profnb-notebooks"
@@ -51,7 +53,8 @@ def _tour() -> Path:
 
 
 def _starter(capture: Path) -> Path:
-    profnb.open(capture)  # refuses a bad path before anything is written
+    is_many = is_pattern(capture)
+    (open_many if is_many else profnb.open)(capture)  # refuses a bad path before anything is written
     folder = Path.cwd()
     if folder.is_relative_to(capture.resolve()):  # a capture's folder stays as it is
         beside = capture.resolve().parent
@@ -59,8 +62,11 @@ def _starter(capture: Path) -> Path:
     location = capture.relative_to(folder) if capture.is_relative_to(folder) else capture
     opening = f"import profnb\n\nrun = profnb.open({str(location)!r})\nrun"
     cells = [new_markdown_cell(INTRODUCTION), *map(new_code_cell, (opening, *CELLS))]
+    if is_many:
+        opening = f"import profnb\n\nruns = profnb.open_many({str(location)!r})\nruns"
+        cells = list(map(new_code_cell, (opening, "runs.op_stats()")))
     notebook = new_notebook(cells=cells, metadata={"kernelspec": KERNEL})
-    name = (capture.stem if capture.is_file() else capture.name).lstrip(".")
+    name = "runs" if is_many else (capture.stem if capture.is_file() else capture.name).lstrip(".")
     names = (folder / (f"{name}-{n}.ipynb" if n > 1 else f"{name}.ipynb") for n in itertools.count(1))
     return next(path for path in names if _create(path, notebook) or _opens(path, location))
 
@@ -69,7 +75,8 @@ def _opens(notebook: Path, location: Path) -> bool:
     """Whether it is an earlier starter for the same profile, which holds the user's work."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         cells = json.loads(notebook.read_bytes())["cells"]
-        return any(f"run = profnb.open({str(location)!r}" in "".join(cell["source"]) for cell in cells)
+        openings = [f"{call}({str(location)!r}" for call in ("run = profnb.open", "runs = profnb.open_many")]
+        return any(opening in "".join(cell["source"]) for cell in cells for opening in openings)
     return False
 
 

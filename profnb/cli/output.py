@@ -6,6 +6,7 @@ import argparse
 import sys
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -28,7 +29,11 @@ def readable(frame: pd.DataFrame, columns: Sequence[Col | str] | None = None) ->
         texts = [[str(name), *("" if is_missing(v) else str(v) for v in values)] for name, values in frame.items()]
         dtypes = list(frame.dtypes)
     else:
-        shown = [col for col in (Col(c) if isinstance(c, str) else c for c in columns) if col.name in frame]
+        labels = frame.attrs.get("labels", ())  # of many runs, which are shown first and as they are
+        given = (Col(column) if isinstance(column, str) else column for column in columns)
+        shown = [Col(name, name, format=str) for name in labels]
+        shown += [replace(col, name=f"own_{col.name}") if col.name in labels else col for col in given]
+        shown = [col for col in {col.name: col for col in shown}.values() if col.name in frame]
         texts = [[col.title, *map(col.text, frame[col.name].tolist())] for col in shown]
         dtypes = [frame[col.name].dtype for col in shown]
     padded = []

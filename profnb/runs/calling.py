@@ -12,6 +12,7 @@ from profnb.query.analysis import noted
 from profnb.runs.collection import Collection, Run
 from profnb.runs.warm_up import after_warm_up, warm_up_note
 from profnb.store import Store
+from profnb.topics.compare.compare import compare
 
 Analysis = Callable[..., pd.DataFrame]
 
@@ -28,6 +29,8 @@ def for_each_run(runs: Collection, analysis: Analysis, /, *args: Any, **kwargs: 
     named: dict[str, Any] = {}
     for name, value in list(given.arguments.items())[1:]:
         named |= value if kinds[name] is inspect.Parameter.VAR_KEYWORD else {name: value}
+    if analysis is compare and all(named.get(name) is None for name in ("baseline", "base_ranks", "base_steps")):
+        named["baseline"] = runs.runs[0].store
     baseline_of = None if named.get("baseline") is None else runs.baselines(named["baseline"])
     takes_any = inspect.Parameter.VAR_KEYWORD in kinds.values()
 

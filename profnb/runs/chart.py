@@ -13,13 +13,12 @@ from profnb.model.units import duration
 from profnb.query.arguments import one_of, whole
 from profnb.runs.collection import Collection
 from profnb.runs.operators import operator_rows
-from profnb.runs.summary import axis_of, series_labels, series_of, trend
+from profnb.runs.summary import MEASURES, axis_of, series_labels, series_of, trend
 from profnb.store import Selection
 from profnb.topics.operators.grouping import STATISTICS
 from profnb.ui import theme
 from profnb.ui.cells import Col, percent_change
 
-MEASURES = {"step_ns": "Median step", "call_ns": "Mean kernel call"}
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 #: Values that span more than this factor get a logarithmic axis.
 WIDEST_LINEAR = 50

@@ -23,6 +23,7 @@ MOST_THREADS = 8
 DASK_THREADS = 32
 MOST_NAMED = 4
 MOST_NOTES = 6
+VERDICTS = ("summary", "slowdown")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,9 @@ class Collection:
             "labels": self.fields,
             "origin_ns": min(run.store.origin_ns for run in frames),
             "origins_ns": [(*run.labels.values(), run.store.origin_ns) for run in frames],
+            "left_out": list(failed),
             "warnings": warnings,
+            **_verdicts(frames),
             "notes": list(dict.fromkeys([*warnings, *_merged(frames, "notes")])),
         }
         return whole
@@ -171,6 +174,14 @@ def left_out(failed: Mapping[str, str]) -> list[str]:
     if rest := list(failed)[MOST_NAMED:]:
         sentences.append(f"Also left out: {', '.join(rest)}.")
     return sentences
+
+
+def _verdicts(frames: dict[Run, pd.DataFrame]) -> dict[str, Any]:
+    """The `summary` and `slowdown` of comparisons, each by the run's name."""
+    kept = {
+        name: {run.name: frame.attrs[name] for run, frame in frames.items() if name in frame.attrs} for name in VERDICTS
+    }
+    return {name: by_run for name, by_run in kept.items() if by_run}
 
 
 def _merged(frames: dict[Run, pd.DataFrame], kind: str) -> list[str]:

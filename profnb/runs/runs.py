@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, overload
 
 import pandas as pd
@@ -16,9 +17,11 @@ from profnb.frames import with_units
 from profnb.model.units import counted
 from profnb.profile import Profile
 from profnb.query.arguments import whole
+from profnb.query.export import PathLike
 from profnb.runs.calling import for_each_run
 from profnb.runs.collection import Collection
 from profnb.runs.summary import summary, trend
+from profnb.store import Selection
 
 if TYPE_CHECKING:
     from profnb.runs.chart import Plots
@@ -122,6 +125,24 @@ class Runs(Analyses):
         from profnb.runs.view import RunsView
 
         return RunsView(self._runs, x=x, color=color, baseline=baseline, **options)
+
+    def report(  # type: ignore[override]
+        self,
+        out: PathLike | None = None,
+        *,
+        baseline: Any = None,
+        ranks: Selection = None,
+        steps: Selection = None,
+        anonymize: bool = False,
+    ) -> Path:
+        """Write one HTML file with the charts and tables across the runs, and return its path.
+
+        With a `baseline`, it also says what changed in the runs that differ most from it. `anonymize` replaces host
+        names, addresses and absolute paths.
+        """
+        from profnb.runs.report import report
+
+        return report(self._runs, out, baseline, ranks, steps, anonymize)
 
     def __repr__(self) -> str:
         facts = [f"{counted(len(self), 'run')} by {', '.join(self._runs.fields)}"]

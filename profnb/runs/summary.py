@@ -18,7 +18,9 @@ from profnb.runs.warm_up import after_warm_up, warm_up_note
 from profnb.store import Selection, Store
 from profnb.topics.operators.statistics import op_stats
 from profnb.topics.steps.breakdown import step_breakdown
+from profnb.ui.cells import Col, percent_change
 
+MEASURES = {"step_ns": "Median step", "call_ns": "Mean kernel call"}
 STEP_PARTS = ["compute_ns", "exposed_comm_ns", "free_ns"]
 #: The distance between the quartiles of a normal distribution, in standard deviations.
 QUARTILE_RANGE = 1.349
@@ -163,3 +165,19 @@ def with_levels(rows: pd.DataFrame, x: str, tolerance: float = 0.01) -> pd.DataF
             frame.loc[series.index[start], "shift"] = level / before - 1
             before = level
     return frame
+
+
+def shown_columns(frame: pd.DataFrame) -> list[Col]:
+    """The columns of `trend` that say something about these runs."""
+    measure = frame.attrs["measure"]
+    own = {name.removeprefix("own_"): name for name in frame if name not in frame.attrs["labels"]}
+    shown = [Col(own["ranks"], "Ranks")]
+    if measure == "step_ns":
+        shown += [Col(own["steps"], "Steps"), Col(measure, MEASURES[measure], bar=True)]
+        shown += [Col(name) for name in ("compute_ns", "exposed_comm_ns", "free_ns") if frame[name].any()]
+    if frame["step_ns"].isna().any():
+        shown += [Col(own["calls"], "Calls a rank"), Col("kernel_ns", "Kernel time a rank")]
+        shown.append(Col("call_ns", MEASURES["call_ns"], bar=measure == "call_ns"))
+    if frame["shift"].notna().any():
+        shown.append(Col("shift", "Change beyond noise", format=percent_change))
+    return shown

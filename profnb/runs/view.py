@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,10 +14,10 @@ import traitlets
 from profnb.errors import ProfnbError
 from profnb.profile.views import Views
 from profnb.query.arguments import one_of
-from profnb.runs.chart import MEASURES, ops_chart, trend_chart
+from profnb.runs.chart import ops_chart, trend_chart
 from profnb.runs.collection import Collection, Run
 from profnb.runs.operators import operator_frames
-from profnb.runs.summary import axis_of, summary_rows, with_levels, with_measure
+from profnb.runs.summary import axis_of, shown_columns, summary_rows, with_levels, with_measure
 from profnb.store import Store
 from profnb.ui.base import View
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Embed, Heading, Note, Spotlight, Text
@@ -47,6 +48,8 @@ class RunsView(View):
     warm_up = traitlets.Int(0, min=0)
     by = traitlets.Unicode("type")
     search = traitlets.Unicode()
+    ranks = traitlets.Any(None)
+    steps = traitlets.Any(None)
     opened = traitlets.Unicode(None, allow_none=True)
 
     def __init__(self, runs: Collection, *, x: str | None = None, color: str | None = None, **options: Any) -> None:
@@ -60,9 +63,11 @@ class RunsView(View):
         yield self._controls(is_ops)
         x = axis_of(self._runs, self.x)
         color = None if self.color is None else self._runs.label(self.color, "color")
-        asked = (self.warm_up, self.baseline, (self.by, self.search) if is_ops else None)
-        read = self._operators if is_ops else self._summaries
-        rows = self.soon("rows", asked, lambda: read(*asked))
+        runs, chosen = replace(self._runs, warm_up=self.warm_up), {"ranks": self.ranks, "steps": self.steps}
+        options = {"by": self.by, "search": self.search, **chosen} if is_ops else chosen
+        asked = (self.warm_up, self.baseline, repr(options))
+        read = partial(_operators if is_ops else _summaries, runs, self.baseline, **options)
+        rows = self.soon("rows", asked, read)
         if rows is None:
             yield Note("Reading the runs…")
             return
@@ -92,23 +97,6 @@ class RunsView(View):
         offered.setdefault(given, str(getattr(given, "name", given)))
         return offered
 
-    def _summaries(self, warm_up: int, baseline: Any, _operators: None) -> Rows:
-        frames, failed = summary_rows(replace(self._runs, warm_up=warm_up), None, None, baseline)
-        return Rows(with_measure(self._runs.stacked(frames, failed)), list(frames))
-
-    def _operators(self, warm_up: int, baseline: Any, operators: tuple[str, str]) -> Rows:
-        by, search = operators
-        frames, failed = operator_frames(replace(self._runs, warm_up=warm_up), by, search=search)
-        if baseline is not None:
-            baseline_of = self._runs.baselines(baseline)
-            medians = {run.store: rows.groupby("operator")["median_ns"].first() for run, rows in frames.items()}
-            for run, rows in frames.items():
-                rows["change"] = float("nan")
-                with suppress(ProfnbError, KeyError):  # this run has no baseline among the runs
-                    rows["change"] = rows["median_ns"] / rows["operator"].map(medians[baseline_of(run)]) - 1
-        runs = [run for run, rows in frames.items() for _ in range(len(rows))]
-        return Rows(self._runs.stacked(frames, failed), runs)
-
     def _across(self, rows: Rows, x: str, color: str | None, is_ops: bool) -> Iterator[Block]:
         frame = rows.frame
         if is_ops:
@@ -116,7 +104,7 @@ class RunsView(View):
             shown = [Col("operator"), Col("count", "Calls"), Col("total_ns"), Col(measure, "Median call", bar=True)]
         else:
             frame, measure = with_levels(frame, x), frame.attrs["measure"]
-            figure, shown = trend_chart(frame, x, color), _summary_columns(frame, measure)
+            figure, shown = trend_chart(frame, x, color), shown_columns(frame)
         if "change" in frame:
             place = [column.name for column in shown].index(measure) + 1
             shown.insert(place, Col("change", "Against baseline", format=percent_change))
@@ -165,16 +153,18 @@ class Labels(dict[str, Any]):
         return hash(repr(self))
 
 
-def _summary_columns(frame: pd.DataFrame, measure: str) -> list[Col]:
-    """Those that say something about these runs."""
-    own = {name.removeprefix("own_"): name for name in frame if name not in frame.attrs["labels"]}
-    shown = [Col(own["ranks"], "Ranks")]
-    if measure == "step_ns":
-        shown += [Col(own["steps"], "Steps"), Col(measure, MEASURES[measure], bar=True)]
-        shown += [Col(name) for name in ("compute_ns", "exposed_comm_ns", "free_ns") if frame[name].any()]
-    if frame["step_ns"].isna().any():
-        shown += [Col(own["calls"], "Calls a rank"), Col("kernel_ns", "Kernel time a rank")]
-        shown.append(Col("call_ns", MEASURES["call_ns"], bar=measure == "call_ns"))
-    if frame["shift"].notna().any():
-        shown.append(Col("shift", "Change beyond noise", format=percent_change))
-    return shown
+def _summaries(runs: Collection, baseline: Any, **chosen: Any) -> Rows:
+    frames, failed = summary_rows(runs, baseline=baseline, **chosen)
+    return Rows(with_measure(runs.stacked(frames, failed)), list(frames))
+
+
+def _operators(runs: Collection, baseline: Any, **options: Any) -> Rows:
+    frames, failed = operator_frames(runs, **options)
+    if baseline is not None:
+        baseline_of = runs.baselines(baseline)
+        medians = {run.store: rows.groupby("operator")["median_ns"].first() for run, rows in frames.items()}
+        for run, rows in frames.items():
+            rows["change"] = float("nan")
+            with suppress(ProfnbError, KeyError):  # this run has no baseline among the runs
+                rows["change"] = rows["median_ns"] / rows["operator"].map(medians[baseline_of(run)]) - 1
+    return Rows(runs.stacked(frames, failed), [run for run, rows in frames.items() for _ in range(len(rows))])

@@ -55,10 +55,10 @@ def report(
     links = [tag("a", heading, href=f"#s{number}") for number, (heading, _, _) in enumerate(evidence, 1)]
     title = " against ".join(one.name for one in stores)
     with progress("Writing the report", len(evidence), "sections") as update:
-        verdict = _saved(partial(VerdictView, store, **chosen, **against), SECTION_BUDGET, stores)
+        verdict = saved_section(partial(VerdictView, store, **chosen, **against), SECTION_BUDGET, stores)
         parts: list[document.Part] = [tag("h1", title), verdict, tag("nav", "Evidence:", *links)]
         for number, (heading, make, budget) in enumerate(evidence, 1):
-            parts += [tag("h2", heading, id=f"s{number}"), _saved(make, budget, stores)]
+            parts += [tag("h2", heading, id=f"s{number}"), saved_section(make, budget, stores)]
             update(number)
     return document.write(target, title, parts, document.scrubber_for(title, parts, anonymize))
 
@@ -79,7 +79,7 @@ def _options(section: Section, store: Store, chosen: dict[str, Any], against: di
     return options
 
 
-def _saved(make: Callable[[], View], budget: int, profiles: list[Store]) -> Saved:
+def saved_section(make: Callable[[], View], budget: int, profiles: list[Store]) -> Saved:
     """A section that cannot be made says why, and the others stand."""
     try:
         view = make()

@@ -5,7 +5,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from profnb import ProfnbError
-from profnb.frames import in_unit, with_units
+from profnb.frames import in_unit
 from tests.support.tiny import T0, Db
 
 
@@ -27,39 +27,43 @@ def run(shown, make_profile):
 
 
 def test_times_show_with_units_and_stay_exact(run, shown):
-    stats = with_units(run.op_stats())
+    stats = run.op_stats()
     assert type(stats) is pd.DataFrame and stats["total_ns"].tolist() == [3_000_000, 120_908]
     for frame in (stats, stats.sort_values("mean_ns")[["op_type", "mean_ns"]].head(1)):
         assert "120.91 µs" in shown(frame) and "120.91 µs" in shown(frame, "html") and "<b>" not in shown(frame, "html")
-    assert "5.000 ms" in shown(with_units(run.sql("SELECT start_ns FROM kernel")))
-    assert "3.12 ms" in shown(with_units(run.sql("SELECT sum(dur_ns) FROM kernel")))
+    assert "5.000 ms" in shown(run.sql("SELECT start_ns FROM kernel"))
+    assert "3.12 ms" in shown(run.sql("SELECT sum(dur_ns) FROM kernel"))
 
 
 def test_notes_show_below(run, shown):
-    assert "Compared: rank 0" in shown(with_units(run.op_stats(baseline=run)), "html")
+    assert "Compared: rank 0" in shown(run.op_stats(baseline=run), "html")
 
 
 def test_a_column_whose_meaning_changed_has_no_unit(run, shown):
-    stats = with_units(run.op_stats())[["op_type", "total_ns"]]
-    in_place = with_units(run.op_stats()[["op_type", "total_ns"]])
+    stats = run.op_stats()[["op_type", "total_ns"]]
+    in_place = run.op_stats()
     in_place.loc[:, "total_ns"] //= 1000
-    for frame in (stats.assign(total_ns=stats["total_ns"] / 1000), stats.groupby("op_type").count(), in_place):
+    for frame in (
+        stats.assign(total_ns=stats["total_ns"] / 1000),
+        stats.groupby("op_type").count(),
+        in_place[["total_ns"]],
+    ):
         assert shown(frame) == repr(frame)
 
 
 def test_other_frames_show_as_before(run, shown):
-    with_units(run.op_stats())
+    run.op_stats()
     frame = pd.DataFrame({"dur_ns": [120908.6875]})
     assert shown(frame) == repr(frame) and shown(frame, "html") == frame._repr_html_()
 
 
 def test_a_long_frame_is_cut_as_pandas_cuts_it(run, shown):
-    frame = with_units(run.sql("SELECT nullif(i, 2) * 1000 AS dur_ns FROM range(500) t(i)"))
+    frame = run.sql("SELECT nullif(i, 2) * 1000 AS dur_ns FROM range(500) t(i)")
     assert len(shown(frame).splitlines()) == len(repr(frame).splitlines()) and "499.00 µs" in shown(frame)
 
 
 def test_a_frame_can_still_be_saved(run, tmp_path):
-    stats = with_units(run.op_stats())
+    stats = run.op_stats()
     stats.to_parquet(tmp_path / "stats.parquet")
     assert pickle.loads(pickle.dumps(stats)).attrs == stats.attrs == pd.read_parquet(tmp_path / "stats.parquet").attrs
 
