@@ -46,7 +46,12 @@ export async function mount(element, host) {
   let figure, listening;
 
   async function draw() {
-    if (!figure || !element.clientWidth) return;
+    if (!figure) return;
+    if (!element.clientWidth) {
+      // JupyterLab hides the page between two frames when its theme changes. Only a fresh observation notices the end.
+      resized.unobserve(element);
+      return resized.observe(element);
+    }
     const { data, layout } = structuredClone(figure);
     const { color, backgroundColor } = getComputedStyle(element.closest(".pn"));
     layout.font = { ...layout.font, color };
@@ -62,7 +67,7 @@ export async function mount(element, host) {
     }
   }
   const redraw = () => enqueue(element, draw);
-  const resized = new ResizeObserver(redraw);
+  const resized = new ResizeObserver(([{ contentRect }]) => contentRect.width && redraw());
   const themed = new MutationObserver(redraw);
   resized.observe(element);
   themed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
