@@ -92,3 +92,16 @@ def test_ranks_that_begin_at_different_steps_number_them_alike(job, tmp_path, la
     starts = profnb.open(copy).steps.pivot(index="step", columns="rank", values="start_ns")
     assert len(starts) == 10 and len(starts.dropna()) == 8
     assert (starts[0] - starts[1]).abs().max() < 0.2 * MS
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_real_training_steps_end_with_the_update(data, tmp_path, rank):
+    """The real step four times over, of which the capture misses the beginning and the end."""
+    step = pd.read_csv(next((data / f"qwen3/rank_{rank}_ascend_pt").rglob("kernel_details.csv")), dtype=str)
+    start_us = step["Start Time(us)"].str.split(".").str[0].astype(int)
+    rows = pd.concat(step.assign(**{"Start Time(us)": start_us + copy * 1_000_000}) for copy in range(4))
+    rows.drop(columns="Step Id")[700:-900].to_csv(tmp_path / "kernel_details.csv", index=False)
+    run = profnb.open(tmp_path / "kernel_details.csv")
+    assert run.steps[["kind", "tokens", "dur_ns"]].values.tolist() == [["train", 8192, pytest.approx(1000 * MS)]] * 2
+    assert run.steps["start_ns"][0] == (start_us.min() + 1_000_000) * 1000
+    assert run.layers().dropna(subset="layer").groupby(["step", "microbatch"]).size().tolist() == [14 * 2 * 2] * 4

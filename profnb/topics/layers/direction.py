@@ -30,15 +30,13 @@ def backward_by_names(sequence: Sequence, step_starts: Marks) -> Flags:
 
 def _backward_start(sequence: Sequence, last_forward: int, first_gradient: int) -> int:
     """One projection finishes the forward pass. Then comes the loss, if any, until its gradient is seeded."""
-    projection = int(sequence.marks(Role.MATMUL).next(last_forward))
+    matmuls = sequence.marks(Role.MATMUL)
+    projection = int(matmuls.next(last_forward))
     if projection > first_gradient:
         return last_forward + 1
-    if (
-        sequence.role[last_forward] & Role.ACTIVATION
-        and sequence.marks(Role.MATMUL).count(projection, first_gradient) == 2
-    ):
+    if sequence.role[last_forward] & Role.ACTIVATION and matmuls.count(projection, first_gradient) == 2:
         return projection  # a recomputation stops before its last projection, and these two are its gradient
-    latest = min(int(sequence.marks(Role.MATMUL).next(projection + 1)), first_gradient)
+    latest = min(int(matmuls.next(projection + 1)), first_gradient)
     return min(int(sequence.marks(Role.SEED | Role.TRANSFER).next(projection)), latest)
 
 

@@ -116,7 +116,7 @@ def _count_in_step(is_counted: Flags, steps: Ints) -> Ints:
     """For each pass, the number of the last counted pass in its step."""
     so_far = np.cumsum(is_counted)
     opens_step = changes(steps)
-    before_step = (so_far - is_counted)[opens_step][np.cumsum(opens_step) - 1]
+    before_step: Ints = (so_far - is_counted)[opens_step][np.cumsum(opens_step) - 1]
     return np.maximum(0, so_far - before_step - 1)
 
 

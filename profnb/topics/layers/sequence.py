@@ -40,7 +40,7 @@ class Marks:
         """The number of marks from `start` up to, not including, `end`."""
         return np.maximum(0, self._count_before(end) - self._count_before(start))
 
-    def _count_before(self, place: Ints | int) -> Ints:
+    def _count_before(self, place: Ints | int) -> NDArray:
         if np.size(place) * MANY < self._length:
             return self.places.searchsorted(place)
         return self._running_count.take(place, mode="clip")

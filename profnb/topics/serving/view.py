@@ -68,7 +68,8 @@ class ServingView(ProfileView):
         return Row(by_step, Chart("batches", chart.by_batch(groups)) if groups["batch"].notna().any() else None)
 
     def _host(self, scope: tuple[str, str]) -> Block:
-        calls = self.soon("host", scope, lambda: between_steps(self.profile, *(ids or None for ids in scope)))
+        selection = self.selection
+        calls = self.soon("host", scope, lambda: between_steps(self.profile, **selection))
         if calls is None:
             return Note("Reading the host's calls…")
         if calls.empty and NO_HOST in calls.attrs["notes"]:
