@@ -83,6 +83,7 @@ MODULE_ROLES = [
     (Role.ACTIVATION, "mlp feedforward ffn"),
 ]
 
+_CAST = re.compile(r"\(anonymous namespace\)|(?<=[<, ])\([\w: ]+\)")  # brackets that open no list of parameters
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -122,7 +123,7 @@ def telling_name(name: str | None, op_type: str | None, platform: str) -> str:
 def kernel_role(name: str) -> int:
     """The bits of `Role` for a kernel's or communication op's name."""
     # What follows a C++ function's name mentions things that it does not do, unless the function is a mere launcher.
-    signature = name.replace("(anonymous namespace)", "").partition("(")[0][:300]
+    signature = _CAST.sub("", name).partition("(")[0][:300]
     table = _POINTWISE_ROLES if name.startswith(("triton_poi", "triton_red", "triton_per")) else KERNEL_ROLES
     words = _Words(signature.partition("<")[0])
     if not words.first_role(table):

@@ -53,6 +53,16 @@ def test_a_decode_step_under_graph_replay(real, name, layers, feed_forward):
     assert by_block.to_dict() == rows.groupby("block")["kernel_ns"].sum().to_dict()
 
 
+@pytest.mark.parametrize(
+    "name, activation", [("odd/2023", "FastGelu"), ("gpu/nsight/two_gpus.sqlite", "GeluCUDAKernelImpl")]
+)
+def test_unfused_attention_and_cross_attention(real, name, activation):
+    """Each layer of these runs its activation once. The first has two layers; the second is a diffusion model."""
+    query = "SELECT layer, block FROM kernel WHERE rank = (SELECT min(rank) FROM kernel) AND contains(name, $name)"
+    found = real(name).sql(f"{query} ORDER BY start_ns", name=activation).values.tolist()
+    assert len(found) >= 2 and found == [[layer, "mlp"] for layer in range(len(found))]
+
+
 @pytest.mark.parametrize("name", ["db/level1", "gpu/hta/five_steps", "gpu/tracelens/resnet_checkpoint", "five_steps"])
 def test_other_models_have_no_layers(real, name):
     run = real(name)

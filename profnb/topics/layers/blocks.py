@@ -20,7 +20,7 @@ MATMULS_AROUND_BLOCK = 3
 LONGEST_PATTERN = 16
 #: So many kernels that do not come round, between two layers, are a head and the next pass's preparation.
 STRANGERS_BETWEEN_PASSES = 5
-#: Casts, masks and dropout keep a softmax at most this many kernels from its matmul.
+#: Casts, masks and dropout keep a softmax about this many kernels from its matmul.
 NEAR = 4
 
 
@@ -98,9 +98,12 @@ def with_unfused_attention(sequence: Sequence) -> Sequence:
     at, matmuls = sequence.marks(Role.SOFTMAX).places, sequence.marks(Role.MATMUL)
     if not len(at) or len(sequence.marks(Role.ATTENTION)):
         return sequence
-    is_used = (matmuls.next(at) - at <= NEAR) & (at - matmuls.previous(at) <= 2 * NEAR)
+    norms = sequence.marks(Role.NORM)
+    # A router's softmax follows a single matmul, and the choice of experts follows it.
+    reach = np.where(matmuls.count(norms.previous(at), at) >= 2, 2 * NEAR, NEAR)
+    is_used = (matmuls.next(at) - at <= reach) & (at - matmuls.previous(at) <= 2 * NEAR)
     role = sequence.role.copy()
-    role[at[is_used & (matmuls.count(at, sequence.marks(Role.NORM).next(at)) >= 2)]] |= Role.ATTENTION
+    role[at[is_used & (matmuls.count(at, norms.next(at)) >= 2)]] |= Role.ATTENTION
     return replace(sequence, role=role)
 
 
@@ -155,9 +158,10 @@ def _breaks(sequence: Sequence, landmarks: _Landmarks) -> Ints:
 
     strangers = others[comes_round_in > LONGEST_PATTERN]
     before, after = marks.previous(strangers), marks.next(strangers)
-    are_many = Marks(strangers, len(sequence)).count(before, after) >= STRANGERS_BETWEEN_PASSES
     follow_head = (matmuls.count(before, strangers) >= 2) & (matmuls.next(strangers) <= after)
-    return between_layers(np.concatenate([*certain, likely, strangers[are_many & follow_head]]))
+    strangers, before, after = strangers[follow_head], before[follow_head], after[follow_head]
+    are_many = Marks(strangers, len(sequence)).count(before, after) >= STRANGERS_BETWEEN_PASSES
+    return between_layers(np.concatenate([*certain, likely, strangers[are_many]]))
 
 
 def _blocks_to_namesake(sequence: Sequence, landmarks: _Landmarks, at: Ints) -> Ints:

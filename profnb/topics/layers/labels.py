@@ -46,7 +46,7 @@ def label(structure: Structure) -> Labels:
     if structure.trains:
         _label_backward(labels, structure)
         _label_recomputation(labels, structure)
-        _label_optimizer(labels, structure)
+    _label_optimizer(labels, structure)
     return labels
 
 

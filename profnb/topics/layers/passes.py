@@ -58,6 +58,7 @@ def find_passes(whole: Sequence, places: Ints, is_cut: Flags, *, backward: bool 
     lead[shares_gap] = sequence.first_long_pauses(earliest[shares_gap], embedding[shares_gap])
     tail[:-1] = np.minimum(tail[:-1], lead[1:])
 
+    tail = np.minimum(tail, sequence.marks(Role.OPTIMIZER).next(end))
     head = matmuls.next(end)
     is_whole = blocks.is_mixer[:-1] & ~blocks.opens_pass[1:]
     has_whole_layer = np.bincount(blocks.pass_number[:-1][is_whole], minlength=len(first)) > 0

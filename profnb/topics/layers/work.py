@@ -16,10 +16,10 @@ from profnb.topics.layers.sequence import Flags, Ints, Sequence, pauses
 from profnb.topics.steps.assignment import follow_device, is_undivided, step_at, steps_of
 
 NO_STEP = -(2**62)
-#: A fused kernel is in both tables, and counts here as a kernel. The names of HCCL's ops hold a counter.
+#: A fused kernel is in both tables, and counts here as a kernel. A collective's name ends with counters.
 WORK = """(
     SELECT rank, false AS is_comm, task_id AS id, name, op_type, start_ns, dur_ns {more} FROM kernel
-    UNION ALL SELECT rank, true, op_id, if(starts_with(name, 'hcom'), op_type, name), op_type, start_ns, dur_ns {more}
+    UNION ALL SELECT rank, true, op_id, rtrim(name, '_0123456789'), op_type, start_ns, dur_ns {more}
     FROM comm_op WHERE is_fused IS NOT true)"""
 
 
