@@ -38,7 +38,8 @@ def report(
     """See `Profile.report`."""
     chosen = _selection(store, ranks, steps)
     comparison = Comparison.of(store, ranks, steps, baseline, base_ranks, base_steps)
-    stores, against = [store], {}
+    stores = [store]
+    against: dict[str, Any] = {}
     if comparison:
         base = comparison.base
         stores = [store] if base.store is store else [store, base.store]

@@ -76,10 +76,10 @@ class Registry:
             raise ProfnbError(
                 f"capture={capture!r} is unknown. Give 0 to {count - 1} (oldest first); -1 is the newest."
             )
-        self.capture = int(capture) % count
-        self.ranks = {rank.rank: rank for rank in _number(self.captures[self.capture])}
+        self.capture: int = int(capture) % count
+        self.ranks: dict[int, Rank] = {rank.rank: rank for rank in _number(self.captures[self.capture])}
         #: What every result says about the choice of this capture.
-        self.notes = list(_repeat_notes(self.captures, self.capture))
+        self.notes: list[str] = list(_repeat_notes(self.captures, self.capture))
         if as_one:
             self.notes += _renumbering_notes(self)
         else:
