@@ -96,3 +96,23 @@ def test_a_slider_moves_with_the_keyboard(lab, tmp_path):
         page.get_by_text("95 %", exact=True).wait_for()
         shown = lab.python(page, "view.frame['predicted_ns'].tolist()")
     assert shown == profnb.open(path).what_if(ops={"MatMulV2": 0.95})["predicted_ns"].tolist()
+
+
+def test_a_late_host_is_traced_to_its_op_across_clocks():
+    """In the sample, rank 5 loses 12 ms in `aten::tril`, and its host's clock is 83 s ahead."""
+    path = profnb.open(profnb.sample("late_rank")).critical_path(steps=2)
+    longest = path.loc[path["dur_ns"].idxmax()]
+    assert (longest["rank"], longest["kind"], longest["host_op"]) == (5, "host", "aten::tril")
+    assert longest["dur_ns"] == pytest.approx(12e6, rel=0.05)
+
+
+def test_evening_a_dimension_moves_work_between_its_ranks_only(tmp_path):
+    def mean_step(name, faults, **change):
+        job = synthesize(tmp_path / name, ranks=4, pp=2, tp=1, steps=1, layers=1, jitter=0, detail=False, faults=faults)
+        return profnb.open(job.path).what_if(**change)["predicted_ns"].item()
+
+    def slower(factor, ranks):
+        return [SlowOperator("MatMulV2", factor, ranks=ranks)]
+
+    evened = mean_step("uneven", slower(2, [0, 2]), even="dp")
+    assert evened == pytest.approx(mean_step("even", slower(1.5, None)), rel=0.02)

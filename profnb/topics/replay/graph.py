@@ -62,14 +62,13 @@ class StepGraph:
         link_unrecorded_hosts(device, host.is_recorded)
         self.barriers = link_barriers(device, host, self._explained)
         self.has_host = host.is_recorded
-        #: For each row of work, the node at which it starts, and the node that does it.
-        self.begins, self.works = device.begins, device.begins.copy()
+        #: For each row of work, the node that does it.
+        self.works = device.begins.copy()
         self.works[self.collectives.rows] = self.collectives.transfers
 
         done = np.maximum(ranges.end, greatest(rows.work.rank, rows.work.end, len(everyone)))
         self.finishes = draft.add(IDLE, everyone, done)
-        last = device.last_of_lanes()
-        draft.link(device.ends[last], self.finishes[rows.work.rank[last]])
+        draft.link(device.ends[device.is_last], self.finishes[rows.work.rank[device.is_last]])
         draft.link(host.last, self.finishes[host.is_recorded])
         self.nodes, self.edges, self.in_order = draft.finish()
 
@@ -213,7 +212,8 @@ class ReadGraph:
 
     def _lane_times(self, delay: Floats, work: Floats) -> Floats:
         laned = self._laned
-        return np.bincount(self.nodes.lane[laned], np.where(self.nodes.kind[laned] == HOST, delay[laned], work[laned]))
+        own = np.where(self.nodes.kind[laned] == HOST, delay[laned], work[laned])
+        return np.bincount(self.nodes.lane[laned], own).astype(float)
 
     @cached_property
     def _surplus(self) -> Floats:

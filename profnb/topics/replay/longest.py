@@ -71,7 +71,7 @@ def ordered(size: int, source: Index, target: Index) -> tuple[Index, Mask]:
     return np.argsort(-component, kind="stable"), component[source] == component[target]
 
 
-def groups(size: int, one: Index, other: Index) -> NDArray[np.int32]:
+def groups(size: int, one: Index, other: Index) -> Index:
     """For each node, a number that it shares with all that these pairs connect it to."""
     from scipy.sparse import coo_matrix
     from scipy.sparse.csgraph import connected_components

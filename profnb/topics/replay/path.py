@@ -13,6 +13,8 @@ from profnb.store import Selection, Store, remembered
 from profnb.topics.replay.replay import Replay
 from profnb.topics.replay.stretches import ABSENT, stretches
 
+#: A host's stretch is looked into from this part of its step on.
+NOTABLE_SHARE = 0.01
 GROUPINGS = {
     "kind": ["kind"],
     "operator": ["kind", "operator"],
@@ -37,13 +39,33 @@ def critical_path(store: Store, steps: Selection = None) -> pd.DataFrame:
         start_ns, dur_ns: when, on the clock of the lowest rank.
         op_type, core, input_shapes, block: as in the tables `kernel` and `comm_op`.
         cause: of a `host`, `idle` or `copy` stretch, as `what_if(idle=...)` names it.
+        host_op: of a long `host` stretch, the innermost op or Python call that takes at least half of it.
         task_id, op_id: the kernel or copy, or the communication op.
         offset_ns: what was added to this rank's own times.
     """
     replay = Replay.of(store, steps)
     path = stretches(replay).drop(columns="row")
+    path.insert(path.columns.get_loc("task_id"), "host_op", _host_ops(store, path))
     path.attrs["steps_in_all"] = replay.steps_in_all
     return noted(path, *replay.notes)
+
+
+def _host_ops(store: Store, path: pd.DataFrame) -> pd.Series:
+    is_long = path["dur_ns"] >= NOTABLE_SHARE * path.groupby("step")["dur_ns"].transform("sum")
+    long = path[is_long & (path["kind"] == "host")]
+    if long.empty:
+        return pd.Series(None, path.index, object)
+    start = long["start_ns"] - long["offset_ns"]
+    ranges = long[["rank"]].assign(since=start, until=start + long["dur_ns"]).reset_index(names="stretch")
+    query = """
+        SELECT stretch, arg_min(name, (dur_ns, name)) AS name FROM ranges JOIN host_op USING (rank)
+        WHERE dur_ns >= $shortest AND kind <> 'queue' AND name NOT LIKE 'ProfilerStep#%'
+            AND start_ns < until AND start_ns + dur_ns > since
+            AND 2 * (least(start_ns + dur_ns, until) - greatest(start_ns, since)) >= until - since
+        GROUP BY stretch"""
+    params = {"shortest": int(long["dur_ns"].min()) // 2}
+    found = store.query(query, params, ranks=long["rank"].unique().tolist(), tables={"ranges": ranges})
+    return found.set_index("stretch")["name"].reindex(path.index)
 
 
 @analysis

@@ -81,6 +81,7 @@ class Replay:
         with _lock:
             replay = _kept.pop(key, None)
         replay = replay or Replay(store, sample, of_all)
+        replay.store = store  # the same capture may have been opened again, with other settings
         with _lock:
             _kept[key] = replay
             while len(_kept) > 1 and sum(len(kept.work) + 20_000 for kept in _kept.values()) > KEPT_OPS:

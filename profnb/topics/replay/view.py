@@ -95,7 +95,7 @@ class WhatIfView(ProfileView):
         graph = recorded.replay.graphs[chart.median_at(recorded.replay.step_ns)]
         draw = partial(chart.timelines, recorded.replay, graph, predicted.change)
         yield self.memo("timelines", arguments, lambda: Chart("timelines", draw()), may_lag=True)
-        columns = [
+        columns: list[Col | str] = [
             "step",
             Col("step_ns", "Recorded"),
             "predicted_ns",
@@ -130,7 +130,8 @@ class WhatIfView(ProfileView):
 
     def _predict(self, recorded: Recorded) -> Predicted:
         replay = recorded.replay
-        change = described(replay, *(self._factors(argument) for argument in WORDS), self.even, self.only or None)
+        ops, comm, idle = (self._factors(argument) for argument in WORDS)
+        change = described(replay, ops, comm, idle, self.even, self.only or None)
         steps = replay.predict(change)
         steps.attrs = {"analysis": "what_if", "warnings": list(left_out(self.profile))}
         path = stretches(replay, change) if self._is_changed() else recorded.path

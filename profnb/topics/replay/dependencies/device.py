@@ -24,6 +24,7 @@ class Device:
         ends: the node that ends it. A communication op's is added with its collective.
         ready: when the work that it surely or probably waits for had ended.
         gap_start, gap_after: when the device had last been busy before it, and with which row (-1 for none).
+        before, is_last: the row that it follows in its stream (-1 for none), and whether none follows it.
     """
 
     def __init__(self, draft: Draft, rows: StepRows, free: Index) -> None:
@@ -44,6 +45,9 @@ class Device:
         self.nearly_ended = np.maximum(work.end - np.minimum(overlap, MOST_OVERLAP_NS), work.start + 1)
         self.ready = rows.ranges.free[work.rank]
         self.gap_start, self.gap_after = self._gaps()
+        self.before = self._before_in_stream()
+        self.is_last = np.ones(work.size, bool)
+        self.is_last[self.before[self.before >= 0]] = False
 
     def _lanes(self) -> Index:
         """Each stream of each rank has a number, and so has each group's stream."""
@@ -61,16 +65,13 @@ class Device:
         return np.where(after >= 0, work.end[after], self.rows.ranges.free[work.rank]), after
 
     def link(self) -> None:
+        """Adds the edges, once `ends` is complete."""
         self._link_streams()
         self._link_across_streams()
 
-    def last_of_lanes(self) -> Index:
-        """The rows that nothing follows in their stream."""
-        return self._last
-
-    def _link_streams(self) -> None:
+    def _before_in_stream(self) -> Index:
         """Work follows the last of its stream that had ended. That is the one before it, unless the two overlap."""
-        work, everything = self.work, np.arange(self.work.size)
+        work = self.work
         before = previous(self.lane)
         overlaps = (before >= 0) & (self.nearly_ended[before] > work.start)
         # A known stream runs in order even so: a GPU can begin a kernel while the one before it finishes.
@@ -78,18 +79,18 @@ class Device:
         if overlaps.any():
             ended = Lookup(self.lane, self.nearly_ended)
             before[overlaps] = ended.last_until(self.lane[overlaps], work.start[overlaps])
-        follows = before >= 0
+        return before
+
+    def _link_streams(self) -> None:
+        work, before, follows = self.work, self.before, self.before >= 0
         self.draft.link(np.where(follows, self.ends[before], self.free[work.rank]), self.begins)
         self.ready = np.where(follows, work.end[before], self.ready)
-        is_followed = np.zeros(work.size, bool)
-        is_followed[before[follows]] = True
-        self._last = everything[~is_followed]
 
     def _link_across_streams(self) -> None:
         """Only some GPU traces say which event a stream waited for. Elsewhere the times have to."""
         work = self.work
         after_event, after_known_event = self._link_events()
-        source, target = self._neighbours()
+        source, target = self._neighbours(after_event)
         held_up = self.nearly_ended[source] > self.ready[target]
         prompt = held_up & (work.start[target] - work.end[source] <= PROMPT_NS)
         # A communication op's stream always waits for the kernels that were launched before it.
@@ -107,36 +108,32 @@ class Device:
         likely = readings & Reading.LIKELY > 0
         self.ready = np.maximum(self.ready, greatest(target[likely], work.end[source[likely]], work.size))
 
-    def _neighbours(self) -> tuple[Index, Index]:
+    def _neighbours(self, after_event: Mask) -> tuple[Index, Index]:
         """Pairs of work on different streams, of which the second is the first to start after the other's end.
 
         Or the first is the last to end before the other's start. Kernels and communication are sought apart.
         """
-        work, everything = self.work, np.arange(self.work.size)
-        is_launched = work.launch != NEVER
+        work, before, everything = self.work, self.before, np.arange(self.work.size)
+        is_launched, follows = work.launch != NEVER, before >= 0
         sources, targets = [], []
         for among in (self.is_op, ~self.is_op):
-            # Work in the same stream is no news, and kernels seldom have several streams.
-            asking = everything if among is self.is_op or self._has_side_streams() else everything[self.is_op]
-            rank = work.rank[asking]
-            last = Lookup(work.rank, self.nearly_ended, among).last_until(rank, work.start[asking])
+            last = Lookup(work.rank, self.nearly_ended, among).last_until(work.rank, work.start)
             if is_launched.any():
-                launched = Lookup(work.rank, work.launch, among & is_launched)
-                earlier = launched.last_until(rank, work.launch[asking] - 1)
-                too_new = (work.launch[last] > work.launch[asking]) & is_launched[asking]
-                last = np.where(too_new, np.where(self.nearly_ended[earlier] <= work.start[asking], earlier, -1), last)
-            first = Lookup(work.rank, work.start, among).first_from(rank, self.nearly_ended[asking])
-            sources += [last, asking]
-            targets += [asking, first]
+                earlier = Lookup(work.rank, work.launch, among & is_launched).last_until(work.rank, work.launch - 1)
+                too_new = (work.launch[last] > work.launch) & is_launched
+                last = np.where(too_new, np.where(self.nearly_ended[earlier] <= work.start, earlier, -1), last)
+            first = Lookup(work.rank, work.start, among).first_from(work.rank, self.nearly_ended)
+            # Where neighbours in a stream find the same work, the stream's order makes one of the pairs enough.
+            last_is_news = ~follows | (last != last[before]) | after_event
+            first_is_news = np.ones(work.size, bool)
+            first_is_news[before[follows & (first == first[before])]] = False
+            sources += [last[last_is_news], everything[first_is_news]]
+            targets += [everything[last_is_news], first[first_is_news]]
         source, target = np.concatenate(sources), np.concatenate(targets)
         keep = (source >= 0) & (target >= 0) & (self.lane[source] != self.lane[target])
         source, target = source[keep], target[keep]
         in_order = ~is_launched[target] | (work.launch[source] <= work.launch[target])
         return source[in_order], target[in_order]
-
-    def _has_side_streams(self) -> bool:
-        lanes = np.count_nonzero(np.bincount(self.lane[~self.is_op]))
-        return bool(lanes > np.count_nonzero(np.bincount(self.work.rank[~self.is_op])))
 
     def _link_events(self) -> tuple[Mask, Mask]:
         """Links work to the events that are known. Returns which work follows an unknown event, and a known one."""

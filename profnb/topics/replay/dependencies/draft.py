@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from profnb.query.intervals import Times
+from profnb.query.intervals import Times, joined
 from profnb.topics.replay.longest import Index, Mask, ordered
 from profnb.topics.replay.records import IDLE, NEVER, Records
 
@@ -95,7 +95,7 @@ class Edges(NamedTuple):
     readings: NDArray[np.int8]
 
     def where(self, chosen: Mask) -> Edges:
-        return Edges(*(column[chosen] for column in self))
+        return Edges(self.source[chosen], self.target[chosen], self.lag[chosen], self.readings[chosen])
 
 
 class Draft:
@@ -152,8 +152,8 @@ def _rooted(edges: Edges, nodes: Nodes) -> Edges:
         unbound[~is_bound] |= reading.value
     unbound[ORIGIN] = 0
     target = np.flatnonzero(unbound)
-    roots = (np.full(len(target), ORIGIN), target, nodes.start[target], unbound[target])
-    return Edges(*(np.concatenate(pair) for pair in zip(roots, edges.where(edges.readings > 0), strict=True)))
+    roots = Edges(np.full(len(target), ORIGIN), target, nodes.start[target], unbound[target])
+    return Edges(*map(joined, roots, edges.where(edges.readings > 0)))
 
 
 def _merged(edges: Edges, size: int) -> Edges:
