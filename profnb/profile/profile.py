@@ -24,7 +24,7 @@ from profnb.topics.communication.stragglers import stragglers
 from profnb.topics.communication.waiting import wait_breakdown
 from profnb.topics.compare.compare import compare
 from profnb.topics.data_waits.loader import epoch_time, loader_time
-from profnb.topics.findings import findings
+from profnb.topics.findings import finding_rows, findings
 from profnb.topics.host.attribution import attribution, device_time, device_tree
 from profnb.topics.host.idle import idle_causes, idle_gaps
 from profnb.topics.host.launching import host_ops, launch_queue
@@ -176,6 +176,7 @@ class Profile:
     what_if = bind(what_if)
     compare = bind(compare)
     findings = bind(findings)
+    finding_rows = bind(finding_rows)
 
     # What follows loads plotly or the widgets, which take long to import, only when it is used.
 

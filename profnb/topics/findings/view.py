@@ -12,105 +12,161 @@ import pandas as pd
 import traitlets
 
 from profnb.model.units import counted, duration
-from profnb.topics.findings import findings
-from profnb.ui.blocks import Button, Controls, Group, Heading, Note
+from profnb.query.analysis import ANALYSES
+from profnb.query.place import Place
+from profnb.store import Selection, Store
+from profnb.topics.findings.listing import findings, nested
+from profnb.ui.blocks import Button, Controls, Group, Heading, Note, Notes, Toggle
 from profnb.ui.cells import Col, is_missing
 from profnb.ui.page import Block, Html, Page, tag
 from profnb.ui.profile import ProfileView
 from profnb.ui.table import Table
 
-COST = "The cost is per step, on the rank where it is largest."
+Row = dict[str, Any]
+LABELS = {"cause_ns": "Its part"}
+HIDDEN_COLUMNS = ("finding", "task_id", "op_id")
 
 
 @dataclass
 class FindingCard:
-    """One row of `findings`, with buttons that lead to its evidence."""
+    """One row of `nested`, with buttons that lead to its evidence."""
 
-    finding: dict[str, Any]
+    finding: Row
     buttons: list[Button]
 
     def html(self, page: Page) -> Html:
         row = self.finding
-        labels = ["estimate"] * (row["basis"] == "estimate" and row["cost_ns"] > 0)
-        labels += [] if is_missing(row["part_of"]) else [f"part of {row['part_of']}"]
-        labels.append(f"rank{'' if row['ranks'].isdigit() else 's'} {row['ranks']}")
-        cost = tag(
-            "div",
-            tag("b", duration(row["cost_ns"]) if row["cost_ns"] else "–"),
-            " ",
-            tag("span", f"{row['share']:.1%} of a step" if row["cost_ns"] else "no time measured"),
-            tag("i", style=f"--size:{min(1, row['share']):.1%}"),
-            class_="pn-cost",
-        )
-        badges = (part for label in labels for part in (" ", tag("span", label, class_="pn-badge")))
         text = tag(
             "div",
-            tag("div", tag("b", row["title"]), *badges),
+            tag("div", tag("b", row["title"]), *self._badges()),
             tag("div", row["evidence"]),
+            tag("div", tag("em", "Symptoms: "), row["symptoms"]) if row["symptoms"] else None,
             tag("div", row["advice"], class_="pn-note"),
             class_="pn-finding-text",
         )
         links = tag("div", page.render(self.buttons), class_="pn-finding-links") if page.live else None
-        return tag("div", cost, text, links, class_=f"pn-finding {row['basis']}")
+        kind = f"{row['basis']} nested" if row["is_nested"] else row["basis"]
+        return tag("div", self._gain(), text, links, class_=f"pn-finding {kind}")
+
+    def _gain(self) -> Html:
+        row = self.finding
+        if row["gain_ns"]:
+            amount, meaning = duration(row["gain_ns"]), f"gain, {row['gain_share']:.1%} of a step"
+        else:
+            amount, meaning = "–", "no gain in time"
+        bar = tag("i", style=f"--size:{min(1, row['gain_share']):.1%}")
+        return tag("div", tag("b", amount), " ", tag("span", meaning), bar, class_="pn-cost")
+
+    def _badges(self) -> Iterator[Html | str]:
+        row, labels = self.finding, []
+        if not is_missing(row["part_of"]):
+            labels.append("part of the finding above" if row["is_nested"] else f"part of {row['part_of']}")
+        if row["basis"] == "estimate" and row["gain_ns"]:
+            labels.append("estimate")
+        labels.append(f"{'rank' if row['ranks'].isdigit() else 'ranks'} {row['ranks']}")
+        for label in labels:
+            yield " "
+            yield tag("span", label, class_="pn-badge")
 
 
-def cards(view: ProfileView, found: pd.DataFrame, on_table: Callable[[int], object] | None = None) -> list[FindingCard]:
-    def jump(row: dict[str, Any]) -> None:
-        start, end = (None if is_missing(row[name]) else int(row[name]) for name in ("start_ns", "end_ns"))
-        view.show_in_timeline(int(row["rank"]), start, end, row["search"])
+def evidence(store: Store, finding: Row) -> pd.DataFrame:
+    return ANALYSES[finding["table"]](store, **json.loads(finding["options"]))
 
-    return [
-        FindingCard(
-            row,
-            [Button("Timeline", partial(jump, row), f"timeline {i}")]
-            * bool(row["search"] or not is_missing(row["start_ns"]))
-            + ([Button("Table", partial(on_table, i), f"table {i}")] if on_table else []),
-        )
-        for i, row in enumerate(found.to_dict("records"))
-    ]
+
+def _jump(view: ProfileView, finding: Row) -> None:
+    """To the finding's place, and from there through the other rows of its evidence."""
+    if finding["table"] == "finding_rows":
+        view.show_rows(evidence(view.profile, finding), finding["title"])
+        return
+    place = Place.of(finding)
+    if not is_missing(finding["row_table"]):
+        place = place._replace(table=finding["row_table"], row_id=int(finding["row_id"]))
+    view.show_places([place], title=finding["title"])
+
+
+def card(view: ProfileView, finding: Row, on_table: Callable[[str], object] | None = None) -> FindingCard:
+    name, buttons = finding["finding"], []
+    if not is_missing(finding["start_ns"]):
+        buttons.append(Button("Timeline", partial(_jump, view, finding), f"timeline {name}"))
+    if on_table:
+        buttons.append(Button("Table", partial(on_table, name), f"table {name}"))
+    return FindingCard(finding, buttons)
+
+
+def cards(view: ProfileView, found: pd.DataFrame) -> list[FindingCard]:
+    return [card(view, finding) for finding in nested(found)]
 
 
 class FindingsView(ProfileView):
-    """`findings`, which is its `frame`."""
+    """What makes the steps slow, by what each fix would gain. Its `frame` is that of `findings`."""
 
-    top = traitlets.Int(8, min=1, help="How many are shown")
-    opened = traitlets.Int(None, allow_none=True, help="The position of the finding whose table is open")
+    top = traitlets.Int(8, min=1)
+    minor = traitlets.Bool(False)
+    opened = traitlets.Unicode(None, allow_none=True)
+
+    def __init__(
+        self,
+        profile: Store,
+        *,
+        ranks: Selection = None,
+        steps: Selection = None,
+        top: int = 8,
+        minor: bool = False,
+        opened: str | None = None,
+        **options: Any,
+    ) -> None:
+        """Args:
+        ranks, steps: those to examine; by default all.
+        top: how many findings are shown.
+        minor: also show those that gain under 0.5 % of a step.
+        opened: the `finding` whose table is open.
+        """
+        super().__init__(profile, ranks=ranks, steps=steps, top=top, minor=minor, opened=opened, **options)
 
     @property
     def frame(self) -> pd.DataFrame:
-        return findings(self.profile, self.ranks, self.steps)
+        return findings(self.profile, **self.selection, minor=self.minor)
 
     def _shown_tables(self, blocks: Any = None) -> Iterator[Any]:
         """The findings are the data of this view, not an open table."""
         return iter(()) if blocks is None else super()._shown_tables(blocks)
 
     def content(self) -> Iterator[Block | None]:
-        pickers = Controls(self.rank_picker(), self.step_picker())
-        yield pickers if pickers.controls else None
+        minor = Toggle("minor", "Minor findings", "Also those that gain under 0.5 % of a step")
+        yield Controls(self.rank_picker(), self.step_picker(), minor)
         found = self.frame
-        yield Heading(
-            counted(len(found), "finding"), f"by the time at stake. {COST}" if len(found) else "No rule fired."
-        )
-        for i, card in enumerate(cards(self, found.head(self.top), self._toggle)):
-            yield card
-            if i == self.opened:
-                yield self._evidence(card.finding["table"], card.finding["options"])
+        if len(found):
+            yield Heading(counted(len(found), "finding"), f"by what a step would gain. {found.attrs['summary']}")
+        else:
+            yield Heading("No findings", "None of the known causes of slow steps costs 0.5 % of a step.")
+        for finding in nested(found)[: self.top]:
+            yield card(self, finding, self._toggle)
+            if finding["finding"] == self.opened:
+                yield self._evidence(finding)
         if len(found) > self.top:
             yield Controls(Button(f"Show {len(found) - self.top} more", lambda: setattr(self, "top", len(found))))
+        yield Notes(found)
         unchecked: dict[str, list[str]] = {}
-        for rule, option in found.attrs["skipped"].items():
-            unchecked.setdefault(option, []).append(rule)
-        for option, rules in unchecked.items():
-            yield Note(f"Not checked without {option}: {', '.join(rules)}.")
+        for rule, lack in found.attrs["skipped"].items():
+            unchecked.setdefault(lack, []).append(rule)
+        for lack, rules in unchecked.items():
+            yield Note(f"Not checked: {', '.join(rules)}. That needs {lack}.")
 
-    def _toggle(self, position: int) -> None:
-        self.opened = None if position == self.opened else position
+    def _toggle(self, name: str) -> None:
+        self.opened = None if name == self.opened else name
 
-    def _evidence(self, table: str, options: str) -> Block:
-        arguments = json.loads(options)
-        rows = self.memo("evidence", (table, options), lambda: getattr(self.profile, table)(**arguments))
-        call = f"run.{table}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
-        columns = [Col(name, "Its part" if name == "cause_ns" else "") for name in rows.dropna(axis=1, how="all")]
-        on_click = self.show_span if {"rank", "start_ns", "dur_ns"} <= set(rows) else None
-        shown = Table(f"{table} evidence", rows, columns, on_click, page_size=8, origin_ns=self.profile.origin_ns)
-        return Group(Note(call), shown)
+    def _evidence(self, finding: Row) -> Block:
+        table, options = finding["table"], finding["options"]
+        rows = self.memo("evidence", (table, options), lambda: evidence(self.profile, finding))
+        arguments = ", ".join(f"{name}={value!r}" for name, value in json.loads(options).items())
+        names = [name for name in rows.dropna(axis=1, how="all") if name not in HIDDEN_COLUMNS]
+        has_places = {"rank", "start_ns", "dur_ns"} <= set(names)
+        shown = Table(
+            f"evidence of {finding['finding']}",
+            rows,
+            [Col(name, LABELS.get(name, "")) for name in names],
+            (lambda row: self.show_rows(rows, finding["title"], at=row)) if has_places else None,
+            page_size=8,
+            origin_ns=self.profile.origin_ns,
+        )
+        return Group(Note(f"run.{table}({arguments})"), shown)

@@ -108,7 +108,7 @@ def _runs(kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) ->
     end = start + dur
     joins = on_core[1:] & on_core[:-1] & (lane[1:] == lane[:-1]) & (step[1:] == step[:-1])
     joins &= ~np.array([kind_of(name) is not None for name in types])[codes[1:]]
-    joins &= ~_holds_collective(comm, end[:-1], start[1:])
+    joins &= ~holds_collective(comm, end[:-1], start[1:])
 
     for length, at in frequent_runs(codes, dur, joins, min_count, max_length):
         members = at[:, None] + np.arange(length)
@@ -122,7 +122,7 @@ def _runs(kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) ->
         yield {"sequence": sequence, **dict(zip(NUMBERS, map(int, numbers), strict=True))}
 
 
-def _holds_collective(ops: pa.Table, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
+def holds_collective(ops: pa.Table | pd.DataFrame, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
     """Whether a communication op lies wholly within each of these gaps."""
 
     begins = ops["start_ns"].to_numpy()
