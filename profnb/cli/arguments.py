@@ -99,10 +99,11 @@ def build() -> Parser:
             command.add_argument(f"--{option.replace('_', '-')}", **settings)
         _table(command)
 
-    command = add("findings", "What slows the run down, costliest first")
+    command = add("findings", "What slows the run down, by what each fix would gain")
     _profile(command)
     _selection(command)
     command.add_argument("--top", type=count, metavar="K", help="keep K findings (default: all)")
+    command.add_argument("--minor", action="store_true", help="also list what gains under 0.5 %% of a step")
     _table(command)
 
     command = add("compare", "What changed in step time since a baseline")

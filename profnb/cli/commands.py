@@ -27,6 +27,7 @@ from profnb.runs.summary import shown_columns
 from profnb.store import store_of
 from profnb.store.cache import Cache
 from profnb.store.selection import spell
+from profnb.topics.findings.listing import NOTHING, nested
 from profnb.ui.cells import Col
 
 SELECTION = ("ranks", "steps")
@@ -96,16 +97,21 @@ def table(args: Namespace) -> None:
 
 
 def findings(args: Namespace) -> None:
-    found = opened(args).findings(args.ranks, args.steps, args.top)
-    entries = []
-    for number, row in enumerate(found.itertuples(), 1):
-        cost = f"{duration(row.cost_ns)}, {row.share:.1%} of a step" if row.cost_ns else "no time measured"
-        lines = (textwrap.fill(printable(text), 110) for text in (row.evidence, f"Try: {row.advice}"))
-        where = "".join(f"{name} {found[name].iloc[number - 1]}: " for name in found.attrs.get("labels", ()))
-        entries.append(
-            printable(f"{number}. {where}{row.title} ({cost})") + textwrap.indent("\n".join(["", *lines]), "   ")
-        )
-    emit(args, found, text="\n\n".join(entries) or "No rule fired.")
+    found = opened(args).findings(args.ranks, args.steps, args.top, minor=args.minor)
+    entries = [_finding_text(row) for row in nested(found)] or [NOTHING]
+    if found.attrs["summary"] and len(found) > 1:
+        entries.append(found.attrs["summary"])
+    emit(args, found, text="\n\n".join(entries))
+
+
+def _finding_text(row: dict[str, Any]) -> str:
+    facts = f"gains {duration(row['gain_ns'])}, {row['gain_share']:.1%} of a step" if row["gain_ns"] else "no gain"
+    if not pd.isna(row["part_of"]):
+        facts += f"; part of {row['number'][:-1] if row['is_nested'] else row['part_of']}"
+    parts = [row["evidence"], row["symptoms"] and f"Symptoms: {row['symptoms']}", f"Try: {row['advice']}"]
+    body = "\n".join(textwrap.fill(printable(part), 104, break_on_hyphens=False) for part in parts if part)
+    text = printable(f"{row['number']}. {row['title']} ({facts})") + "\n" + textwrap.indent(body, "   ")
+    return textwrap.indent(text, "   ") if row["is_nested"] else text
 
 
 def compare(args: Namespace) -> int:

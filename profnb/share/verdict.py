@@ -13,7 +13,7 @@ from profnb.store.selection import spell
 from profnb.topics.compare.compare import compare
 from profnb.topics.compare.view import CHANGES, TONES, stall_tiles
 from profnb.topics.findings import findings
-from profnb.topics.findings.view import cards
+from profnb.topics.findings.view import top_findings
 from profnb.topics.overview import contents as overview
 from profnb.topics.overview.view import OverviewView
 from profnb.topics.steps.breakdown import step_breakdown
@@ -106,8 +106,7 @@ class VerdictView(ProfileView):
     def _top_findings(self) -> Iterator[Block]:
         found = findings(self.profile, **self.selection)
         self._limits += found.attrs.get("notes", ())
-        yield Heading("Top findings", f"{min(TOP, len(found))} of {len(found)}" if len(found) else "No rule fired.")
-        yield from cards(self, found.head(TOP))
+        yield from top_findings(self, found, "The rest are under “All findings”.")
 
 
 class CaptureView(OverviewView):

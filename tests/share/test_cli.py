@@ -71,7 +71,7 @@ def test_info_steps_and_findings_on_a_real_capture(cli, data):
     assert cli("info", path)[1].startswith("level1: 2 ranks, steps 50")
     (step,) = json.loads(cli("steps", path, "--ranks", 0, "--format", "json")[1])
     assert (step["compute_ns"], step["exposed_comm_ns"]) == (8_903_431, 98_071_947)
-    assert cli("findings", path, "--top", 1)[1].startswith("1. Exposed communication")
+    assert cli("findings", path, "--top", 1)[1].startswith("1. Rank 6, which is not loaded, is waited for (gains ")
 
 
 @pytest.mark.parametrize(

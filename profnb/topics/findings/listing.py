@@ -25,8 +25,7 @@ from profnb.topics.findings.pricing import Priced, Pricer
 from profnb.topics.findings.rules import RULES
 from profnb.topics.replay.replay import Replay
 
-#: A finding that gains less than this part of a step is minor.
-LEAST_GAIN = 0.005
+NOTHING = "No known fix would gain 0.5 % of a step."
 TOGETHER, MOST_ROWS = 3, 200
 COLUMNS = {
     "title": str,
@@ -169,7 +168,7 @@ def _findings(
             "steps": spell(steps, len(steps)) if steps else None,
         }
         call = {"rules": names, "replay": None if may_replay else False}
-        rows = [_row(pricer.case, each, selection, call) for each in found]
+        rows = [_row(pricer, each, selection, call) for each in found]
         attrs |= _together(pricer, found)
     frame = pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS).infer_objects()
     frame.attrs = attrs
@@ -204,30 +203,30 @@ def _prepare(scope: Scope, times: pd.DataFrame, may_replay: bool, notes: list[st
             f"Gains and the findings on kernels and communication rest on {len(work.weights):,} of {count:,} steps,"
             f" which stand for all of about their length: {spell(work.weights.index, 6)}."
         )
-    return Pricer(Case(scope, times, work), replay)
-
-
-def _is_minor(case: Case, found: Priced) -> bool:
-    if found.finding.fix is None:
-        return False
-    return found.is_symptom or found.gain < LEAST_GAIN * case.step_ns(found.finding.rank)
+    pricer = Pricer(Case(scope, times, work), replay)
+    if (recorded_ns := pricer.case.step_ns(pricer.case.busiest)) > 2 * pricer.step_ns:
+        notes.append(
+            f"Gains are those of the {duration(pricer.step_ns)} that critical_path() covers of a"
+            f" {duration(recorded_ns)} step. For the rest, see idle_gaps()."
+        )
+    return pricer
 
 
 def _together(pricer: Pricer, found: list[Priced]) -> dict[str, Any]:
     """The top three leave out what is part of another finding."""
-    top = [each for each in found if each.gain and not each.parent and not _is_minor(pricer.case, each)][:TOGETHER]
+    top = [each for each in found if each.gain and not each.parent and not pricer.is_minor(each)][:TOGETHER]
     if not top or pricer.replay is None:
         return {"together_ns": round(top[0].gain) if top else 0}
     gain = max(pricer.gain(*top), top[0].gain)
-    step_ns = max(pricer.case.step_ns(top[0].finding.rank), gain)
+    step_ns = max(pricer.step_ns, gain)
     subject = {1: "Mending it", 2: "Mending both", 3: "Mending the top three together"}[len(top)]
     least = "at least " if len(top) > 1 and any(e.finding.fix and e.finding.fix.unreplayed_ns for e in top) else ""
     summary = f"{subject} would gain {least}{duration(gain)} of a {duration(step_ns)} step ({gain / step_ns:.0%})."
     return {"together_ns": round(gain), "summary": summary}
 
 
-def _row(case: Case, priced: Priced, selection: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
-    finding, rank = priced.finding, priced.finding.rank
+def _row(pricer: Pricer, priced: Priced, selection: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
+    case, finding, rank = pricer.case, priced.finding, priced.finding.rank
     name = f"{priced.rule}: {finding.variant}" if finding.variant else priced.rule
     rows = _plain_rows(case, finding.rows)
     place = finding.place or (Place.of(rows[0]) if rows else Place(rank))
@@ -236,7 +235,7 @@ def _row(case: Case, priced: Priced, selection: dict[str, Any], call: dict[str, 
     return {
         "title": finding.title,
         "gain_ns": round(priced.gain),
-        "gain_share": priced.gain / step_ns,
+        "gain_share": min(priced.gain / pricer.step_ns, 1),
         "cost_ns": round(priced.cost),
         "share": priced.cost / step_ns,
         "evidence": finding.evidence,
@@ -257,7 +256,7 @@ def _row(case: Case, priced: Priced, selection: dict[str, Any], call: dict[str, 
         "table": table,
         "options": json.dumps({key: value for key, value in (selection | options).items() if value is not None}),
         "rows": json.dumps(rows),
-        "is_minor": _is_minor(case, priced),
+        "is_minor": pricer.is_minor(priced),
     }
 
 

@@ -17,8 +17,10 @@ from profnb.topics.findings.rules import CAUSED_BY, EXPLAINED, HOLD_UP, SYMPTOMS
 from profnb.topics.replay.change import Change
 from profnb.topics.replay.replay import Replay
 
+#: A finding that gains less than this part of a step is minor.
+LEAST_GAIN = 0.005
 #: Less than this part of a finding is not worth moving to its cause, nor of a step worth calling a symptom.
-MINOR, MINOR_OF_STEP = 0.1, 0.02
+SMALL, SMALL_OF_STEP = 0.1, 0.02
 
 
 @dataclass(eq=False)
@@ -39,6 +41,10 @@ class Pricer:
 
     def __init__(self, case: Case, replay: Replay | None) -> None:
         self.case, self.replay = case, replay
+        #: What gains are a part of: the length of a mean step's critical path.
+        self.step_ns = case.step_ns(case.busiest)
+        if replay is not None:
+            self.step_ns = max(float(replay.step_ns @ case.sample.weights.to_numpy()), 1)
 
     def gain(self, *found: Priced) -> float:
         """How much shorter a mean step is with all of their fixes."""
@@ -75,6 +81,11 @@ class Pricer:
         factors[rows] = np.divide(fix.work_ns.to_numpy(float), old_ns, out=np.ones(len(rows)), where=old_ns > 0)
         return np.nan_to_num(factors, nan=1)
 
+    def is_minor(self, found: Priced) -> bool:
+        if found.finding.fix is None:
+            return False
+        return found.is_symptom or found.gain < LEAST_GAIN * self.step_ns
+
     def price(self, found: list[Priced]) -> None:
         for each in found:
             each.gain, each.cost = self.gain(each), each.finding.cost
@@ -83,7 +94,7 @@ class Pricer:
         for each in found:
             self._link_part(each, found)
             if each.gain > each.cost:
-                if each.finding.basis == "measured" and each.gain > (1 + MINOR) * each.cost:
+                if each.finding.basis == "measured" and each.gain > (1 + SMALL) * each.cost:
                     each.finding.evidence += f" With the waiting that it causes, a step loses {duration(each.gain)}."
                 each.cost = each.gain
         self._name_waiting(found)
@@ -95,7 +106,7 @@ class Pricer:
         if not causes or not alone:
             return
         left = max(self.gain(effect, *causes) - self.gain(*causes), 0)
-        if left > (1 - MINOR) * alone:
+        if left > (1 - SMALL) * alone:
             return
         cause = max(causes, key=lambda each: each.gain)
         if effect.rule in SYMPTOMS and alone - left >= EXPLAINED * alone:
@@ -115,7 +126,7 @@ class Pricer:
         costs, behind = cause.finding.costs, effect.finding.costs
         others = costs.drop(behind.index[behind >= behind.max() / 2], errors="ignore")
         extra = costs.get(effect.finding.rank, 0) - (others.median() if len(others) else 0)
-        return bool(extra >= MINOR * effect.cost)
+        return bool(extra >= SMALL * effect.cost)
 
     @staticmethod
     def _link_part(part: Priced, found: list[Priced]) -> None:
@@ -137,7 +148,7 @@ class Pricer:
         }
         for where, costs in waits.items():
             extra: pd.Series = costs - costs[cause.finding.rank]
-            if case.is_notable(extra, MINOR_OF_STEP) and cause.gain >= MINOR * extra.max():
+            if case.is_notable(extra, SMALL_OF_STEP) and cause.gain >= SMALL * extra.max():
                 waiting = named_ranks(extra.index[extra >= extra.max() / 2])
                 longest = duration(costs[worst(extra)])
                 cause.symptoms.append(sentences(f"Waiting {where}, up to {longest} a step, on {waiting}."))

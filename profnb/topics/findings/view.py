@@ -15,7 +15,7 @@ from profnb.model.units import counted, duration
 from profnb.query.analysis import ANALYSES
 from profnb.query.place import Place
 from profnb.store import Selection, Store
-from profnb.topics.findings.listing import findings, nested
+from profnb.topics.findings.listing import NOTHING, findings, leading, nested
 from profnb.ui.blocks import Button, Controls, Group, Heading, Note, Notes, Toggle
 from profnb.ui.cells import Col, is_missing
 from profnb.ui.page import Block, Html, Page, tag
@@ -93,8 +93,13 @@ def card(view: ProfileView, finding: Row, on_table: Callable[[str], object] | No
     return FindingCard(finding, buttons)
 
 
-def cards(view: ProfileView, found: pd.DataFrame) -> list[FindingCard]:
-    return [card(view, finding) for finding in nested(found)]
+def top_findings(view: ProfileView, found: pd.DataFrame, where_the_rest_is: str) -> Iterator[Block]:
+    """The top three, with what they gain together."""
+    top = leading(found)
+    rest = f"{len(top)} of {len(found)}. {where_the_rest_is}" if len(top) < len(found) else ""
+    yield Heading("Top findings", f"{found.attrs['summary']} {rest}".strip() if len(found) else NOTHING)
+    for finding in nested(top):
+        yield card(view, finding)
 
 
 class FindingsView(ProfileView):
@@ -138,7 +143,7 @@ class FindingsView(ProfileView):
         if len(found):
             yield Heading(counted(len(found), "finding"), f"by what a step would gain. {found.attrs['summary']}")
         else:
-            yield Heading("No findings", "None of the known causes of slow steps costs 0.5 % of a step.")
+            yield Heading("No findings", NOTHING)
         for finding in nested(found)[: self.top]:
             yield card(self, finding, self._toggle)
             if finding["finding"] == self.opened:

@@ -15,8 +15,8 @@ from profnb.model.units import counted, duration
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store
 from profnb.store.selection import spell
-from profnb.topics.findings import RULES, findings
-from profnb.topics.findings.view import cards
+from profnb.topics.findings import findings
+from profnb.topics.findings.view import top_findings
 from profnb.topics.kernels import mfu_view
 from profnb.topics.kernels.mfu import mfu
 from profnb.topics.layout.ranks import identities
@@ -30,7 +30,6 @@ from profnb.ui.profile import ProfileView
 from profnb.ui.table import Table
 
 MAX_PROBLEMS = 5
-TOP_FINDINGS = 3
 #: Until the user asks for more, the overview analyses only the first ranks within these limits: seconds of work.
 QUICK_BYTES, QUICK_RANKS = 1_000_000_000, 32
 
@@ -128,16 +127,12 @@ class OverviewView(ProfileView):
 
         every = profile.pick_ranks(None)
         may_read_all = self.whole or self._quick(every) == every
-        rules = [name for name, rule in RULES.items() if may_read_all or not rule.reads_all_ranks]
-        found = self.soon("findings", (ranks, steps, rules), lambda: findings(profile, ranks, steps, rules=rules))
+        inputs = ranks, steps, may_read_all
+        found = self.soon("findings", inputs, lambda: findings(profile, ranks, steps, replay=may_read_all))
         if found is None:
             yield Heading("Top findings", "Looking…")
             return
-        if len(found) > TOP_FINDINGS:
-            yield Heading("Top findings", f"{TOP_FINDINGS} of {len(found)}. run.view.findings() has them all.")
-        else:
-            yield Heading("Top findings", "" if len(found) else "None of the known causes of slow steps was found.")
-        yield from cards(self, found.head(TOP_FINDINGS))
+        yield from top_findings(self, found, "run.view.findings() has them all.")
         yield Notes(found)
 
     def _problems(self) -> Iterator[Note]:

@@ -22,6 +22,13 @@ STANDS_OUT = 4
 #: A rank is late on the host only if its device idles longer than its peers' by this part of the delay.
 IDLE_OF_DELAY = 0.3
 BUSY_EXPERTS = 1.1
+COMPARE_SHAPES = (
+    "Compare the shapes of those kernels with another rank's. If they differ, balance the work. If they do not, check"
+    " the device's clock and health, and what else runs on it."
+)
+BALANCE_EXPERTS = (
+    "Even out the experts' load: spread the busy experts over ranks or, in training, raise the load-balancing loss."
+)
 
 
 def _peers(case: Case) -> pd.Series:
@@ -137,8 +144,7 @@ def _longer_kernels(case: Case, slow: list[int], title: str) -> Iterator[Finding
             f"Most of it is in {listed(main)}." if len(main) else "",
             "The gain is that of running at the median rank's pace.",
         ),
-        "Compare the shapes of those kernels with another rank's. If they differ, balance the work. If they do not,"
-        " check the device's clock and health, and what else runs on it.",
+        BALANCE_EXPERTS if main[:1].isin(case.shared(_expert_types)).any() else COMPARE_SHAPES,
         Fix(work_ns=new_ns),
         rows,
         variant="device",
@@ -202,9 +208,13 @@ def lowered_clock(case: Case) -> Iterator[Finding]:
     )
 
 
-def expert_imbalance(case: Case) -> Iterator[Finding]:
+def _expert_types(case: Case) -> pd.Series:
     kinds = case.kernels[["op_type", "name"]].drop_duplicates().astype("string")
-    of_experts = case.store.query(f"SELECT op_type FROM kinds WHERE {OF_EXPERTS}", tables={"kinds": kinds})["op_type"]
+    return case.store.query(f"SELECT op_type FROM kinds WHERE {OF_EXPERTS}", tables={"kinds": kinds})["op_type"]
+
+
+def expert_imbalance(case: Case) -> Iterator[Finding]:
+    of_experts = case.shared(_expert_types)
     if of_experts.empty:
         return
     loads = case.ask(expert_load).set_index("rank")
@@ -215,6 +225,8 @@ def expert_imbalance(case: Case) -> Iterator[Finding]:
         others = case.weighted(case.kernels[~is_expert], case.kernels["dur_ns"][~is_expert])
         slower = (others / others.median()).reindex(busy.index).fillna(1)
         busy = busy[slower - 1 < (busy["load"] - 1) / 2]
+        # That leaves some doubt, so a rank that is known to be late is called only that.
+        busy = busy.drop(case.shared(_late_on_device), errors="ignore")
     if busy.empty:
         return
     group_ns = loads.groupby("group")["total_ns"]
@@ -229,7 +241,7 @@ def expert_imbalance(case: Case) -> Iterator[Finding]:
         costs,
         f"They have {loads['load'].get(rank, 1):.2f} times the mean {measure} of their group. Their extra time is"
         f" {case.of_step(costs)}. The gain is that of an even split within each group.",
-        "Raise the load-balancing loss, limit each expert's capacity, or spread the busy experts over ranks.",
+        BALANCE_EXPERTS,
         Fix(work_ns=new_ns),
         losing(experts, experts["dur_ns"] - new_ns, rank),
         table=("expert_load", {}),

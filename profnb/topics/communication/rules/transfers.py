@@ -30,7 +30,7 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         return
     rank = worst(costs)
     rows, step = losing(case.ops, of_ops, rank), case.mean_step.loc[rank]
-    can_hide_ns = min(costs[rank], step["compute_ns"] - step["overlap_ns"])
+    can_hide_ns = step["compute_ns"] - step["overlap_ns"]
     kinds = rows["op_type"].astype(object).fillna("ops") + (" in " + rows["dimension"].astype(object)).fillna("")
     by_kind = rows["lost_ns"].groupby(kinds).sum().nlargest(3) / rows["lost_ns"].sum()
     shares = ", ".join(f"{short(kind)} {share:.0%}" for kind, share in by_kind.items() if share >= 0.01)
@@ -41,12 +41,12 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         sentences(
             f"Only transfers run for {case.of_step(costs)}: {shares}.",
             "That may include waiting for ranks that were not read." if is_alone else "",
-            f"The gain is that of hiding {'all' if can_hide_ns == costs[rank] else duration(can_hide_ns)} of it"
-            f" behind the rank's {duration(step['compute_ns'])} of compute.",
+            "The gain is the most that there is to win: that of no transfer holding anything up.",
+            f"Compute could hide only {duration(can_hide_ns)} of it." if can_hide_ns < costs[rank] else "",
         ),
         "Overlap it with compute (async_op=True, gradient buckets; in Megatron --overlap-grad-reduce and"
-        " --overlap-param-gather). In training, accumulate gradients over more microbatches under no_sync().",
-        Fix(work_ns=case.ops["transfer_ns"] * (1 - can_hide_ns / costs[rank])),
+        " --overlap-param-gather), or communicate less often (in training, gradient accumulation under no_sync()).",
+        Fix(work_ns=case.ops["transfer_ns"] * 0),
         rows,
     )
 

@@ -84,8 +84,8 @@ def _fix(case: Case, removed_ns: dict[str, pd.Series]) -> Fix:
 
 def _advice(case: Case, rule: str, rank: int) -> str:
     if rule == LAUNCH_BOUND:
-        kernels = case.described(rank, "replayed")
-        if kernels["replayed"].fillna(False).astype(bool).mean() > 0.5:
+        kernels = case.described(rank, "coalesce(replayed OR model_id NOT NULL, false) AS in_graph")
+        if kernels["in_graph"].sum() > len(kernels) / 2:
             return AROUND_THE_GRAPH
     stall = STALLS[rule]
     return f"{stall.advice} {case.words(ascend=stall.ascend, gpu=stall.gpu)}".strip()

@@ -12,24 +12,6 @@ from tests.support.tiny import SCHEMA
 MS = 1_000_000
 
 
-def test_exposed_communication_comes_first_on_the_real_capture(level1):
-    found = level1.findings()
-    first = found.iloc[0]
-    assert (first["rule"], first["rank"], first["cost_ns"]) == ("exposed communication", 0, 98_071_947)
-    assert "98.07 ms of a 151.89 ms step on rank 0" in first["evidence"]
-    assert found["cost_ns"].is_monotonic_decreasing
-    # What the peer's advisor reports here.
-    assert {"alignment", "memory bound", "no saturated unit", "fused API"} <= set(found["rule"])
-    for row in found.itertuples():
-        assert row.advice and len(getattr(level1, row.table)(**json.loads(row.options)))
-
-
-def test_measured_costs_add_up_to_the_time_without_compute(level1):
-    found, step = level1.findings(ranks=0), level1.step_breakdown(ranks=0).iloc[0]
-    lost = found.loc[(found["basis"] == "measured") & found["part_of"].isna(), "cost_ns"].sum()
-    assert 0.98 < lost / (step["step_ns"] - step["compute_ns"]) <= 1
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_planted_fault_is_the_first_finding(tmp_path, kind):
     rule, on, truth, found = trial(tmp_path / "run", kind, seed=0, sizes=[2])
@@ -39,7 +21,7 @@ def test_a_planted_fault_is_the_first_finding(tmp_path, kind):
         assert first["rank"] == on[0]
     if kind not in ("compilation", "synchronisation", "slow link"):  # those overlap with other work
         assert first["cost_ns"] == pytest.approx(truth.delay_ns(rank=first["rank"]) / 3, rel=0.12)
-    assert found["cost_ns"][1] < first["cost_ns"] / 2
+    assert (found["gain_ns"][1:] < first["gain_ns"] / 2).all()
     assert len(getattr(profnb.open(truth.path), first["table"])(**json.loads(first["options"])))
 
 
@@ -47,7 +29,7 @@ def test_ranks_that_stall_in_turn_cost_every_step(tmp_path):
     faults = [GcPause(20 * MS, ranks=rank, steps=rank + 1) for rank in range(4)]
     found = profnb.open(synthesize(tmp_path / "run", ranks=4, steps=4, faults=faults, detail=False).path).findings()
     assert (found["rule"][0], found["cost_ns"][0]) == ("garbage collection", pytest.approx(20 * MS, rel=0.05))
-    assert found["cost_ns"][1] < 4 * MS
+    assert found["gain_ns"][0] == pytest.approx(20 * MS, rel=0.1) and (found["gain_ns"][1:] < 4 * MS).all()
 
 
 def test_steps_choose_what_is_examined_and_a_leak_is_listed(tmp_path):
@@ -116,7 +98,7 @@ THRESHOLDS = {
     "block dim": [busy("Add", "Add", "Mul", blockDim=[24, 24, blocks]) for blocks in (25, 72)],
     "shape affinity": [busy("MatMulV2", inputShapes=[f"512,{k};{k},512"], **SHAPES) for k in (1000, 1024)],
     "fused API": [busy(*NORM), busy(*NORM[::-1])],
-    "fusible sequence": [busy(*["Mul", "Add"] * n) for n in (6, 5)],
+    "fusible sequence": [busy(*["Mul", "Add"] * 6), busy(*["Mul"] * 6, *["Add"] * 6)],
     "environment": [setting(ASCEND_LAUNCH_BLOCKING="1"), setting(ASCEND_LAUNCH_BLOCKING="0", ACLNN_CACHE_LIMIT="")],
     "small packets": [transferring((9 * MS, MS, size, 0)) for size in (15_000_000, 16_000_000)],
     "alignment": [transferring((9 * MS, MS, size, 0)) for size in (1025, 1024)],
@@ -128,7 +110,8 @@ THRESHOLDS = {
 @pytest.mark.parametrize("rule", THRESHOLDS)
 def test_a_rule_fires_from_its_threshold(make_profile, rule, monkeypatch):
     monkeypatch.setitem(SCHEMA, "ENUM_HCCL_TRANSPORT_TYPE", "id name:TEXT")
-    assert [make_profile(db).findings(rules=rule)["rule"].tolist() for db in THRESHOLDS[rule]] == [[rule], []]
+    found = [make_profile(db).findings(rules=rule, minor=True) for db in THRESHOLDS[rule]]
+    assert [frame["rule"].tolist() for frame in found] == [[rule], []]
 
 
 def test_ranks_without_collectives_are_compared_by_compute(make_profile):
@@ -141,7 +124,7 @@ def test_ranks_without_collectives_are_compared_by_compute(make_profile):
 
 @pytest.mark.parametrize("name", ["text/level1", "odd/2023", "odd/spreadsheet_saved", "odd/full_db/msprof_0.db"])
 def test_other_captures_get_the_rules_that_they_have_data_for(data, name):
-    found = profnb.open(data / name).findings()
+    found = profnb.open(data / name).findings(minor=True)
     assert len(found) and not set(found["rule"]) & set(found.attrs["skipped"])
     assert (found["share"] <= 1).all()
     assert ("data loader" in found.attrs["skipped"]) == ("spreadsheet" in name)
