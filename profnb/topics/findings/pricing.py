@@ -13,7 +13,7 @@ from profnb.model.units import duration
 from profnb.query.case import Case, worst
 from profnb.query.rule import Finding, Fix, named_ranks, sentences
 from profnb.topics.communication.rules.exposed import exposed
-from profnb.topics.findings.rules import CAUSED_BY, EXPLAINED, HOLD_UP, SYMPTOMS
+from profnb.topics.findings.rules import CAUSED_BY, EXPLAINED, HARDWARE, HOLD_UP, SYMPTOMS
 from profnb.topics.replay.change import Change
 from profnb.topics.replay.replay import Replay
 
@@ -84,7 +84,8 @@ class Pricer:
     def is_minor(self, found: Priced) -> bool:
         if found.finding.fix is None:
             return False
-        return found.is_symptom or found.gain < LEAST_GAIN * self.step_ns
+        at_stake = found.cost if found.rule in HARDWARE else found.gain
+        return found.is_symptom or at_stake < LEAST_GAIN * self.step_ns
 
     def price(self, found: list[Priced]) -> None:
         for each in found:

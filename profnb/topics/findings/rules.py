@@ -26,3 +26,5 @@ CAUSED_BY = {
 SYMPTOMS, EXPLAINED = ("late rank", "uneven ranks", "uneven batches"), 0.45
 #: They make other ranks wait, wherever they strike some ranks harder than others.
 HOLD_UP = ("slow stage", *SYMPTOMS, *STALLS, *LONGER_KERNELS)
+#: Faulty hardware is listed by the time that it loses, even while something else keeps a repair from paying.
+HARDWARE = ("slow link", "retransmission", "throttling")
