@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test check notebooks benchmark
+.PHONY: lab test check docs notebooks benchmark
 
 lab: .venv/.installed
 	$(BIN)/profnb lab $(PROFILE)
@@ -14,6 +14,9 @@ check: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.installed
+	$(BIN)/python -m docs.tools
 
 notebooks: .venv/.installed
 	$(BIN)/python notebooks/execute.py

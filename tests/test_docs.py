@@ -1,45 +1,121 @@
-"""The manual's examples run, and it names everything public."""
+"""The manual is true: its examples print what it shows, its reference is current, and its links lead somewhere."""
 
+import fnmatch
+import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from profnb.cli.arguments import build
-from profnb.profile import Plots, Profile, Views
-from profnb.store import Store
+import profnb
+from docs.tools import docstrings, reference
+from profnb.model import TABLES
+from profnb.profile import Profile
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+WRITTEN = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = [*WRITTEN, *sorted(ROOT.glob("docs/reference/*.md")), ROOT / "data_samples" / "README.md"]
+WITH_EXAMPLES = [page for page in WRITTEN if re.search(r"^```(python|console)$", page.read_text("utf-8"), re.M)]
+#: The exit status of a page whose examples run, but print something else.
+STALE = 3
+#: pandas 2 prints missing text as None, where the manual has NaN.
+PRINTS_AS_THE_MANUAL = int(pd.__version__.split(".")[0]) >= 3
 
 
-def public(kind):
-    return {name for name in dir(kind) if not name.startswith("_")}
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text, variables = page.read_text("utf-8"), {"__name__": "__main__"}
-    for example in EXAMPLE.finditer(text):
-        above = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback names the page's line
-        exec(compile(above + example[1], str(page), "exec"), variables)
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
 
 
-def test_every_method_is_documented():
-    names = public(Profile) - public(Store) - {"plot", "view"} | {"sql", "raw_sql"} | public(Plots) | public(Views)
-    assert sorted(name for name in names if not re.search(rf"[.`]{name}[(`\[\n]", MANUAL)) == []
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
+def test_examples_print_what_the_page_shows(page):
+    command = [sys.executable, "-m", "docs.tools", "--check", page]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
+    assert done.returncode in (0, STALE), done.stderr
+    if PRINTS_AS_THE_MANUAL:
+        assert done.returncode == 0, f"Run `make docs`, and check the prose around:\n{done.stdout}"
 
 
-def test_every_command_is_documented():
-    commands = re.findall(r"^    (\w+)", build().format_help(), re.MULTILINE)
+def test_the_reference_is_current():
+    written = {page.name: page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md")}
+    assert written == reference.pages(), "Run `make docs`."
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [name for name in map(name_of, PAGES) if name.startswith("docs") and f"({name})" not in readme] == []
+
+
+def test_the_command_line_page_lists_every_command():
     page = (ROOT / "docs" / "cli.md").read_text("utf-8")
-    assert "report" in commands and [name for name in commands if f"`profnb {name}" not in page] == []
+    assert [name for name in reference.commands() if f"`profnb {name}" not in page] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", re.sub(r"(?s)```.*?```", "", page.read_text("utf-8")))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{file}#{anchor}")
+    assert broken == []
+
+
+def declared_columns(name):
+    """Names, and patterns such as `aic_*`."""
+    declared = set()
+    for entry in docstrings.columns(getattr(Profile, name)):
+        if entry.names != [docstrings.OTHERS]:
+            declared.update(entry.names)
+            continue
+        for source in re.findall(r"`(\w+)`", entry.meaning):
+            if source in TABLES and "table" in entry.meaning:
+                declared.update(column.name for column in TABLES[source].all_columns)
+            elif source != name and hasattr(Profile, source):
+                declared |= declared_columns(source)
+    return declared
+
+
+def gives_a_frame(member):
+    function = member.fget if isinstance(member, property) else member
+    return inspect.signature(function).return_annotation in ("pd.DataFrame", pd.DataFrame)
+
+
+ANALYSES = [name for name, member in reference.members(Profile).items() if gives_a_frame(member) and "sql" not in name]
+ARGUMENTS = {"late_ops": [1], "find_slices": [["aten::tril"]], "search_slices": ["matmul"]}
+
+
+@pytest.fixture(scope="module")
+def samples(cache):
+    return [profnb.open(profnb.sample(name)) for name in ("regressed", "pipeline", "serving")]
+
+
+def frames_of(run, name):
+    """By default, and with each option that only adds columns of its own."""
+    analysis = getattr(run, name)
+    if isinstance(analysis, pd.DataFrame):
+        return [analysis]
+    if name == "compare":
+        return [analysis(run)]
+    if name == "collective":
+        return [analysis(run.collectives()["collective"][0])]
+    switches = {"per_rank", "by_step", "on_path"} & set(inspect.signature(analysis).parameters)
+    return [analysis(*ARGUMENTS.get(name, ()), **dict.fromkeys(switches, is_on)) for is_on in {False, bool(switches)}]
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_every_column_is_declared(samples, name):
+    columns = {column for run in samples for frame in frames_of(run, name) for column in frame}
+    declared = {column for pattern in declared_columns(name) for column in fnmatch.filter(columns, pattern)}
+    assert columns and sorted(columns - declared) == [], "Add them to the `Columns:` section of the docstring."

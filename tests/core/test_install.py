@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from profnb.model.reference import reference
-
 ROOT = Path(__file__).parents[2]
 JOB = """
 import socket, sys, profnb
@@ -40,8 +38,3 @@ def test_installed_outside_the_checkout(tmp_path, source):
     env = {**os.environ, "PYTHONPATH": str(site)}
     job = subprocess.run([sys.executable, "-c", JOB, site], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert job.stdout.split() == ["True", "True", "MatMulV2"], job.stderr
-
-
-def test_the_sql_page_lists_the_model():
-    page = (ROOT / "docs" / "sql.md").read_text("utf-8")
-    assert page.endswith(reference()), "run: python -m profnb.model.reference docs/sql.md"

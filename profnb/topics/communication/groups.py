@@ -49,10 +49,13 @@ def comm_groups(profile: Store) -> pd.DataFrame:
 @analysis
 @remembered
 def missing_ranks(profile: Store) -> pd.DataFrame:
-    """The ranks of the job that this profile lacks, as `rank`.
+    """The ranks of the job that this profile lacks.
 
     `attrs` has `job_size`, the least that the capture shows, `is_recorded`: whether it records group sizes at all,
     and `is_exact`: whether it records the size of the job itself.
+
+    Columns:
+        rank: its number in the job.
     """
 
     query = """SELECT greatest((SELECT max(greatest(least_size, list_max(members) + 1)) FROM comm_group),

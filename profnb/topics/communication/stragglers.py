@@ -30,6 +30,7 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
     the rows.
 
     Columns:
+        rank: the key.
         delay_ns: how long the rank held its groups up through its own work. Each delay counts once, however many
             ranks and collectives waited. What it lost in other groups, and the jitter of a typical rank, are left out.
         delay_share: that over the time of the steps.

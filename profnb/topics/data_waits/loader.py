@@ -110,7 +110,12 @@ def _explained(
 
 @analysis
 def epoch_time(profile: Store, dataset: Dataset | None = None, *args: Any, **options: Any) -> pd.DataFrame:
-    """`loader_time` added up, one row per rank and epoch, with `first_step`, `steps` and `slow_steps`."""
+    """`loader_time` added up, one row per rank and epoch.
+
+    Columns:
+        first_step, steps, slow_steps: the epoch's first step, its number of steps, and how many of them are slow.
+        others: as in `loader_time`.
+    """
     return per_epoch(loader_time(profile, dataset, *args, **options))
 
 

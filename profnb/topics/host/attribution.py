@@ -74,6 +74,7 @@ def device_time(
     block, direction and microbatch, as in `layers`; a missing layer or microbatch stays missing.
 
     Columns:
+        rank, op: the key: `rank` with `per_rank`, and the columns that `by` names.
         count, total_ns: calls and their summed duration; work that overlaps counts in full.
         kernel_ns, comm_ns: the two parts of `total_ns`.
         share: of the time of all groups; with `per_rank`, of those of the row's rank.

@@ -54,6 +54,9 @@ def kernel_efficiency(
         group: only kernels with this `name`, `op_type`, `core` or `input_shapes`.
 
     Columns:
+        op_type, core: the key.
+        input_shapes, input_types, input_formats, output_shapes, output_types, output_formats: the rest of the key,
+            by `shape`.
         name, count, total_ns, mean_ns, share: one of the kernels' names, and their time.
         mac_ratio, vec_ratio, scalar_ratio, mte1_ratio, mte2_ratio, mte3_ratio, fixpipe_ratio: the part of the
             time that each pipe was busy, weighted by duration.

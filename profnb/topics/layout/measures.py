@@ -40,10 +40,11 @@ def layout(
 ) -> pd.DataFrame:
     """A measure of the mean step, one row per rank or, with `by="pp"` and the like, per group of ranks.
 
-    `measure` is a time of `step_breakdown` or `wait_breakdown`, or `mfu`. The frame has a column of that name.
+    `measure` is a time of `step_breakdown` or `wait_breakdown`, or `mfu`.
 
     Columns:
         rank, host, tp, pp, dp, ep, cp: as in `run.ranks`.
+        compute_ns: the measure, averaged over the steps. Another measure has its own name here.
         excess_share: how far the measure lies above its median over the ranks that do the same work.
         ranks: with `by`, how many there are; the measure is their mean.
     """

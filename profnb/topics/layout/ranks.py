@@ -18,11 +18,13 @@ def identities(profile: Store) -> pd.DataFrame:
 
 
 def ranks(profile: Store) -> pd.DataFrame:
-    """One row per rank: `rank, cluster, host, host_id, device, recorded_rank, chip, level, file`, and its position
-    along `tp`, `pp`, `dp`, `ep` and `cp`.
+    """One row per rank: its host, device and file, and its position along `tp`, `pp`, `dp`, `ep` and `cp`.
 
     Positions come from folder names, the framework's metadata or else who communicates with whom. What none of
     those tells is missing.
+
+    Columns:
+        others: as in the table `ranks`.
     """
     places = _places(profile)
     frame = identities(profile).merge(places, on="rank")

@@ -31,11 +31,17 @@ STEADY_SHARE, STEADY_STEPS = 0.75, 2
 def memory_curves(
     profile: Store, ranks: Selection = None, steps: Selection = None, *, points: int | None = 2000
 ) -> pd.DataFrame:
-    """The allocators' totals over time: `rank, component, ts_ns, allocated_bytes, reserved_bytes, active_bytes`.
+    """The allocators' totals over time, one row per sample.
 
     `PTA+GE` is the total of `PTA` and `GE`; `PTA+GE+WORKSPACE` adds the kernels' workspaces, where these are kept
     apart. A curve with more than `points` samples is reduced to about that many
     real ones, which include every peak; None keeps all. `attrs["samples"]` is the number before reducing.
+
+    Columns:
+        rank, component, ts_ns: the allocator, and the time of the sample.
+        allocated_bytes: held by tensors.
+        reserved_bytes: taken from the device, whether in use or cached.
+        active_bytes: allocated, or freed but still in use by a stream.
     """
     options = profile.pick_steps(steps), None if points is None else whole(points, "points", 10)
     found = stacked(profile.per_rank(samples.curves, *options, ranks=ranks, label="Reading memory"))
@@ -57,6 +63,7 @@ def memory_peaks(
     """The highest value of each curve, one row per rank and component.
 
     Columns:
+        rank, component: the key, as in `memory_curves`.
         allocated_bytes, reserved_bytes, active_bytes: the peaks. With a baseline also `X_base`, `X_diff`, `X_ratio`.
         ts_ns: when the allocated peak was first reached.
         is_total: this component covers all tensors.
@@ -93,6 +100,7 @@ def peak_tensors(
         by: `op`, `source`, `module` or `phase`, or several of them; `tensor` for each one.
 
     Columns:
+        op, source, module, phase: the key, as far as `by` chooses it: where the tensors were allocated.
         count, bytes, share: tensors, their size, and that over the peak.
             With a baseline also `X_base`, `X_diff`, `X_ratio` and `status`, by difference.
         allocated_ns, released_ns: of each `tensor`.
@@ -155,6 +163,7 @@ def memory_growth(profile: Store, ranks: Selection = None, steps: Selection = No
     """The memory of all tensors, one row per rank and step.
 
     Columns:
+        rank, step: the key.
         peak_bytes: the most allocated during the step.
         allocated_bytes, reserved_bytes: when the step ended.
         growth_bytes: `allocated_bytes` less that of the step before.
@@ -169,6 +178,7 @@ def memory_trend(profile: Store, ranks: Selection = None, steps: Selection = Non
     """Whether memory grows, one row per rank that has two steps or more, fastest growth first.
 
     Columns:
+        rank: the key.
         steps, grew: steps that follow another, and those of them that ended with more allocated.
         growth_bytes: their median growth.
         is_growing: most steps grew, so it is a leak and not a tensor made once.
@@ -206,6 +216,7 @@ def kept_tensors(
     """Tensors that are never freed, per rank, largest first. The last step's may still be in use, and are left out.
 
     Columns:
+        rank, op: the key: the rank, and the columns that `by` names, as in `peak_tensors`.
         steps, count, bytes: the steps that left such tensors, their number and size.
         growth_bytes: `bytes` per step.
     """

@@ -65,6 +65,11 @@ def op_calls(
     The other arguments are those of `op_stats`. With a baseline, the n-th call of a name on a rank pairs
     with the n-th on the matching baseline rank; each column gains `X_base`, and each number `X_diff`
     where both sides have it. `search` keeps a pair if either call has the text.
+
+    Columns:
+        aic_*, aiv_*: hardware metrics of the cube and vector cores, under the profiler's names.
+        status: with a baseline, `added`, `removed` or `both`.
+        others: as in the table `kernel` or, depending on `by`, `comm_op` or `api_call`.
     """
     grouping = grouping_of(by)
     table, key = grouping.table, TABLES[grouping.table].key.name

@@ -18,8 +18,11 @@ FEW_ROWS = 2000
 def kernels(profile: Store, ranks: Selection = None, steps: Selection = None, *, pmu: bool = True) -> pd.DataFrame:
     """One row per kernel, by rank and start: the flat table that `kernel_details.csv` holds, in nanoseconds.
 
-    It has every column of the `kernel` table, with step, layer and block, and one for each hardware metric unless
-    `pmu` is False. Kernels that only communicate are in `op_calls("comm")`.
+    `pmu=False` leaves out the hardware metrics. Kernels that only communicate are in `op_calls("comm")`.
+
+    Columns:
+        aic_*, aiv_*: hardware metrics of the cube and vector cores, under the profiler's names.
+        others: as in the table `kernel`.
     """
     scope = Scope.of(profile, ranks, steps)
     rows = profile.arrow(f"SELECT * {scope.rows('kernel')} ORDER BY rank, start_ns, task_id", ranks=scope.ranks)

@@ -67,6 +67,7 @@ def op_stats(
         on_path: add `path_ns`, which takes longer, as it needs the critical path.
 
     Columns:
+        rank, op_type, name, input_shapes, core, group_name: the key, as far as `by` and `per_rank` choose it.
         count: calls.
         total_ns: summed duration; calls that overlap each count in full.
         mean_ns, min_ns, max_ns: of one call.
@@ -100,7 +101,11 @@ def op_stats(
 
 @analysis
 def api_stats(profile: Store, ranks: Selection = None, steps: Selection = None, **options: Any) -> pd.DataFrame:
-    """`op_stats` of the runtime's calls (CANN, CUDA or HIP), by name. A call within another counts again."""
+    """`op_stats` of the runtime's calls (CANN, CUDA or HIP), by name. A call within another counts again.
+
+    Columns:
+        others: as in `op_stats`.
+    """
     return op_stats(profile, "api", ranks, steps, **options)
 
 

@@ -29,7 +29,13 @@ FEATURES = {
 
 
 def captures(profile: Store) -> pd.DataFrame:
-    """The captures under the opened path, oldest first. `profnb.open(path, capture=n)` opens another."""
+    """The captures under the opened path, oldest first. `profnb.open(path, capture=n)` opens another.
+
+    Columns:
+        capture, is_open: its number, and whether this profile is that capture.
+        started: its earliest start, in UTC.
+        ranks, folder: how many ranks it has, and the folder of one of them.
+    """
 
     rows = [
         {
@@ -47,7 +53,12 @@ def captures(profile: Store) -> pd.DataFrame:
 
 
 def missing(profile: Store) -> pd.DataFrame:
-    """What the capture lacks: `what`, on which `ranks`, and the `option` that records it or the file to copy."""
+    """What the capture lacks, and how to get it next time.
+
+    Columns:
+        what, ranks: the data, and the ranks that lack it.
+        option: the profiler option that records it, or the file to copy.
+    """
     lacking: dict[tuple[str, str], list[int]] = defaultdict(list)
     for table, what in FEATURES.items():
         if table == "step" and profile.settings.step:
@@ -65,11 +76,16 @@ def missing(profile: Store) -> pd.DataFrame:
 
 
 def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:
-    """Input that is left out: `file`, `rank`, `table`, number of `rows` and the `problem`.
+    """Input that is left out, one row per problem.
 
     That is files that cannot be read, rows whose times are missing, reversed or outside the capture, steps whose
     device records are lost, and device events that a reader could not use.
     With `scan=False` rows are counted only in the tables read so far.
+
+    Columns:
+        file, rank: where it is. A file that could not be opened has no rank.
+        table, rows: the model table, and how many of its rows are left out; missing for a whole file.
+        problem: what is wrong, as a sentence.
     """
 
     rows: list[tuple[object, ...]] = [(str(p.path), None, None, None, p.reason) for p in profile.registry.problems]

@@ -1,0 +1,1 @@
+"""What keeps the manual true: `make docs` writes the reference pages and the examples' output."""
