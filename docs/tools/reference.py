@@ -16,7 +16,6 @@ from profnb.profile.plots import Plots
 from profnb.profile.views import Views
 
 NOTICE = "<!-- Written by `make docs` from the code. Change the declaration or docstring there. -->"
-FUNCTIONS = ("open", "open_many", "sample", "in_unit", "report", "export", "save_table", "mstx2commop")
 CONVENTIONS = "[Conventions](../conventions.md) explains `ranks`, `steps`, `baseline` and the other shared arguments."
 HEADINGS = {"Args": "Argument", "Columns": "Column", "Kinds": "Kind"}
 WIDTH = 110
@@ -47,8 +46,9 @@ def _analyses() -> Iterator[str]:
 
 def _functions() -> Iterator[str]:
     yield "# Functions"
-    yield _contents([*FUNCTIONS, "Runs"])
-    for name in FUNCTIONS:
+    names = [name for name in dir(profnb) if inspect.isfunction(getattr(profnb, name)) and "ipython" not in name]
+    yield _contents([*names, "Runs"])
+    for name in names:
         yield f"## {name}"
         yield from _described(f"profnb.{name}", getattr(profnb, name), is_method=False)
     yield "## Runs"
