@@ -70,7 +70,7 @@ def _namespace(title: str, introduction: str, prefix: str, kind: type) -> Iterat
 
 def _described(name: str, member: Any, *, is_method: bool = True) -> Iterator[str]:
     call = name if isinstance(member, property) else _call(name, member, is_method)
-    yield f"```py\n{call}\n```"
+    yield f"```text\n{call}\n```"  # a signature is no valid Python, and ruff would reformat it
     yield from _docstring(member)
 
 

@@ -38,6 +38,7 @@ def host_ops(
     """Host time by name, most self time first. `kind` is `op`, `python` (calls) or `queue` (task-queue entries).
 
     Columns:
+        rank: with `per_rank`.
         name, count: the op and its calls. `ProfilerStep#n` are one row, whose self time is that outside all ops.
         total_ns, mean_ns, max_ns: its duration, with the ops that it calls.
         self_ns, share: without those, and that as a part of all self time, or of its rank's with `per_rank`.

@@ -38,7 +38,8 @@ def mstx_stats(
     steps; `by_step` gives a row for each step.
 
     Columns:
-        name, domain: the key, after `rank` with `per_rank` and `step` with `by_step`.
+        rank, step: with `per_rank`, and with `by_step`.
+        name, domain: the key.
         count, total_ns, mean_ns, min_ns, median_ns, max_ns, std_ns: on the host.
         self_ns: the total without the ranges inside it.
         device_count, device_total_ns, device_mean_ns, device_min_ns, device_median_ns, device_max_ns: on the device,
