@@ -15,6 +15,7 @@ def test_from_a_group_to_its_very_calls_and_back(lab, data):
     opening = f"import profnb; run = profnb.open({str(data / 'qwen3')!r})"
     with lab.run(opening, "view = run.view.explore(tab='ops'); view", size=LAPTOP) as page:
         live = page.locator(".pn-live")
+        assert live.locator(".pn-tabs").bounding_box()["height"] < 40  # one row
         live.get_by_role("button", name="Shape").click()
         live.get_by_label("Search").click()
         page.keyboard.type("ScoreGrad ")

@@ -115,7 +115,7 @@ class AttributionView(ProfileView):
         yield Heading(duration(total), f"in {what}{unlinked}. Click a row to open it, a kernel type to see it run.")
         if lost and lost == total:
             option = RECORDED_WITH.get(self.by, how_to_get(self.profile, "host_op"))
-            yield Note(f"No work here has any {label}. Record it with {option}; replayed graphs have none.", "warning")
+            yield Note(f"No work here has any {label}. To get it: {option}. Replayed graphs have none.", "warning")
         inputs, title = (self.by, self.with_comm, self.selection), f"Device time by {label}"
         yield self.memo("flame", inputs, lambda: Chart("flame", plot.flame(tree, title)))
         columns: list[Col | str] = [
@@ -195,7 +195,7 @@ class AttributionView(ProfileView):
             ["name", "count", "total_ns", Col("self_ns", bar=True), "share", "mean_ns", "max_ns"],
             on_click=self._show_host_op,
             sort="self_ns",
-            empty="" if self.search else f"There are none. Record them with {option}.",
+            empty="" if self.search else f"There are none. To get them: {option}.",
         )
 
     def _queue(self) -> Iterator[Block | None]:
