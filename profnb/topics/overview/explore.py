@@ -57,7 +57,6 @@ TABS = {
     "mfu": Tab("MFU", MfuView),
     "memory": Tab("Memory", MemoryView, compares=True),
     "epochs": Tab("Epochs", EpochsView),
-    "what_if": Tab("What if", WhatIfView),
     "compare": Tab("Compare", CompareView, compares=True),
     "timeline": Tab("Timeline", TimelineView, compares=True),
 }
