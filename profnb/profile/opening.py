@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import duckdb
 
@@ -25,7 +25,7 @@ def open(
     path: PathLike | Iterable[PathLike],
     *,
     capture: int = -1,
-    step: str | re.Pattern[str] | Literal[False] | None = None,
+    step: str | re.Pattern[str] | bool | None = None,
     comm_kernels: str | Iterable[str] = (),
     fused_kernels: str | Iterable[str] = (),
     memory_limit: str | None = None,
@@ -37,7 +37,8 @@ def open(
         path: a file, a rank folder, a run folder, or a list of them.
         capture: which one, where ranks were captured several times (see `run.captures`); -1 is the newest.
         step: what marks a step: the name of an MSTX range or host op, a kernel type, or a regular expression for
-            such ranges. False makes the whole capture one step. By default profnb finds the steps itself.
+            such ranges. False makes the whole capture one step. By default the profiler's steps count, and
+            profnb finds steps where there are none; True does so even where there are.
         comm_kernels: regular expressions for further kernels that only communicate, by name or type.
         fused_kernels: the same for kernels that both compute and communicate.
         memory_limit: such as "2GB"; work beyond it spills to the cache folder.
@@ -53,13 +54,13 @@ def open(
     limit = parse_size(memory_limit, "memory_limit") if memory_limit else None
     if executor is not None and not hasattr(executor, "submit"):
         raise ProfnbError(f"executor={executor!r} cannot run work. Give a distributed.Client.")
-    if not (step is None or step is False or isinstance(step, (str, re.Pattern))):
+    if not (step is None or isinstance(step, (str, re.Pattern, bool))):
         raise ProfnbError(f"step={step!r} is not understood. Give a range's name or pattern, a kernel type, or False.")
     step = None if step == "" else step
     cache = Cache.default()
     patterns = _pattern(comm_kernels, "comm_kernels"), _pattern(fused_kernels, "fused_kernels")
     store = Store(Registry(paths, capture, cache), Settings(cache, BUILDERS, limit, step, *patterns), executor)
-    if step and not store.has_steps():
+    if step and step is not True and not store.has_steps():
         raise ProfnbError(
             f"step={step!r} is not the name of any MSTX range or host op in {store.name}, "
             "nor a pattern for one, nor a kernel's type."

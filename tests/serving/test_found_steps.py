@@ -77,7 +77,7 @@ def test_the_user_chooses_a_kernel(job):
     assert found["step"].tolist() == job.timetable.step[computes].tolist()
 
 
-@pytest.mark.parametrize("step", ["nothing like it", "(", 3, True])
+@pytest.mark.parametrize("step", ["nothing like it", "(", 3])
 def test_a_step_that_names_nothing(job, step):
     with pytest.raises(profnb.ProfnbError, match="step="):
         profnb.open(job.path, step=step)

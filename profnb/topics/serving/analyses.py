@@ -13,7 +13,10 @@ from profnb.query.arguments import top_count
 from profnb.query.scope import Scope, among
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 
-NOT_SERVING = "No step is known to be a prefill or a decode, so this may not be a serving job."
+NOT_SERVING = (
+    "No step is known to be a prefill or a decode, so this may not be a serving job. "
+    "If the profiler's steps each hold several, open(path, step=True) finds those."
+)
 NO_HOST = "The capture has no host ops or runtime calls. A text export keeps them in trace_view.json."
 #: Each rank's steps with `start_ns`, `dur_ns` (the latency) and `gap_ns`. A step lasts while the device works on it,
 #: and for as much of an engine's range as the step before leaves over.

@@ -29,7 +29,7 @@ def steps(store: Store) -> pd.DataFrame:
 
 
 def _how(found_by: str, store: Store) -> str:
-    if found_by == PROFILER or store.settings.step is not None:
+    if found_by == PROFILER or store.settings.step not in (None, True):
         return ""
     if found_by == WHOLE_CAPTURE:
         return UNDIVIDED

@@ -26,7 +26,7 @@ def found_step(job: Job) -> pa.Table:
 def _found_rows(job: RankJob) -> pa.Table | None:
     if job.rank.source.no_times:
         return None
-    if job.settings.step:
+    if isinstance(job.settings.step, str | re.Pattern):
         found = _chosen_by_user(job, job.settings.step)
     elif has_slow_host(job):
         found = _in_kernels(job) or engine_steps(job)
