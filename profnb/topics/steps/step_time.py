@@ -34,7 +34,7 @@ def step_time(job: Job) -> pa.Table | str:
 
 def _quick_work(job: Job) -> str | None:
     """`WORK` from the reader, if that is quicker than building the tables and no step is without kernels."""
-    rows = None if job.settings.step else job.shortcut("work", instead_of="kernel")
+    rows = None if job.settings.step is not None else job.shortcut("work", instead_of="kernel")
     if rows is None or job.rows(f"FROM step ANTI JOIN (FROM ({rows}) WHERE NOT is_comm) USING (rank, step) LIMIT 1"):
         return None
     job.connection.register(
