@@ -147,4 +147,4 @@ def _format(rows: pd.DataFrame, name: str, is_instant: bool) -> Callable[[Any], 
     since = {}
     if is_instant and "origin_ns" in rows.attrs:
         since = dict(zip(rows[name], _since_start(rows, rows[name]), strict=True))
-    return lambda value: column.text(since.get(value, value)).replace(" ", "\u00a0")
+    return lambda value: " " + column.text(since.get(value, value)).replace(" ", "\u00a0")
