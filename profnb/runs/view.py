@@ -58,6 +58,11 @@ class RunsView(View):
         self._inner: tuple[tuple[Store, Store | None], View] | None = None
         super().__init__(x=axis_of(runs, x, color), color=color, **({"warm_up": runs.warm_up} | options))
 
+    @traitlets.validate("baseline")
+    def _as_option(self, proposal: Any) -> Any:
+        value = proposal["value"]
+        return Labels(value) if isinstance(value, dict) else value
+
     def blocks(self) -> Iterator[Block | None]:
         is_ops = one_of(self.tab, TABS, "tab") == "ops"
         yield self._controls(is_ops)
@@ -93,8 +98,7 @@ class RunsView(View):
             if 1 < len(values) <= MOST_BASELINE_VALUES:
                 offered |= {Labels({name: value}): f"{name} = {value}" for value in values}
         offered |= {run.name: run.name for run in self._runs}
-        given = Labels(self.baseline) if isinstance(self.baseline, dict) else self.baseline
-        offered.setdefault(given, str(getattr(given, "name", given)))
+        offered.setdefault(self.baseline, str(getattr(self.baseline, "name", self.baseline)))
         return offered
 
     def _across(self, rows: Rows, x: str, color: str | None, is_ops: bool) -> Iterator[Block]:

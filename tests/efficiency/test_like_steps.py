@@ -19,15 +19,18 @@ def serve(tmp_path_factory):
 
 def like_means(run, base):
     """By brute force: this run's mean compute, and the baseline's for the same steps, where it has any."""
-    key = ["kind", "batch", "tokens"]
-    now, before = (side.steps[["step", *key]].merge(side.step_breakdown(), on="step") for side in (run, base))
+    key = ["kind", "batch"]
+    now, before = (
+        side.steps.query("kind == 'decode'")[["step", *key]].merge(side.step_breakdown(), on="step")
+        for side in (run, base)
+    )
     pairs = now.merge(before.groupby(key, dropna=False, as_index=False)["compute_ns"].mean(), on=key)
     return pairs["compute_ns_x"].mean(), pairs["compute_ns_y"].mean(), len(pairs)
 
 
 def test_another_mix_of_steps_is_no_change(serve):
     run, base = serve(seed=1), serve(seed=1, steps=70)
-    tree = run.compare(base)
+    tree = run.compare(base, steps="decode")
     compute = tree.set_index("path").loc["compute"]
     assert (compute["time_ns"], compute["time_ns_base"], tree.attrs["steps"]) == pytest.approx(like_means(run, base))
     assert abs(tree.attrs["change"]) < 0.01 and not tree.attrs["stalls"] and not tree.attrs["base_stalls"]
@@ -49,4 +52,6 @@ def test_collectives_pair_however_their_type_is_spelled(make_profile):
 
     run, base = job("hcom_allReduce_", 300), job("HcclAllreduce", 100)
     assert run.op_stats("comm", baseline=base)[["status", "total_ns_diff"]].values.tolist() == [["both", 200]]
-    assert run.compare(base).query("depth == 2 and part != 'idle'")[["status", "time_ns_diff"]].values.tolist() == [["both", 200]]
+    assert run.compare(base).query("depth == 2 and part != 'idle'")[["status", "time_ns_diff"]].values.tolist() == [
+        ["both", 200]
+    ]

@@ -61,6 +61,7 @@ def test_the_view_compares_a_run_with_its_baseline(sweep):
     view = sweep.view(baseline={"impl": "naive"}, warm_up=3)
     view.settle()
     assert view.frame["change"][0] == pytest.approx(34 / 19 - 1)
+    assert "Baseline: impl = naive" in text(view, "static")
     click(view, "runs.row", 1)
     view.settle()
     assert "flash_bwd_b16 against naive_b16" in text(view)

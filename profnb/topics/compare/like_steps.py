@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from profnb.formats.llm_names import Role, kernel_role
 from profnb.model.units import counted
 from profnb.query.baseline import Comparison
 from profnb.query.scope import Scope
 
 SERVING = "kind IN ('prefill', 'decode', 'mixed')"
+#: Steps with prompts are of one size if their numbers of tokens differ by about this factor at most.
+SIMILAR_TOKENS = 1.1
 #: What steps must share, and what that is called. The first in which the sides share any step is used.
-LIKENESSES = (
-    (["kind", "batch", "tokens"], "kind, batch and tokens"),
-    (["kind", "batch"], "kind and batch"),
-    (["kind"], "kind"),
-)
+LIKENESSES = ((["kind", "size"], "kind and size (batch, or tokens of prompts)"), (["kind"], "kind"))
 
 
 class LikeSteps(NamedTuple):
@@ -33,7 +32,7 @@ class LikeSteps(NamedTuple):
         for columns, likeness in LIKENESSES:
             steps["like"] = steps.groupby(columns, dropna=False).ngroup().to_numpy()
             if steps["like"].nunique() == 1:
-                return LikeSteps(note="" if len(columns) == 3 else f"The steps are alike only in their {likeness}.")
+                return LikeSteps(note="" if "size" in columns else "The sides' steps differ in size (batch or tokens).")
             shared = steps[(steps.groupby("like")["side"].transform("nunique") == 2).to_numpy()]
             if len(shared):
                 now, base = (shared[shared["side"] == side].set_index("step")["like"] for side in (0, 1))
@@ -48,16 +47,19 @@ class LikeSteps(NamedTuple):
 
 
 def _serves(scope: Scope) -> bool:
-    """Judged by one rank, so that the kinds of a large training job's steps need not be worked out."""
-    if not scope.store.has_times:
+    """Judged by one rank, and first by its kernels' names, which spares a training job the search for its layers."""
+    names = scope.store.arrow("SELECT DISTINCT name FROM kernel WHERE name NOT NULL", ranks=scope.ranks[0])["name"]
+    trains = any(kernel_role(name) & (Role.GRADIENT | Role.OPTIMIZER) for name in names.to_pylist())
+    if trains or not scope.store.has_times:
         return False
     return len(scope.store.arrow(f"SELECT 1 {scope.rows('step')} AND {SERVING} LIMIT 1", ranks=scope.ranks[0])) > 0
 
 
 def _loads(scope: Scope) -> pd.DataFrame:
-    """Ranks wait for each other, so a step is as large as on its fullest rank."""
+    """Ranks wait for each other, so a step has the `kind` and `size` of its fullest rank."""
+    size = f"if(kind = 'decode' OR tokens IS NULL, batch, round(ln(greatest(tokens, 1)) / ln({SIMILAR_TOKENS})))"
     return scope.store.query(
-        f"""SELECT step, if(count(DISTINCT kind) > 1, 'mixed', min(kind)) AS kind, max(batch) AS batch,
-            max(tokens) AS tokens {scope.rows("step")} GROUP BY step""",
+        f"""SELECT step, kind, {size} AS size {scope.rows("step")}
+        QUALIFY row_number() OVER (PARTITION BY step ORDER BY tokens DESC, rank) = 1""",
         ranks=scope.ranks,
     )

@@ -15,7 +15,7 @@ from profnb.query.arguments import one_of
 from profnb.query.baseline import Baseline, Comparison
 from profnb.query.paging import matching
 from profnb.query.scope import Scope
-from profnb.store import Store
+from profnb.store import Selection, Store
 from profnb.topics.compare import chart as plot
 from profnb.topics.compare.compare import compare
 from profnb.topics.compare.step_costs import longest_work
@@ -72,9 +72,30 @@ class CompareView(ProfileView):
     confidence = traitlets.Float(0.95)
     tolerance = traitlets.Float(0.01)
 
-    def __init__(self, profile: Store, baseline: Baseline = None, **traits: Any) -> None:
-        super().__init__(profile, baseline=baseline, **traits)
-        if "by" not in traits and baseline is not None:
+    def __init__(
+        self,
+        profile: Store,
+        baseline: Baseline = None,
+        *,
+        by: str | None = None,
+        ranks: Selection = None,
+        steps: Selection = None,
+        base_ranks: Selection = None,
+        base_steps: Selection = None,
+        confidence: float = 0.95,
+        tolerance: float = 0.01,
+        hide_noise: bool = False,
+        **options: Any,
+    ) -> None:
+        """Args:
+        by: `type`, `op`, `module`, `source`, `block` or `layer`; by default what `compare` chooses.
+        baseline, ranks, steps, base_ranks, base_steps, confidence, tolerance: as for `compare`.
+        hide_noise: list only the changes that count.
+        """
+        options |= {"ranks": ranks, "steps": steps, "base_ranks": base_ranks, "base_steps": base_steps}
+        options |= {"confidence": confidence, "tolerance": tolerance, "hide_noise": hide_noise}
+        super().__init__(profile, baseline=baseline, by=by or "type", **options)
+        if by is None and baseline is not None:
             self.by = compare(profile, **self._options).attrs["by"][0]
 
     @property
