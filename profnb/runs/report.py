@@ -33,12 +33,12 @@ def report(
     title = Path(os.path.commonpath([path for store in stores for path in store.registry.paths])).name or "runs"
     name = Scrubber.of(stores, [title] if anonymize else None).text(title)
     target = destination(f"{name}-report.html" if out is None else out)
-    chosen = {"ranks": ranks, "steps": steps}
+    chosen: dict[str, Any] = {"ranks": ranks, "steps": steps}
     rows, _ = summary_rows(runs, ranks, steps, baseline)
     across = partial(RunsView, runs, baseline=baseline, **chosen)
     sections: list[tuple[str, Any]] = [("Runs", across), ("Operators", partial(across, tab="ops"))]
     for run in _notable(rows):
-        against = {} if baseline is None else {"baseline": runs.baselines(baseline)(run)}
+        against: dict[str, Any] = {} if baseline is None else {"baseline": runs.baselines(baseline)(run)}
         title_of_run = f"{run.name} against {against['baseline'].name}" if against else run.name
         sections.append((title_of_run, partial(VerdictView, run.store, **chosen, **against)))
     parts: list[document.Part] = [tag("h1", title)]

@@ -80,7 +80,7 @@ def with_measure(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _measured(store: Store, ranks: Selection, steps: Selection, warm_up: int) -> pd.DataFrame:
     left_out = after_warm_up(store, warm_up, ranks, steps)
-    chosen = {"ranks": ranks, "steps": steps} | left_out
+    chosen: dict[str, Any] = {"ranks": ranks, "steps": steps} | left_out
     kernels, rank_count = op_stats(store, "core", **chosen), len(store.pick_ranks(ranks))
     calls, total_ns = int(kernels["count"].sum()), int(kernels["total_ns"].sum())
     times = pd.DataFrame(columns=["step_ns", *STEP_PARTS], dtype=float)
@@ -176,7 +176,7 @@ def shown_columns(frame: pd.DataFrame) -> list[Col]:
         shown += [Col(own["steps"], "Steps"), Col(measure, MEASURES[measure], bar=True)]
         shown += [Col(name) for name in ("compute_ns", "exposed_comm_ns", "free_ns") if frame[name].any()]
     if frame["step_ns"].isna().any():
-        shown += [Col(own["calls"], "Calls a rank"), Col("kernel_ns", "Kernel time a rank")]
+        shown += [Col(own["calls"], "Calls per rank"), Col("kernel_ns", "Kernel time per rank")]
         shown.append(Col("call_ns", MEASURES["call_ns"], bar=measure == "call_ns"))
     if frame["shift"].notna().any():
         shown.append(Col("shift", "Change beyond noise", format=percent_change))

@@ -18,6 +18,7 @@ from profnb.runs.chart import ops_chart, trend_chart
 from profnb.runs.collection import Collection, Run
 from profnb.runs.operators import operator_frames
 from profnb.runs.summary import axis_of, shown_columns, summary_rows, with_levels, with_measure
+from profnb.runs.warm_up import after_warm_up
 from profnb.store import Store
 from profnb.ui.base import View
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Embed, Heading, Note, Spotlight, Text
@@ -55,7 +56,7 @@ class RunsView(View):
     def __init__(self, runs: Collection, *, x: str | None = None, color: str | None = None, **options: Any) -> None:
         self._runs = runs
         self.profiles = [run.store for run in runs]
-        self._inner: tuple[tuple[Store, Store | None], View] | None = None
+        self._inner: tuple[object, View] | None = None
         super().__init__(x=axis_of(runs, x, color), color=color, **({"warm_up": runs.warm_up} | options))
 
     @traitlets.validate("baseline")
@@ -133,16 +134,25 @@ class RunsView(View):
             with suppress(ProfnbError):  # the table says that this run has none
                 base = None if self.baseline is None else self._runs.baselines(self.baseline)(run)
             pair = run.store, None if base is run.store else base
-        if self._inner and self._inner[0] != pair:
+        if self._inner and self._inner[0] != (pair, self.warm_up):
             self._inner[1].close()
             self._inner = None
         if pair is None:
             return None
         store, base = pair
-        self._inner = self._inner or (pair, Views(store).explore(base, tab="compare" if base else "overview"))
+        self._inner = self._inner or ((pair, self.warm_up), self._explored(store, base))
         title = f"{self.opened} against {base.name}" if base else str(self.opened)
         close = Button("Close", lambda: setattr(self, "opened", None))
         return Spotlight(title, Controls(Text(title), close), Embed(self._inner[1]))
+
+    def _explored(self, store: Store, base: Store | None) -> View:
+        """All views of a run, on the steps that its row counts."""
+
+        def steps_of(side: Store) -> Any:
+            return after_warm_up(side, self.warm_up, self.ranks, self.steps).get("steps", self.steps)
+
+        against = {"tab": "compare", "base_steps": steps_of(base)} if base else {}
+        return Views(store).explore(base, ranks=self.ranks, steps=steps_of(store), **against)
 
     def close(self) -> None:
         if inner := getattr(self, "_inner", None):

@@ -21,7 +21,7 @@ def like_means(run, base):
     """By brute force: this run's mean compute, and the baseline's for the same steps, where it has any."""
     key = ["kind", "batch"]
     now, before = (
-        side.steps.query("kind == 'decode'")[["step", *key]].merge(side.step_breakdown(), on="step")
+        side.steps.query("kind == 'decode'")[:-1][["step", *key]].merge(side.step_breakdown(), on="step")
         for side in (run, base)
     )
     pairs = now.merge(before.groupby(key, dropna=False, as_index=False)["compute_ns"].mean(), on=key)
@@ -33,7 +33,7 @@ def test_another_mix_of_steps_is_no_change(serve):
     tree = run.compare(base, steps="decode")
     compute = tree.set_index("path").loc["compute"]
     assert (compute["time_ns"], compute["time_ns_base"], tree.attrs["steps"]) == pytest.approx(like_means(run, base))
-    assert abs(tree.attrs["change"]) < 0.01 and not tree.attrs["stalls"] and not tree.attrs["base_stalls"]
+    assert tree.attrs["verdict"] == "noise" and not tree.attrs["stalls"] and not tree.attrs["base_stalls"]
     assert tree.attrs["step_ns_base"] == pytest.approx(tree["time_ns_base"][0])
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from profnb.formats.llm_names import Role, kernel_role
+from profnb.model.steps import ON_DEVICE
 from profnb.model.units import counted
 from profnb.query.baseline import Comparison
 from profnb.query.scope import Scope
@@ -58,8 +59,11 @@ def _serves(scope: Scope) -> bool:
 def _loads(scope: Scope) -> pd.DataFrame:
     """Ranks wait for each other, so a step has the `kind` and `size` of its fullest rank."""
     size = f"if(kind = 'decode' OR tokens IS NULL, batch, round(ln(greatest(tokens, 1)) / ln({SIMILAR_TOKENS})))"
-    return scope.store.query(
-        f"""SELECT step, kind, {size} AS size {scope.rows("step")}
+    steps = scope.store.query(
+        f"""SELECT step, kind, {size} AS size, found_by {scope.rows("step")}
         QUALIFY row_number() OVER (PARTITION BY step ORDER BY tokens DESC, rank) = 1""",
         ranks=scope.ranks,
     )
+    # A step that is found in the kernels lasts until the next, so the capture's last one lacks its gap.
+    is_cut_short = steps["found_by"].isin(ON_DEVICE) & (steps["step"] == max(scope.store.step_ids(scope.ranks)))
+    return steps[~is_cut_short] if len(steps) > 2 else steps

@@ -121,12 +121,12 @@ class CompareView(ProfileView):
     def content(self) -> Iterator[Block | None]:
         other = self.baseline or self.profile
         has_base = bool(self.baseline or self.base_ranks or self.base_steps)
-        yield Controls(
-            self.rank_picker(),
-            self.step_picker(),
+        base_pickers = [
             picker("base_ranks", "Baseline ranks", other.pick_ranks(None), "same") if len(other.registry) > 1 else None,
             picker("base_steps", "Baseline steps", other.step_ids(), "same") if other.has_steps() else None,
-        )
+        ]
+        if not self.shares_selection:
+            yield Controls(self.rank_picker(), self.step_picker(), *base_pickers)
         if not has_base:
             yield Note("Enter baseline ranks or steps, or compare with another run: run.view.compare(other).")
             return
