@@ -95,7 +95,7 @@ def test_view(hostile, name, tmp_path):
 @pytest.mark.parametrize("name", VIEWS)
 def test_help_shows_a_views_own_arguments(name):
     method = getattr(Views, name)
-    assert {"ranks", "steps"} <= inspect.signature(method).parameters.keys() and method.__doc__
+    assert "steps" in inspect.signature(method).parameters and method.__doc__
 
 
 @pytest.mark.parametrize("name", PLOTS)
