@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntFlag
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from profnb.query.intervals import Times, joined
+from profnb.query.intervals import Times
 from profnb.topics.replay.longest import Index, Mask, ordered
 from profnb.topics.replay.records import IDLE, NEVER, Records
 
@@ -127,8 +128,8 @@ class Draft:
 
     def finish(self) -> tuple[Nodes, Edges, Index]:
         """The nodes; each edge once, in order of source; and an order of the nodes that all edges follow."""
-        nodes = Nodes(*(np.concatenate(column) for column in zip(*self._nodes, strict=True)))
-        edges = Edges(*(np.concatenate(column) for column in zip(*self._edges, strict=True)))
+        nodes = Nodes(*_end_to_end(self._nodes))
+        edges = Edges(*_end_to_end(self._edges))
         while True:
             edges = _merged(_rooted(edges, nodes), self._size)
             in_order, circular = ordered(self._size, edges.source, edges.target)
@@ -143,6 +144,10 @@ class Draft:
         return nodes, edges._replace(lag=lag), in_order
 
 
+def _end_to_end(parts: Sequence[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
 def _rooted(edges: Edges, nodes: Nodes) -> Edges:
     """In a reading in which a node waits for nothing, it keeps its recorded time."""
     unbound = np.zeros(len(nodes.end), np.int8)
@@ -153,7 +158,7 @@ def _rooted(edges: Edges, nodes: Nodes) -> Edges:
     unbound[ORIGIN] = 0
     target = np.flatnonzero(unbound)
     roots = Edges(np.full(len(target), ORIGIN), target, nodes.start[target], unbound[target])
-    return Edges(*map(joined, roots, edges.where(edges.readings > 0)))
+    return Edges(*_end_to_end([roots, edges.where(edges.readings > 0)]))
 
 
 def _merged(edges: Edges, size: int) -> Edges:
