@@ -12,15 +12,23 @@ import profnb
 from tests.support.lab import CHROMIUM_FLAGS, Lab
 
 FOLDER = Path(__file__).parents[1] / "pictures"
-WINDOW = (1200, 1500)
-DRAWING_MS = 6000
+WINDOW = (1366, 1500)
+DRAWING_MS = 4000
 OPENING = """import profnb
 run = profnb.open(profnb.sample({!r}))
 base = profnb.open(profnb.sample("baseline"))"""
-ONE_KERNEL = """kernel = run.kernels(0, 52, pmu=False).query("op_type == 'FlashAttentionScore'").iloc[0]
+ONE_KERNEL = """LANES = "Steps, Layers, Stream 2, Group, PyTorch, CANN"
+kernel = run.kernels(0, 52, pmu=False).query("op_type == 'FlashAttentionScore'").iloc[0]
 hit = run.find_slices([kernel["name"]], ranks=0).query("start_ns == @kernel.start_ns").iloc[0]
 window = int(kernel["launch_ns"]) - 800_000, int(kernel["start_ns"]) + 4_000_000
-run.view.timeline(ranks=0, selection=int(hit["slice_id"]), window=window, height=430)"""
+run.view.timeline(ranks=0, selection=int(hit["slice_id"]), window=window, filter=LANES, height=480)"""
+#: The greatest height up to a limit that ends with a row or a chart, and cuts through none.
+CLEAN_CUT = """(part, limit) => {
+    const top = part.getBoundingClientRect().top;
+    const boxes = [...part.querySelectorAll("tr, p, li, .js-plotly-plot")].map((one) => one.getBoundingClientRect());
+    const isClean = (y) => y - top <= limit && boxes.every((box) => box.top > y - 1 || box.bottom < y + 1);
+    return Math.max(top + limit / 2, ...boxes.map((box) => box.bottom).filter(isClean)) - top;
+}"""
 
 
 class Picture(NamedTuple):
@@ -30,16 +38,16 @@ class Picture(NamedTuple):
 
 
 PICTURES = {
-    "overview": Picture("late_rank", "run"),
-    "timeline": Picture("regressed", ONE_KERNEL),
-    "compare": Picture("regressed", "run.view.ops(baseline=base, page_size=6)"),
+    "overview": Picture("late_rank", "run.view.overview()", 620),
+    "timeline": Picture("regressed", ONE_KERNEL, 900),
+    "compare": Picture("regressed", "run.view.ops(baseline=base, page_size=6)", 760),
     "steps": Picture("late_rank", "run.view.steps()"),
     "communication": Picture("late_rank", "run.view.comm()"),
     "layout": Picture("pipeline", "run.view.layout()"),
     "roofline": Picture("baseline", "run.view.efficiency(tab='flops')"),
     "memory": Picture("baseline", "run.view.memory()"),
     "findings": Picture("late_rank", "run.view.findings()"),
-    "what-if": Picture("late_rank", "run.view.what_if(ops={'MatMulV2': 0.5})"),
+    "what-if": Picture("late_rank", "run.view.what_if(ops={'MatMulV2': 0.5})", 1100),
     "layers": Picture("serving", "run.view.layers()"),
     "change": Picture("regressed", "run.view.compare(base, hide_noise=True)"),
 }
@@ -49,7 +57,9 @@ def save(page: Page, part: Locator, name: str, height: int) -> None:
     page.wait_for_timeout(DRAWING_MS)
     page.locator("[aria-busy=true]").first.wait_for(state="detached")
     box = part.bounding_box()
-    page.screenshot(path=FOLDER / f"{name}.png", clip={**box, "height": min(box["height"], height)})
+    if box["height"] > height:
+        box["height"] = part.evaluate(CLEAN_CUT, height)
+    page.screenshot(path=FOLDER / f"{name}.png", clip=box)
     print(name)
 
 
@@ -71,6 +81,7 @@ def main(names: list[str]) -> None:
                     continue
                 sample, code, height = PICTURES[name]
                 with lab.run(OPENING.format(sample), code, size=WINDOW) as page:
+                    lab.python(page, "_.settle()")
                     save(page, page.locator(".pn-live").first, name, height)
         finally:
             lab.close()
