@@ -98,6 +98,8 @@ class Pricer:
                 if each.finding.basis == "measured" and each.gain > (1 + SMALL) * each.cost:
                     each.finding.evidence += f" With the waiting that it causes, a step loses {duration(each.gain)}."
                 each.cost = each.gain
+            elif each.gain < each.cost / 2 and not each.parent:
+                each.finding.evidence += " Other work holds the step up as well, so this fix alone gains less."
         self._name_waiting(found)
 
     def _charge_to_causes(self, effect: Priced, found: list[Priced]) -> None:
