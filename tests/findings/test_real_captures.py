@@ -64,7 +64,7 @@ def test_advice_on_a_gpu_uses_its_words_and_all_to_all_is_no_pipeline(data):
         ("extra_device", None, ("Rank 2 is late", 8 * MS)),
         ("rdma_ring", "slow link", ("from rank 1 to rank 2", None)),
         ("msmonitor/finished", None, ("AI CPU", 15 * MS)),
-        ("multistream", "AI CPU", None),
+        ("multistream", None, None),
         ("custom_matmul_fusion/npu", "fusible sequence", None),
         ("custom_matmul_fusion/gpu", "fusible sequence", None),
         ("teardown_free", "allocation", None),

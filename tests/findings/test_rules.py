@@ -96,7 +96,9 @@ THRESHOLDS = {
     "AI CPU": [busy("Sort", taskType=["AI_CPU"]), busy("allreduceAicpuKernel", taskType=["AI_CPU"])],
     "dynamic shape": [busy("Add", "Mul", opState=["dynamic", state]) for state in ("dynamic", "static")],
     "block dim": [busy("Add", "Add", "Mul", blockDim=[24, 24, blocks]) for blocks in (25, 72)],
-    "shape affinity": [busy("MatMulV2", inputShapes=[f"512,{k};{k},512"], **SHAPES) for k in (1000, 1024)],
+    "shape affinity": [
+        busy("MatMulV2", inputShapes=[f"512,{k};{k},512"], blockDim=[24], **SHAPES) for k in (1000, 1024)
+    ],
     "fused API": [busy(*NORM), busy(*NORM[::-1])],
     "fusible sequence": [busy(*["Mul", "Add"] * 6), busy(*["Mul"] * 6, *["Add"] * 6)],
     "environment": [setting(ASCEND_LAUNCH_BLOCKING="1"), setting(ASCEND_LAUNCH_BLOCKING="0", ACLNN_CACHE_LIMIT="")],
@@ -110,7 +112,7 @@ THRESHOLDS = {
 @pytest.mark.parametrize("rule", THRESHOLDS)
 def test_a_rule_fires_from_its_threshold(make_profile, rule, monkeypatch):
     monkeypatch.setitem(SCHEMA, "ENUM_HCCL_TRANSPORT_TYPE", "id name:TEXT")
-    found = [make_profile(db).findings(rules=rule, minor=True) for db in THRESHOLDS[rule]]
+    found = [make_profile(db).findings(rules=rule) for db in THRESHOLDS[rule]]
     assert [frame["rule"].tolist() for frame in found] == [[rule], []]
 
 

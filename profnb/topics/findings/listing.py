@@ -63,7 +63,7 @@ def findings(
     `attrs["skipped"]` names the rules that the capture has no data for, each with what it lacks.
 
     Args:
-        rules: runs only some, by name.
+        rules: runs only some, by name, and lists all that they find.
         minor: also lists what gains under 0.5 % of a step, and symptoms as rows of their own.
         replay: False reads only the chosen ranks. Each gain is then the time lost, which is the most that it can be.
 
@@ -81,11 +81,8 @@ def findings(
         table, options: the analysis that lists the evidence, and its arguments as JSON.
     """
     found = _all_findings(profile, ranks, steps, rules, replay)
-    count = int(found["is_minor"].sum())
-    listed = found if minor else found[~found["is_minor"]]
-    listed = listed.drop(columns=["rows", "is_minor"]).reset_index(drop=True).iloc[: top_count(top)]
-    listed.attrs["minor"] = 0 if minor else count
-    return listed
+    listed = found if minor or rules is not None else found[~found["is_minor"]]
+    return listed.drop(columns=["rows", "is_minor"]).reset_index(drop=True).iloc[: top_count(top)]
 
 
 @analysis

@@ -18,6 +18,8 @@ EXPONENTIAL = re.compile(r"(?i)^exp$|softmax|exp_kernel")
 FUSED_PASSES = 3
 #: Kernels this much shorter than the longest do not pass over the logits.
 SHORTER = 4
+#: Finding the layers takes time, so the exponentials must take this part of a step.
+WORTH_READING = 0.001
 
 
 def loss_kernels(case: Case) -> pd.DataFrame:
@@ -25,7 +27,8 @@ def loss_kernels(case: Case) -> pd.DataFrame:
     own = case.kernels[case.kernels["rank"] == case.busiest]
     texts = {*own["op_type"].dropna().unique(), *own["name"].dropna().unique()}
     exponentials = [text for text in texts if EXPONENTIAL.search(text)]
-    if not exponentials:
+    candidates = own[own["op_type"].isin(exponentials) | own["name"].isin(exponentials)]
+    if not case.is_notable(case.weighted(candidates, candidates["dur_ns"]), WORTH_READING):
         return own.iloc[:0]
     own = case.described(case.busiest, "block, direction, microbatch")
     types = [name for name in own["op_type"].dropna().unique() if LOSS_PARTS.search(name)]

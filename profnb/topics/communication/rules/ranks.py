@@ -126,16 +126,11 @@ def _longer_kernels(case: Case, slow: list[int], title: str) -> Iterator[Finding
     costs = case.weighted(loads, loads["extra_ns"]).clip(upper=case.mean_step["compute_ns"])[slow]
     if not costs.any():
         return
-    rank, peers = worst(costs), case.shared(_peers)
-    kernels = case.kernels[case.kernels["rank"].isin(slow)].join(loads.set_index(["rank", "step"]), on=["rank", "step"])
-    new_ns = kernels["dur_ns"] * (1 - kernels["extra_ns"] / kernels["total_ns"].clip(lower=1))
-
-    own = kernels[kernels["rank"] == rank]
-    others = case.kernels[case.kernels["rank"].isin(peers.index[peers == peers[rank]].difference(slow))]
-    usual_ns = own["label"].map(others.groupby("label")["dur_ns"].mean()).astype(float)
-    rows = losing(own, own["dur_ns"] - usual_ns.fillna(0), rank)
-    by_name = (own["dur_ns"] - usual_ns.fillna(0)).groupby(own["op_type"], observed=True).sum().nlargest(3)
-    main = by_name.index[by_name >= by_name.max() / 10]
+    rank, kernels = worst(costs), case.kernels[case.kernels["rank"].isin(slow)]
+    lost_ns = _spread_extra(case, kernels, loads)
+    rows = losing(kernels, lost_ns, rank)
+    by_type = rows.groupby("op_type", observed=True)["lost_ns"].sum().nlargest(3)
+    main = by_type.index[by_type >= by_type.max() / 10]
     yield Finding(
         title,
         costs,
@@ -145,10 +140,23 @@ def _longer_kernels(case: Case, slow: list[int], title: str) -> Iterator[Finding
             "The gain is that of running at the median rank's pace.",
         ),
         BALANCE_EXPERTS if main[:1].isin(case.shared(_expert_types)).any() else COMPARE_SHAPES,
-        Fix(work_ns=new_ns),
+        Fix(work_ns=kernels["dur_ns"] - lost_ns),
         rows,
         variant="device",
     )
+
+
+def _spread_extra(case: Case, kernels: pd.DataFrame, loads: pd.DataFrame) -> pd.Series:
+    """Slow ranks' extra time, spread over their kernels of the types that take longer than on the other ranks."""
+    peers = case.shared(_peers)
+    every = case.kernels.assign(peers=case.kernels["rank"].map(peers), type=pd.factorize(case.kernels["op_type"])[0])
+    own, others, keys = every.loc[kernels.index], every.drop(kernels.index), ["peers", "step", "type"]
+    usual = others.groupby([*keys, "rank"])["dur_ns"].sum().groupby(keys).median().rename("usual_ns")
+    of_type = own.groupby([*keys, "rank"])["dur_ns"].transform("sum").clip(lower=1)
+    beyond = own["dur_ns"] * (1 - own.join(usual, on=keys)["usual_ns"].fillna(0) / of_type).clip(lower=0)
+    extra_ns = own.join(loads.set_index(["rank", "step"])["extra_ns"], on=["rank", "step"])["extra_ns"]
+    in_step = beyond.groupby([own["rank"], own["step"]]).transform("sum").clip(lower=1)
+    return beyond * (extra_ns / in_step).clip(upper=1)
 
 
 def uneven_batches(case: Case) -> Iterator[Finding]:
