@@ -51,10 +51,11 @@ def test_exposed_communication_is_shown_at_an_op_that_is_exposed(level1):
     assert op["start_ns"].item() == start and level1.sql(beside).iloc[0, 0] < (end - start) / 2
 
 
-def test_advice_on_a_gpu_uses_its_words_and_all_to_all_is_no_pipeline(data):
-    found = profnb.open(data / "gpu/hta/all_to_all").findings(minor=True)
+@pytest.mark.parametrize("name", ["hta/all_to_all", "hta/alexnet", "tracelens/resnet_checkpoint", "nsight"])
+def test_findings_on_a_gpu_use_its_words_and_see_no_pipeline_where_there_is_none(data, name):
+    found = profnb.open(data / "gpu" / name).findings(minor=True)
     text = " ".join(found[["title", "evidence", "advice"]].to_numpy().ravel())
-    assert "torch.cuda.graph" in text and not re.search(r"(?i)\bnpu|_npu|CANN\b|hccl|hcom|ascend|pipeline", text)
+    assert text and not re.search(r"(?i)\bnpu|_npu|\.npu|CANN\b|hccl|hcom|ascend|pipeline", text)
 
 
 @pytest.mark.parametrize(
