@@ -12,6 +12,7 @@ from profnb.query.export import PathLike, destination
 from profnb.runs.collection import Collection, Run
 from profnb.runs.summary import summary_rows
 from profnb.runs.view import RunsView
+from profnb.runs.warm_up import warm_selection
 from profnb.share.reports import saved_section
 from profnb.share.sections import SECTION_BUDGET
 from profnb.share.verdict import VerdictView
@@ -33,14 +34,14 @@ def report(
     title = Path(os.path.commonpath([path for store in stores for path in store.registry.paths])).name or "runs"
     name = Scrubber.of(stores, [title] if anonymize else None).text(title)
     target = destination(f"{name}-report.html" if out is None else out)
-    chosen: dict[str, Any] = {"ranks": ranks, "steps": steps}
     rows, _ = summary_rows(runs, ranks, steps, baseline)
-    across = partial(RunsView, runs, baseline=baseline, **chosen)
+    across = partial(RunsView, runs, baseline=baseline, ranks=ranks, steps=steps)
     sections: list[tuple[str, Any]] = [("Runs", across), ("Operators", partial(across, tab="ops"))]
     for run in _notable(rows):
-        against: dict[str, Any] = {} if baseline is None else {"baseline": runs.baselines(baseline)(run)}
-        title_of_run = f"{run.name} against {against['baseline'].name}" if against else run.name
-        sections.append((title_of_run, partial(VerdictView, run.store, **chosen, **against)))
+        base = None if baseline is None else runs.baselines(baseline)(run)
+        heading = run.name if base is None else f"{run.name} against {base.name}"
+        options = warm_selection(run.store, base, runs.warm_up, ranks, steps)
+        sections.append((heading, partial(VerdictView, run.store, **options)))
     parts: list[document.Part] = [tag("h1", title)]
     with progress("Writing the report", len(sections), "sections") as update:
         for number, (heading, make) in enumerate(sections, 1):

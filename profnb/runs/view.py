@@ -18,7 +18,7 @@ from profnb.runs.chart import ops_chart, trend_chart
 from profnb.runs.collection import Collection, Run
 from profnb.runs.operators import operator_frames
 from profnb.runs.summary import axis_of, shown_columns, summary_rows, with_levels, with_measure
-from profnb.runs.warm_up import after_warm_up
+from profnb.runs.warm_up import warm_selection
 from profnb.store import Store
 from profnb.ui.base import View
 from profnb.ui.blocks import SEARCH, Button, Chart, Choice, Controls, Embed, Heading, Note, Spotlight, Text
@@ -147,12 +147,8 @@ class RunsView(View):
 
     def _explored(self, store: Store, base: Store | None) -> View:
         """All views of a run, on the steps that its row counts."""
-
-        def steps_of(side: Store) -> Any:
-            return after_warm_up(side, self.warm_up, self.ranks, self.steps).get("steps", self.steps)
-
-        against = {"tab": "compare", "base_steps": steps_of(base)} if base else {}
-        return Views(store).explore(base, ranks=self.ranks, steps=steps_of(store), **against)
+        options = warm_selection(store, base, self.warm_up, self.ranks, self.steps)
+        return Views(store).explore(tab="compare" if base else "overview", **options)
 
     def close(self) -> None:
         if inner := getattr(self, "_inner", None):

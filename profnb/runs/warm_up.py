@@ -22,6 +22,18 @@ def after_warm_up(store: Store, warm_up: int, ranks: Selection = None, steps: Se
     return {"steps": every[warm_up:]}
 
 
+def warm_selection(
+    store: Store, base: Store | None, warm_up: int, ranks: Selection, steps: Selection
+) -> dict[str, Any]:
+    """The arguments for a view of one run, or of a pair, without their warm-up steps."""
+
+    def steps_of(side: Store) -> Selection:
+        return after_warm_up(side, warm_up, ranks, steps).get("steps", steps)
+
+    against = {} if base is None else {"baseline": base, "base_steps": steps_of(base)}
+    return {"ranks": ranks, "steps": steps_of(store), **against}
+
+
 def warm_up_note(warm_up: int, arguments: dict[str, Any]) -> str:
     """What the result of `after_warm_up` leaves out."""
     if "steps" in arguments:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from profnb.errors import ProfnbError
@@ -26,6 +25,7 @@ from profnb.synthetic.faults import (
     SlowOperator,
     Throttling,
 )
+from profnb.synthetic.folder import new_folder
 from profnb.synthetic.job import Cluster, Job
 from profnb.synthetic.machine import Machine
 from profnb.synthetic.recording import Recording, Tables
@@ -73,9 +73,7 @@ def synthesize(dest: str | os.PathLike, **options: Any) -> Truth:
     for name in options:
         if name not in known:
             raise ProfnbError(f"synthesize has no option {name!r}. The options are {', '.join(known)}.")
-    job, path = Job(**options), Path(dest).expanduser()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ProfnbError(f"{path} exists and is not an empty folder. Give a new folder; nothing is overwritten.")
+    job, path = Job(**options), new_folder(dest)
     cluster, recording = Cluster(job), Recording(job.ranks, omitted_tables(job))
     training = Training(Machine(job, cluster, recording))
     training.run()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.errors import ProfnbError
+from profnb.synthetic.folder import new_folder
 
 #: The time of each implementation's kernel: a fixed part, and a part for each sample of the batch.
 IMPLEMENTATIONS = {"naive": (12_000, 9_000), "tiled": (20_000, 5_000), "fused": (45_000, 3_000)}
@@ -40,7 +41,8 @@ def synthesize_sweep(
         calls: after the warm-up; one number, or one for each implementation.
         warm_up: that many much slower calls come first.
     """
-    root, random, planted = _new_folder(dest), np.random.default_rng(seed), []
+    root, random = new_folder(dest), np.random.default_rng(seed)
+    planted: list[dict[str, object]] = []
     for impl, (fixed_ns, sample_ns) in implementations.items():
         for batch in batches:
             median_ns, count = fixed_ns + sample_ns * batch, calls[impl] if isinstance(calls, Mapping) else calls
@@ -69,7 +71,7 @@ def synthesize_series(
         changes: from a day on, counted from 0, a kernel type takes a factor longer: `{8: ("MatMulV3", 1.2)}`.
         noise: the relative deviation between days, and between a day's kernels.
     """
-    root, random, factors, dates = _new_folder(dest), np.random.default_rng(seed), {}, []
+    root, random, factors, dates = new_folder(dest), np.random.default_rng(seed), {}, []
     for day in range(days):
         if changes and day in changes:
             factors[changes[day][0]] = changes[day][1]
@@ -82,13 +84,6 @@ def synthesize_series(
         dates.append(str(date(2026, 1, 5) + timedelta(day)))
         _write_kernels(root / dates[-1], START_NS + day * DAY_NS, kernels, "8,2048,4096")
     return dates
-
-
-def _new_folder(dest: str | os.PathLike[str]) -> Path:
-    path = Path(dest).expanduser()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ProfnbError(f"{path} exists and is not an empty folder. Give a new folder; nothing is overwritten.")
-    return path
 
 
 def _write_kernels(run: Path, start_ns: int, kernels: Iterable[tuple[int | None, str, str, int]], shapes: str) -> None:

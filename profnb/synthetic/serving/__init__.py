@@ -7,6 +7,7 @@ from typing import Any
 
 from profnb.errors import ProfnbError
 from profnb.synthetic.faults import SlowOperator
+from profnb.synthetic.folder import new_folder
 from profnb.synthetic.serving.export import write_rank
 from profnb.synthetic.serving.job import ServingJob, SlowLayer
 from profnb.synthetic.serving.simulation import Timetable, simulate
@@ -40,9 +41,7 @@ def synthesize_serving(dest: str | os.PathLike, **options: Any) -> ServingTruth:
     for name in options:
         if name not in known:
             raise ProfnbError(f"synthesize_serving has no option {name!r}. The options are {', '.join(known)}.")
-    job, path = ServingJob(**options), Path(dest).expanduser()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ProfnbError(f"{path} exists and is not an empty folder. Give a new folder; nothing is overwritten.")
+    job, path = ServingJob(**options), new_folder(dest)
     timetable = simulate(job)
     op_types = sorted({kernel.op_type for kernel in timetable.kernels})
     for fault in job.faults:
