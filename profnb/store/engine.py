@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from profnb.errors import ProfnbError
 from profnb.model.sqltext import literal
 from profnb.store.cache import SPILL
 
@@ -82,7 +83,13 @@ def load_sqlite(options: Options, connection: DuckDBPyConnection) -> None:
     folder = importlib.resources.files("duckdb_extension_sqlite_scanner") / "extensions" / f"v{duckdb.__version__}"
     with _lock:
         if options not in _with_sqlite:
-            connection.execute(f"LOAD {literal(str(folder / 'sqlite_scanner.duckdb_extension'))}")
+            try:
+                connection.execute(f"LOAD {literal(str(folder / 'sqlite_scanner.duckdb_extension'))}")
+            except duckdb.Error as error:
+                raise ProfnbError(
+                    "DuckDB's SQLite extension does not load. It needs glibc 2.28 or newer, and the version of "
+                    f"DuckDB that profnb installs. {error}"
+                ) from error
             _with_sqlite.add(options)
 
 
