@@ -37,6 +37,10 @@ def test_a_small_collective_that_takes_long_is_waiting(data, name):
         assert row.advice and len(getattr(run, row.table)(**json.loads(row.options)))
 
 
+def test_waiting_is_told_from_transfer_without_a_replay_too(level1):
+    assert level1.findings(ranks=1, replay=False)["title"][0] == "Collectives wait for a late rank"
+
+
 def test_measured_costs_add_up_to_the_time_without_compute(level1):
     found, step = level1.findings(ranks=0, minor=True), level1.step_breakdown(ranks=0).iloc[0]
     lost = found.loc[(found["basis"] == "measured") & found["part_of"].isna(), "cost_ns"].sum()

@@ -23,6 +23,7 @@ from profnb.store.selection import spell
 from profnb.topics.findings import sample
 from profnb.topics.findings.pricing import Priced, Pricer
 from profnb.topics.findings.rules import RULES
+from profnb.topics.replay.records import replayed_ranks
 from profnb.topics.replay.replay import Replay
 
 NOTHING = "No known fix would gain 0.5 % of a step."
@@ -184,13 +185,13 @@ def _lack(store: Store, rule: Rule, may_replay: bool) -> str:
 def _prepare(scope: Scope, times: pd.DataFrame, may_replay: bool, notes: list[str]) -> Pricer:
     store, replay = scope.store, None
     weights = sample.choose_steps(scope, times, len(store.registry) if may_replay else len(scope.ranks))
-    if may_replay and store.has_times:
+    if may_replay and store.has_times and set(scope.ranks) & set(replayed_ranks(store)):
         try:
             replay = Replay.of(store, weights.index.tolist())
         except ProfnbError as error:
             notes.append(str(error))
     if replay is None:
-        work = sample.recorded(scope, weights)
+        work = sample.recorded(scope, weights, may_replay)
         notes.append("The steps were not replayed, so each gain is the time lost: the most that the fix can gain.")
     else:
         work = sample.replayed(replay, weights)

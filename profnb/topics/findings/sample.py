@@ -7,6 +7,7 @@ import pandas as pd
 
 from profnb.query.case import Sample
 from profnb.query.scope import Scope
+from profnb.topics.replay.records import WAITED_NS, WAITED_TIMES
 from profnb.topics.replay.replay import Replay
 
 MOST_STEPS, MOST_KERNELS, LEAST_STEPS = 24, 100_000, 2
@@ -66,11 +67,12 @@ def replayed(replay: Replay, weights: pd.Series) -> Sample:
     barriers = pd.DataFrame(waits, columns=TIMES, dtype="int64")
     weights = weights[replay.steps]
     kernels = replay.kernels.drop(columns=["block", "direction", "layer"], errors="ignore")
-    return Sample(weights / weights.sum(), *map(on_own_clock, (kernels, replay.ops, barriers)), has_all_ranks=True)
+    kernels, ops, barriers = map(on_own_clock, (kernels, replay.ops, barriers))
+    return Sample(weights / weights.sum(), kernels, ops, barriers, has_all_ranks=True)
 
 
-def recorded(scope: Scope, weights: pd.Series) -> Sample:
-    """The chosen ranks' work without a replay. All of an op counts as its transfer."""
+def recorded(scope: Scope, weights: pd.Series, may_read_all: bool) -> Sample:
+    """The chosen ranks' work without a replay. An op has waited if it takes far longer than one with more data."""
     store, sampled = scope.store, scope._replace(steps=weights.index.tolist())
     end_to_end = "(sum(dur_ns) OVER (PARTITION BY rank ORDER BY task_id) - dur_ns)::BIGINT"
     kernels = store.query(
@@ -82,12 +84,18 @@ def recorded(scope: Scope, weights: pd.Series) -> Sample:
         ranks=scope.ranks,
     )
     ops = store.query(
-        f"""SELECT rank, step, op_id, start_ns, dur_ns, name, op_type, NULL::VARCHAR AS dimension, 0 AS role,
-            row_number() OVER () AS collective, dur_ns AS transfer_ns, 0 AS absent_ns, true AS incomplete
-        {sampled.rows("comm_op")} AND dur_ns >= 0 AND start_ns NOT NULL AND $has_times""",
+        f"""WITH ops AS (
+            SELECT rank, step, op_id, start_ns, dur_ns, name, op_type, count,
+                min(dur_ns) OVER (PARTITION BY group_name, op_type, data_type ORDER BY count DESC) AS best_ns
+            {sampled.rows("comm_op")} AND dur_ns >= 0 AND start_ns NOT NULL AND $has_times)
+        SELECT * EXCLUDE (count, best_ns), NULL::VARCHAR AS dimension, 0 AS role, true AS incomplete,
+            row_number() OVER (ORDER BY step, rank, start_ns, op_id) AS collective,
+            if(count > 0 AND dur_ns > {WAITED_TIMES} * best_ns + {WAITED_NS}, best_ns, dur_ns) AS transfer_ns,
+            dur_ns - transfer_ns AS absent_ns
+        FROM ops ORDER BY collective""",
         {"has_times": store.has_times},
         ranks=scope.ranks,
     )
     ops.index += len(kernels)
     barriers = pd.DataFrame(columns=TIMES, dtype="int64")
-    return Sample(weights, kernels, ops, barriers, has_all_ranks=len(scope.ranks) == len(store.pick_ranks(None)))
+    return Sample(weights, kernels, ops, barriers, has_all_ranks=may_read_all)

@@ -53,7 +53,11 @@ def _slow_ranks(case: Case) -> list[int]:
         of_others = extra.sort_values().iloc[:-1].quantile(0.75, interpolation="higher")
         least = max(STANDS_OUT * of_others, STRAGGLER_SHARE * case.step_ns(case.busiest))
         slow += extra.index.get_level_values("rank")[extra > least].tolist()
-    return [rank for rank in slow if rank in case.step_counts.index]
+    return slow
+
+
+def _chosen_slow_ranks(case: Case) -> list[int]:
+    return [rank for rank in case.shared(_slow_ranks) if rank in case.step_counts.index]
 
 
 def _stragglers(case: Case) -> pd.DataFrame:
@@ -75,7 +79,7 @@ def _are_late(ranks: list[int], where: str) -> str:
 def late_rank(case: Case) -> Iterator[Finding]:
     """Late ranks are one finding, because mending one of two gains nothing."""
     if on_device := _late_on_device(case):
-        slow = sorted({*on_device, *case.shared(_slow_ranks)})
+        slow = sorted({*on_device, *_chosen_slow_ranks(case)})
         yield from _longer_kernels(case, slow, _are_late(slow, " on the device"))
     late = case.shared(_stragglers)
     if len(late := late[late["cause"] != "device"]):
@@ -115,7 +119,7 @@ def _late_otherwise(case: Case, late: pd.DataFrame) -> Iterator[Finding]:
 
 
 def uneven_ranks(case: Case) -> Iterator[Finding]:
-    if (slow := case.shared(_slow_ranks)) and not _late_on_device(case):
+    if (slow := _chosen_slow_ranks(case)) and not _late_on_device(case):
         verb = "computes" if len(slow) == 1 else "compute"
         yield from _longer_kernels(case, slow, sentences(f"{named_ranks(slow)} {verb} longer than the others"))
 

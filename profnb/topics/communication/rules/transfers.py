@@ -73,8 +73,12 @@ def absent_rank(case: Case) -> Iterator[Finding]:
         evidence = f"The waiting is {case.of_step(costs)}."
     else:
         return
-    if awaited is None:
+    if not case.sample.has_all_ranks:
+        title, advice = "Collectives wait for a late rank", "Let run.findings() read all ranks, to find which and why."
+    elif awaited is None:
         title = "Collectives wait for a rank whose work is not in the capture"
+        if rows["lost_ns"][rows["role"] > 0].sum() > rows["lost_ns"].sum() / 2:
+            title = "Sends and receives wait for a pipeline stage that is not in the capture"
         advice = "Record and open all ranks: the cause is on the one that comes last. Less data would not help."
         evidence = sentences(evidence, missing_note(case.store))
     else:
@@ -86,7 +90,8 @@ def absent_rank(case: Case) -> Iterator[Finding]:
 
 def _awaited_rank(case: Case, witness: int) -> tuple[int | None, float]:
     """The missing rank whose signal a rank waits for longest, and for how long in a mean step."""
-    if not (len(missing_ranks(case.store)) and witness in case.store.ranks_with("comm_task")):
+    is_recorded = case.sample.has_all_ranks and witness in case.store.ranks_with("comm_task")
+    if not (is_recorded and len(missing_ranks(case.store))):
         return None, 0
     waits = awaited_ranks(case.store, witness, case.scope.steps).dropna(subset="awaited_rank")
     waits = waits[~waits["is_loaded"]].head(1)
@@ -231,7 +236,7 @@ def retransmission(case: Case) -> Iterator[Finding]:
 
 RULES = [
     Rule(EXPOSED, exposed_communication, ("comm_op",)),
-    Rule("late rank not loaded", absent_rank, ("comm_op",), reads_all_ranks=True),
+    Rule("late rank not loaded", absent_rank, ("comm_op",)),
     Rule("slow link", slow_link, ("comm_task",), reads_all_ranks=True),
     Rule("retransmission", retransmission, ("comm_task",), reads_all_ranks=True),
     Rule("small packets", small_packets, ("comm_task",)),
