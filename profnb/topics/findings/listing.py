@@ -217,7 +217,7 @@ def _together(pricer: Pricer, found: list[Priced]) -> dict[str, Any]:
         return {"together_ns": round(top[0].gain) if top else 0}
     gain = max(pricer.gain(*top), top[0].gain)
     step_ns = max(pricer.step_ns, gain)
-    subject = {1: "Mending it", 2: "Mending both", 3: "Mending the top three together"}[len(top)]
+    subject = {1: "Fixing it", 2: "Fixing both", 3: "Fixing the top three together"}[len(top)]
     least = "at least " if len(top) > 1 and any(e.finding.fix and e.finding.fix.unreplayed_ns for e in top) else ""
     summary = f"{subject} would gain {least}{duration(gain)} of a {duration(step_ns)} step ({gain / step_ns:.0%})."
     return {"together_ns": round(gain), "summary": summary}

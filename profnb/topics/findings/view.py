@@ -60,7 +60,7 @@ class FindingCard:
     def _badges(self) -> Iterator[Html | str]:
         row, labels = self.finding, []
         if not is_missing(row["part_of"]):
-            labels.append("part of the finding above" if row["is_nested"] else f"part of {row['part_of']}")
+            labels.append(f"part of {row['part_of']}")
         if row["basis"] == "estimate" and row["gain_ns"]:
             labels.append("estimate")
         labels.append(f"{'rank' if row['ranks'].isdigit() else 'ranks'} {row['ranks']}")
