@@ -13,13 +13,13 @@ from pathlib import Path
 
 import profnb
 from benchmarks.measure import measure, preload
-from profnb.store import Store
 
+SHAPES = ("sample", "tiled", "long", "wide", "names")
 MEMORY_LIMIT = "2GB"
 #: A call or command is interrupted after this long. What it has built stays in the cache.
 LIMIT_S = 120
 #: Left out: they need an id or a window, are commands, or work in the background (see targets.py).
-ELSEWHERE = {"report", "trace", "find_rank", "slice_detail", "range_stats", "collective", "plot", "view"}
+ELSEWHERE = {"report", "trace", "sql", "raw_sql", "find_rank", "slice_detail", "range_stats", "collective"}
 BACKGROUND = {"overview", "explore"}
 COMMANDS = {
     "info": ["{run}"],
@@ -36,15 +36,17 @@ COMMANDS = {
 
 def arguments(run: profnb.Profile) -> dict[str, dict[str, object]]:
     """Frames with a row for each event are asked for a page, or for one rank's first step or streams."""
-    rank = run._store.pick_ranks(None)[0]
+    rank, first_step = run._store.pick_ranks(None)[0], run._store.step_ids()[0]
     lanes = {"ranks": rank, "kinds": "stream"}
     query = "SELECT start_ns, start_ns + dur_ns AS end_ns FROM step ORDER BY step LIMIT 1"
     (window,) = run._store.arrow(query, ranks=rank).to_pylist()
     return {
         "compare": {"baseline": run},
         "op_calls": {"page": 1, "pmu": False},
+        "kernels": {"ranks": rank, "steps": first_step},
+        "what_if": {"comm": 0.5},
         "idle_gaps": {"top": 100},
-        "attribution": {"ranks": rank, "steps": run._store.step_ids()[0]},
+        "attribution": {"ranks": rank, "steps": first_step},
         "late_ops": {"rank": rank},
         "slices": {**lanes, **window},
         "flows": {"ranks": rank, **window},
@@ -61,7 +63,7 @@ def calls(run: profnb.Profile) -> Iterator[tuple[str, Callable[[], object]]]:
 
     given = arguments(run)
     for name, _ in inspect.getmembers(profnb.Profile, callable):
-        if not (name.startswith("_") or hasattr(Store, name) or name in ELSEWHERE):
+        if not (name.startswith("_") or name in ELSEWHERE):
             yield name, partial(getattr(run, name), **given.get(name, {}))
     for name in dir(run.view):
         if not (name.startswith("_") or name in BACKGROUND):

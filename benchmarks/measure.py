@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -22,12 +23,16 @@ class Measured(NamedTuple):
     finished: bool
     output: str
 
+    @property
+    def over(self) -> str:
+        """What stands before a figure that rests on a stopped process."""
+        return "" if self.finished else "> "
+
 
 def preload(folder: Path) -> None:
     """Read every file, so that it is in the page cache."""
     for file in filter(Path.is_file, folder.rglob("*")):
-        with file.open("rb") as source, open(os.devnull, "wb") as sink:
-            shutil.copyfileobj(source, sink)
+        shutil.copyfile(file, os.devnull)
 
 
 def measure(command: list, *, cache: Path | None = None, limit_s: float = 1800) -> Measured:
@@ -53,6 +58,24 @@ def measure(command: list, *, cache: Path | None = None, limit_s: float = 1800) 
         if child.returncode and seconds < limit_s:
             raise SystemExit(f"{command} failed:\n{err.read()[-3000:]}")
         return Measured(seconds, usage.ru_maxrss * 1024 / 1e6, seconds < limit_s, out.read())
+
+
+def with_profnb(code: str, path: Path, work: Path, *, options: str = "", keep_cache: bool = False) -> Measured:
+    """A new process that opens a profile as `run`, and runs the code. The cache is emptied first, unless it is kept."""
+    if not keep_cache:
+        shutil.rmtree(work / "cache", ignore_errors=True)
+        preload(path)
+    imports = "import os, sys, time; start = time.perf_counter(); import profnb"
+    opening = f"{imports}; run = profnb.open(sys.argv[1], {options})"
+    return measure([sys.executable, "-c", f"{opening}; {code}", path], cache=work / "cache")
+
+
+def environment(folder: Path, requirements: list[str]) -> Path:
+    """The programs of a virtual environment for a peer, which is made on first use."""
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
+    return folder / "bin"
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> None:

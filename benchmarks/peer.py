@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import profnb
-from benchmarks.measure import Measured, measure, preload
+from benchmarks.measure import Measured, environment, measure, preload, with_profnb
 
 REQUIREMENTS = ["msprof-analyze==26.2.0", "pandas<3"]
 KEYS = {"OpType": "op_type", "TaskType": "core", "OpName": "name", "InputShapes": "input_shapes", "Rank": "rank"}
@@ -79,7 +77,7 @@ class Recipe(NamedTuple):
     ours: str
     agrees: Callable[[list[pd.DataFrame], Read], bool] | None = None  # None: the two measure different things
     shapes: tuple[str, ...] = ("sample", "tiled")
-    limit_s: float = 100  # for the peer
+    limit_s: float = 60  # for the peer
 
 
 LARGE = ("sample", "tiled", "long", "wide")
@@ -91,7 +89,7 @@ RECIPES = {
     ),
     "cann_api_sum": Recipe("run.api_stats(), run.api_stats(per_rank=True)", same_calls, LARGE),
     "free_analysis": Recipe("run.idle_gaps(top=10, per_rank=True),", same_gaps, LARGE),
-    "cluster_time_summary": Recipe("run.step_breakdown(), run.wait_breakdown()", same_waiting, LARGE, 60),
+    "cluster_time_summary": Recipe("run.step_breakdown(), run.wait_breakdown()", same_waiting, LARGE, 40),
     "hccl_sum": Recipe(
         "run.op_stats('comm'), run.op_stats('comm', per_rank=True), run.op_stats('comm_name', top=15)",
         same_collectives,
@@ -110,14 +108,13 @@ RECIPES = {
 
 def run_peer(name: str, path: Path, work: Path) -> tuple[Measured, Path]:
     """Measured once and kept: delete `peer-results` in the work folder to measure again."""
-    program, out = work / "peer" / "bin" / "msprof-analyze", work / "peer-results" / path.name / name
-    if not program.exists():
-        subprocess.run([sys.executable, "-m", "venv", work / "peer"], check=True)
-        subprocess.run([program.with_name("pip"), "install", "--quiet", *REQUIREMENTS], check=True)
+    program = environment(work / "peer", REQUIREMENTS) / "msprof-analyze"
+    out = work / "peer-results" / path.name / name
     record = out / "measured.json"
     if not record.exists():
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir(parents=True, mode=0o750)
+        preload(path)
         mode = ["advisor", "all"] if name == "advisor" else ["cluster", "-m", name]
         measured = measure([program, *mode, "-d", path, "-o", out], limit_s=RECIPES[name].limit_s)
         record.write_text(json.dumps(measured._replace(output="")))
@@ -139,13 +136,10 @@ def agreement(recipe: Recipe, path: Path, cache: Path, results: Path) -> str:
 
 def compare(name: str, path: Path, work: Path) -> list[str]:
     recipe, cache = RECIPES[name], work / "cache"
-    shutil.rmtree(cache, ignore_errors=True)
-    preload(path)
     peer, results = run_peer(name.split("/")[0], path, work)
-    command = [sys.executable, "-c", f"import profnb, sys; run = profnb.open(sys.argv[1]); {recipe.ours}", path]
-    cold = measure(command, cache=cache)
-    warm = min(measure(command, cache=cache) for _ in range(3))
-    over = "" if peer.finished else "> "
+    cold = with_profnb(recipe.ours, path, work)
+    warm = min(with_profnb(recipe.ours, path, work, keep_cache=True) for _ in range(2))
+    over = peer.over
     return [
         " against ".join(f"`{part}`" for part in name.split("/")),
         path.name,
