@@ -48,8 +48,10 @@ class Reader(Protocol):
     def shortcut(self, name: str) -> str | None:
         """SQL with `rank` for a few rows of a large table, if the format has a quicker way than reading it whole.
 
-        The names are `kernel_cost`, `api_cost`, `frequency` (rows of `reading`) and `comm_launch` (of `launch`).
-        `work` is `step, name, op_type, is_comm, start_ns, dur_ns` of all kernels and ops, if none has lost its times.
+        The names are the tables `kernel_cost`, `api_cost`, `frequency` and `transfer`, and:
+        `comm_launch`: the rows of `launch` that communication ops need.
+        `kernel_times`: `start_ns, dur_ns` of all kernels.
+        `work`: `step, name, op_type, is_comm, start_ns, dur_ns` of all kernels and ops.
         """
         return None
 

@@ -32,6 +32,24 @@ KERNEL_KIND = [
     Column("inferred", BOOL, "Type or core was not recorded, and comes from the name or the task type"),
     Column("input_shapes", TEXT, "Dimensions separated by `,` and tensors by `;`"),
 ]
+COMM_TASK = [
+    TASK_ID,
+    Column("op_id", INT, "Its `comm_op`"),
+    Column("task_type", TEXT, "Such as Memcpy or Notify_Wait"),
+    GROUP,
+    Column("plane", INT, "Communication plane"),
+    Column("src_rank", INT, "Sender, numbered within the group"),
+    Column("dst_rank", INT, "Receiver, numbered within the group"),
+    Column("transport", TEXT, "SDMA, RDMA or LOCAL"),
+    Column("link", TEXT, "Such as HCCS, PCIE or ON_CHIP"),
+    Column("rdma_type", TEXT, "RDMA operation"),
+    DATA_TYPE,
+    Column("bytes", INT, "Size"),
+    Column("notify_id", TEXT, "Notification id"),
+    STREAM,
+    START,
+    DURATION,
+]
 
 TABLES = [
     Table(
@@ -145,25 +163,13 @@ TABLES = [
     Table(
         "comm_task",
         "a transfer or notification within a communication op",
-        [
-            TASK_ID,
-            Column("op_id", INT, "Its `comm_op`"),
-            Column("task_type", TEXT, "Such as Memcpy or Notify_Wait"),
-            GROUP,
-            Column("plane", INT, "Communication plane"),
-            Column("src_rank", INT, "Sender, numbered within the group"),
-            Column("dst_rank", INT, "Receiver, numbered within the group"),
-            Column("transport", TEXT, "SDMA, RDMA or LOCAL"),
-            Column("link", TEXT, "Such as HCCS, PCIE or ON_CHIP"),
-            Column("rdma_type", TEXT, "RDMA operation"),
-            DATA_TYPE,
-            Column("bytes", INT, "Size"),
-            Column("notify_id", TEXT, "Notification id"),
-            STREAM,
-            START,
-            DURATION,
-        ],
+        COMM_TASK,
         recorded_by=LEVEL_1,
+    ),
+    Table(
+        "transfer",
+        "a row of `comm_task` that carries data; quicker to read",
+        [column for column in COMM_TASK if column.name not in ("task_id", "plane", "data_type", "notify_id", "stream")],
     ),
     Table(
         "memcpy",

@@ -23,6 +23,7 @@ from profnb.store.building import Rows, TableFiles
 from profnb.store.cache import digest, touch
 from profnb.store.dependencies import dependencies
 from profnb.store.failures import retried
+from profnb.store.losses import Extent
 from profnb.store.packs import Pack
 from profnb.store.registry import Rank
 from profnb.store.settings import Settings
@@ -152,6 +153,18 @@ class Job(TableFiles):
         if self.ready(instead_of) is not None:
             return None
         return self.read(lambda: self.reader.shortcut(name))
+
+    def timed_shortcut(self, name: str, instead_of: str) -> str | None:
+        """`shortcut` for rows with times. None also if any would be left out, which only the table itself notes."""
+
+        def staged() -> str | None:
+            if (query := self.reader.shortcut(name)) is None:
+                return None
+            self.connection.register(f"quick_{name}", rows := self.arrow(query))
+            extent = Extent.of_rows(rows)
+            return f"FROM quick_{name}" if extent.lies_within(self.ranks) and not extent.unusable else None
+
+        return self.read(staged) if self.ready(instead_of) is None else None
 
     def named(self, table: str, pattern: str) -> str:
         """SQL for `rank, name, start_ns, dur_ns` of the rows whose name (a task's type) matches a pattern."""

@@ -8,6 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from profnb.formats.source import UNIX_CLOCK_NS
 from profnb.store.registry import Rank
 
@@ -37,7 +40,7 @@ def read(folder: Path, names: Sequence[str]) -> list[Loss]:
 
 
 class Extent(NamedTuple):
-    """The times in a Parquet file, from the statistics that COPY returns."""
+    """The times of some rows."""
 
     first_ns: int | None
     last_ns: int | None
@@ -46,6 +49,8 @@ class Extent(NamedTuple):
 
     @staticmethod
     def of(statistics: dict[str, dict[str, Any]]) -> Extent:
+        """Of a Parquet file, from the statistics that COPY returns."""
+
         def number(column: str, what: str) -> int | None:
             value = statistics.get(f'"{column}"', {}).get(what)
             return None if value is None else int(value)
@@ -53,6 +58,12 @@ class Extent(NamedTuple):
         first, last = ("first_ns", "last_ns") if '"first_ns"' in statistics else ("start_ns", "start_ns")
         unusable = number("dur_ns", "null_count") or 0
         return Extent(number(first, "min"), number(last, "max"), number("dur_ns", "max"), unusable)
+
+    @staticmethod
+    def of_rows(rows: pa.Table) -> Extent:
+        starts, durations = rows["start_ns"], rows["dur_ns"]
+        first, last, longest = (value.as_py() for value in (pc.min(starts), pc.max(starts), pc.max(durations)))
+        return Extent(first, last, longest, unusable=max(starts.null_count, durations.null_count))
 
     def lies_within(self, ranks: Sequence[Rank]) -> bool:
         """Whether all rows surely lie within the captures of these ranks."""

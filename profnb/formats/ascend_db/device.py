@@ -8,6 +8,18 @@ from profnb.formats.sqlite.rows import Db
 from profnb.model.sqltext import integers
 
 NO_NOTIFY_ID = 2**63 - 1
+COMM_INFO = "COMMUNICATION_TASK_INFO"
+TRANSFER: dict[str, Field] = {
+    "op_id": Integer("opId"),
+    "task_type": StringId("taskType"),
+    "group_name": Group("groupName"),
+    "src_rank": Known("srcRank"),
+    "dst_rank": Known("dstRank"),
+    "transport": EnumId("transportType", "ENUM_HCCL_TRANSPORT_TYPE"),
+    "link": EnumId("linkType", "ENUM_HCCL_LINK_TYPE"),
+    "rdma_type": EnumId("rdmaType", "ENUM_HCCL_RDMA_TYPE"),
+    "bytes": Known("size"),
+}
 
 
 def task(db: Db) -> str:
@@ -58,21 +70,29 @@ def _beside_tasks(db: Db, table: str, fields: dict[str, Field]) -> str:
 
 def comm_task(db: Db) -> str:
     fields: dict[str, Field] = {
-        "op_id": Integer("opId"),
-        "task_type": StringId("taskType"),
-        "group_name": Group("groupName"),
+        **TRANSFER,
         "plane": Known("planeId"),
-        "src_rank": Known("srcRank"),
-        "dst_rank": Known("dstRank"),
-        "transport": EnumId("transportType", "ENUM_HCCL_TRANSPORT_TYPE"),
-        "link": EnumId("linkType", "ENUM_HCCL_LINK_TYPE"),
-        "rdma_type": EnumId("rdmaType", "ENUM_HCCL_RDMA_TYPE"),
         "data_type": EnumId("dataType", "ENUM_HCCL_DATA_TYPE"),
-        "bytes": Known("size"),
         "notify": Known("notifyId"),
     }
     return f"""SELECT i.*, nullif(notify, {NO_NOTIFY_ID}) AS notify_id, task_id, stream, start_ns, dur_ns
-        FROM {_beside_tasks(db, "COMMUNICATION_TASK_INFO", fields)}"""
+        FROM {_beside_tasks(db, COMM_INFO, fields)}"""
+
+
+def transfer(db: Db) -> str | None:
+    """Most of an op's tasks only signal, and are skipped. None if a transfer ran more than once."""
+    if not db.has(COMM_INFO, "size"):
+        return None
+    described = db.rows(
+        COMM_INFO, {"global_task_id": GLOBAL_TASK, **TRANSFER}, where=dict.fromkeys(db.members, "size > 0")
+    )
+    tasks = db.rows("TASK", {"global_task_id": GLOBAL_TASK, **times(db)})
+    timed = db.copied(f"""SELECT i.*, start_ns, dur_ns
+        FROM {tasks} t JOIN {db.copied(f"FROM {described} WHERE bytes > 0")} i
+            ON {db.same("t.global_task_id", "i.global_task_id")}""")
+    if db.answer(f"SELECT 1 FROM {timed} GROUP BY rank, global_task_id HAVING count(*) > 1 LIMIT 1"):
+        return None
+    return f"FROM {timed}"
 
 
 def memcpy(db: Db) -> str:

@@ -35,6 +35,14 @@ def kernel_cost(db: Db) -> str | None:
     return _with_texts(db, f"SELECT * EXCLUDE (start_ns, global_task_id), {COUNTED} FROM {tasks} GROUP BY ALL")
 
 
+def kernel_times(db: Db) -> str | None:
+    if not db.is_filled(INFO):
+        return None
+    described = db.copied(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK})}")
+    return f"""SELECT rank, start_ns, dur_ns FROM {_tasks(db, {})} t
+        SEMI JOIN {described} i ON {db.same("t.global_task_id", "i.global_task_id")}"""
+
+
 def _info(db: Db) -> str:
     """Copied, so that the join builds on it and not on TASK."""
     return db.copied(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK, **STRING_IDS}, unique='globalTaskId')}")
@@ -52,15 +60,19 @@ def _lacks_cores(db: Db) -> bool:
     return bool(db.answer(f"{without_core} LIMIT 1"))
 
 
-def _described_tasks(db: Db, fields: dict[str, Field]) -> str:
-    """Each column read from TASK, the largest table, costs; so those that tell the core are read only if need be."""
-    fields = {**fields, **times(db), "global_task_id": GLOBAL_TASK}
-    if _lacks_cores(db):
-        fields |= {"task_type": StringId("taskType"), "context_id": Known("contextId")}
+def _tasks(db: Db, fields: dict[str, Field]) -> str:
+    """The rows of TASK that may be kernels, with their times and these fields."""
     where: Conditions | None = None
     if len(db.members) > 1 and db.has(INFO, "globalTaskId") and db.has("TASK", "globalTaskId"):
         where = dict.fromkeys(db.members, f"+globalTaskId IN (SELECT globalTaskId FROM {INFO})")  # most are no kernels
-    return f"""(SELECT t.*, {", ".join(STRING_IDS)} FROM {db.rows("TASK", fields, where=where)} t
+    return db.rows("TASK", {**fields, **times(db), "global_task_id": GLOBAL_TASK}, where=where)
+
+
+def _described_tasks(db: Db, fields: dict[str, Field]) -> str:
+    """Each column read from TASK, the largest table, costs; so those that tell the core are read only if need be."""
+    if _lacks_cores(db):
+        fields = {**fields, "task_type": StringId("taskType"), "context_id": Known("contextId")}
+    return f"""(SELECT t.*, {", ".join(STRING_IDS)} FROM {_tasks(db, fields)} t
         JOIN {_info(db)} i ON {db.same("t.global_task_id", "i.global_task_id")})"""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from profnb.formats import chip
-from profnb.formats.ascend_db import analysis, communication, counters, halves, host, kernels, tables
+from profnb.formats.ascend_db import analysis, communication, counters, device, halves, host, kernels, tables
 from profnb.formats.ascend_db.named import named_rows
 from profnb.formats.protocol import Reader, Workspace
 from profnb.formats.source import Source
@@ -61,6 +61,10 @@ class DbReader(Reader):
     def shortcut(self, name: str) -> str | None:
         if name == "kernel_cost":
             return kernels.kernel_cost(self.cann)
+        if name == "kernel_times":
+            return kernels.kernel_times(self.cann)
+        if name == "transfer":
+            return device.transfer(self.cann)
         if name == "api_cost":
             return host.api_cost(self.cann)
         if name == "frequency":

@@ -60,8 +60,8 @@ AWAITED = f"""
     GROUP BY ALL"""
 
 
-def _over_tasks(query: str, scope: Scope) -> pa.Table:
-    tasks = "FROM comm_task"
+def _over_tasks(query: str, scope: Scope, table: str = "comm_task") -> pa.Table:
+    tasks = f"FROM {table}"
     if scope.steps is not None:
         tasks += f" SEMI JOIN (SELECT rank, op_id {scope.rows('comm_op')}) USING (rank, op_id)"
     whole = f"WITH tasks AS NOT MATERIALIZED ({tasks}) FROM ({query})"
@@ -96,7 +96,7 @@ def _traffic(store: Store, ranks: list[int], steps: list[int] | None) -> pd.Data
     `is_own_time` is false where a link may only have been waiting for a slow one before it.
     """
     scope = Scope(store, ranks, steps)
-    found = _over_tasks(TRAFFIC, scope)
+    found = _over_tasks(TRAFFIC, scope, "transfer")
     if summed := _only_summed(scope):
         sums = store.arrow(SUMMED.format(rows=scope.rows("link_summary")), ranks=summed, by_rank=True)
         found = pa.concat_tables([found, sums], promote_options="permissive")

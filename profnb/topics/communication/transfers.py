@@ -17,13 +17,13 @@ EXCHANGES = "(?i)allreduce|allgather|reducescatter|alltoall_?$"
 REAL_WAIT = 0.1
 LONGEST_HANDOVER_NS = 20_000
 
-#: The transfers of each size to each peer. `total_ns` is NULL where they were only handed over.
+#: Over rows of `transfer`: those of each size to each peer. `total_ns` is NULL where they were only handed over.
 TRAFFIC = f"""
     SELECT rank, group_name, coalesce(dst_rank, src_rank) AS peer_place,
         coalesce(coalesce(dst_rank, src_rank) = src_rank, false) AS on_chip,
         transport, coalesce(link, transport) AS link, bytes, count(*) AS count, sum(bytes)::BIGINT AS total_bytes,
         sum(if({IS_HANDED_OVER}, NULL, dur_ns))::BIGINT AS total_ns
-    FROM tasks WHERE {IS_PAYLOAD} GROUP BY ALL"""
+    FROM tasks GROUP BY ALL"""
 
 #: The least nanoseconds per byte that RDMA packets of about one size (`octave`) took, to or from each peer.
 PACES = f"""

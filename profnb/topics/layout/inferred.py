@@ -31,14 +31,9 @@ class Group(NamedTuple):
 
 
 def inferred_places(store: Store) -> Places:
-    """Nothing, unless the job's ranks are all there: a position counts the members before it."""
-    ranks = store.pick_ranks(None)
-    if len(ranks) < 2 or ranks != list(range(len(ranks))) or not store.has("comm_op"):
-        return {}
     groups = _groups(store)
-    pipelines = _connected([group.members for group in groups if group.transfers])
-    stage = {rank: position for members in pipelines for position, rank in enumerate(members)}
-    places: Places = {rank: {"pp": stage[rank]} if rank in stage else {} for rank in ranks}
+    stage = _stages(groups)
+    places: Places = {rank: {"pp": stage[rank]} if rank in stage else {} for rank in store.pick_ranks(None)}
     dimensions: dict[tuple[int, int], str] = {}  # groups of one size and traffic are of one kind
     for group in sorted(groups, key=lambda group: (-group.ops, len(group.members))):
         if group.transfers or len({stage.get(rank) for rank in group.members}) > 1:
@@ -54,7 +49,21 @@ def inferred_places(store: Store) -> Places:
     return places
 
 
+def inferred_stages(store: Store) -> dict[int, int]:
+    """The `pp` of `inferred_places`. Unlike the other positions, it needs no kernel to be read."""
+    return _stages(_groups(store))
+
+
+def _stages(groups: list[Group]) -> dict[int, int]:
+    pipelines = _connected([group.members for group in groups if group.transfers])
+    return {rank: position for members in pipelines for position, rank in enumerate(members)}
+
+
 def _groups(store: Store) -> list[Group]:
+    """None, unless the job's ranks are all there: a position counts the members before it."""
+    ranks = store.pick_ranks(None)
+    if len(ranks) < 2 or ranks != list(range(len(ranks))) or not store.has("comm_op"):
+        return []
     rows = store.arrow(f"""
         SELECT in_group, list(DISTINCT rank ORDER BY rank), count(*) // count(DISTINCT rank),
             avg({IS_TRANSFER}::INT) > 0.5,

@@ -8,7 +8,7 @@ from profnb.formats.parallelism import recorded_place
 from profnb.model.ranks import DIMENSIONS
 from profnb.query.analysis import noted
 from profnb.store import Store, remembered
-from profnb.topics.layout.inferred import inferred_places
+from profnb.topics.layout.inferred import inferred_places, inferred_stages
 
 
 def identities(profile: Store) -> pd.DataFrame:
@@ -51,8 +51,17 @@ def _with_integers(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 def same_work(profile: Store) -> pd.Series:
     """For each readable rank, a number that it shares with the ranks that do the same work: its pipeline stage's."""
-    stages = _places(profile).set_index("rank")["pp"].loc[profile.pick_ranks(None)]
-    return stages.fillna(0).astype("int64").rename("work")
+    return _stages(profile).set_index("rank")["work"]
+
+
+@remembered
+def _stages(profile: Store) -> pd.DataFrame:
+    places = {rank.rank: recorded_place(rank.source) for rank in profile.registry}
+    stages = {rank: place["pp"] for rank, place in places.items() if "pp" in place}
+    if not any(places.values()):
+        stages = inferred_stages(profile)
+    ranks = profile.pick_ranks(None)
+    return pd.DataFrame({"rank": ranks, "work": [stages.get(rank, 0) for rank in ranks]})
 
 
 def find_rank(profile: Store, **fields: object) -> int:
