@@ -70,6 +70,15 @@ def table_rows(table: str, *places: int) -> list[Action]:
     return [(f"[data-table='{table}'] tr[data-value='{place}']", None) for place in places]
 
 
+def choices(trait: str, *texts: str) -> list[Action]:
+    """Ranks or steps that are typed and confirmed, and then all of them again."""
+    return control(trait, *texts, "")
+
+
+CHOOSING = {
+    "choose ranks": choices("ranks", "1", "2", "0-3", "4-7", "5"),
+    "choose steps": choices("steps", "100", "200-300", "1000-1500", "700", "60-70"),
+}
 COMPARE: list[Action] = [("input[data-action$='/compare']", None)] * 2
 AGAINST = "baseline=run, compare=False"
 #: By name: the view, and its actions by label. Those of a label leave the view as they found it, but for its order.
@@ -81,6 +90,7 @@ VIEWS: dict[str, tuple[str, dict[str, list[Action]]]] = {
             "page": pages("operators", 2),
             "search": typed("matmul", "conv", "128"),
             "compare toggle": COMPARE * 5,
+            **CHOOSING,
         },
     ),
     "All calls": (
@@ -93,7 +103,10 @@ VIEWS: dict[str, tuple[str, dict[str, list[Action]]]] = {
     ),
     "Steps": (
         f"steps({AGAINST})",
-        {"all": buttons("by", 1, 0) + control("metric", *"1203") + COMPARE * 2 + sorts("steps", "step_ns free_ns")},
+        {
+            "all": buttons("by", 1, 0) + control("metric", *"1203") + COMPARE * 2 + sorts("steps", "step_ns free_ns"),
+            **CHOOSING,
+        },
     ),
     "Communication": (
         f"comm({AGAINST})",
@@ -102,7 +115,8 @@ VIEWS: dict[str, tuple[str, dict[str, list[Action]]]] = {
                 *(action for tab in (0, 2, 3, 1) for action in buttons("tab", tab) + COMPARE),
                 *sorts("collectives", "name transfer_ns"),
                 *table_rows("collectives", 1, 2, 3),
-            ]
+            ],
+            **CHOOSING,
         },
     ),
     "Compare": (
@@ -117,7 +131,10 @@ VIEWS: dict[str, tuple[str, dict[str, list[Action]]]] = {
         "epochs()",
         {"all": buttons("table", 1, 2, 0) + control("slow", "1.1", "1.3", "1.5") + sorts("steps", "step_ns loader_ns")},
     ),
-    "Idle": ("idle()", {"all": buttons("by", 1, 0) + control("cause", *"120") + sorts("gaps", "start_ns dur_ns")}),
+    "Idle": (
+        "idle()",
+        {"all": buttons("by", 1, 0) + control("cause", *"120") + sorts("gaps", "start_ns dur_ns"), **CHOOSING},
+    ),
     "Efficiency": ("efficiency()", {"all": typed("conv") + buttons("by", 1, 0) + buttons("tab", 1, 2, 0)}),
     "Attribution": (
         "attribution(ranks=0)",
@@ -158,12 +175,15 @@ def measured(lab: Lab, path: Path, names: Iterable[str]) -> Iterator[list[str]]:
         for name in names:
             show(lab, page, VIEWS[name][0])
             for label, actions in VIEWS[name][1].items():
-                timed(page, actions[:2] if label != "all" else actions, [0])
+                if label not in CHOOSING:
+                    timed(page, actions[:2] if label != "all" else actions, [0])
     with lab.run(cell) as page:
         for name in names:
             show(lab, page, VIEWS[name][0])
             page.wait_for_timeout(1000)
             for label, actions in VIEWS[name][1].items():
+                if label in CHOOSING and path.name != "tiled":  # the choices are among its ranks and steps
+                    continue
                 if times := timed(page, actions, PAUSES_MS):
                     figures = (f"{ms:.0f}" for ms in np.percentile(times, [50, 95]))
                     yield [name if label == "all" else f"{name}: {label}", path.name, str(len(times)), *figures]

@@ -232,7 +232,8 @@ class TableFiles(ABC):
             extent = self._copy(make(), columns, draft, options)
             if name in TABLES and TABLES[name].is_read and TABLES[name].is_timed:
                 self._judge_times(TABLES[name], draft, extent)
-            self._check_unchanged()
+            if "reader" in vars(self):  # else the rows came from the cache
+                self._check_unchanged()
 
         return self.settings.cache.publish(self.path(name), write)
 

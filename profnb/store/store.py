@@ -37,6 +37,8 @@ from profnb.store.settings import Settings
 T = TypeVar("T")
 Wanted = dict[str, frozenset[str]]  # tables, each with its parts
 TRIM_EVERY_S = 30
+#: A check of the files of more ranks than this holds for so many times as long as it took.
+MANY_RANKS, CHECK_HOLDS = 256, 50
 
 
 class Store:
@@ -54,6 +56,7 @@ class Store:
         self.damaged: dict[int, str] = {}
         self._suspects: set[int] = set()  # they were read together, and one of them is damaged
         self._lock = threading.Lock()
+        self._unchanged_until = 0.0
         self._arrange()
 
     def _arrange(self) -> None:
@@ -107,8 +110,14 @@ class Store:
                 raise ProfnbError(rank.source.no_times)
 
     def check_unchanged(self, ranks: Selection = None) -> None:
-        for rank in self.pick_ranks(ranks):
+        """With thousands of ranks, a check holds for a moment. A job checks again whenever it reads their files."""
+        if (began := time.monotonic()) < self._unchanged_until:
+            return
+        chosen = self.pick_ranks(ranks)
+        for rank in chosen:
             self.registry.ranks[rank].check_unchanged()
+        if len(chosen) == len(self._job_of) > MANY_RANKS:
+            self._unchanged_until = began + CHECK_HOLDS * (time.monotonic() - began)
 
     def ranks_with(self, table: str) -> list[int]:
         """The ranks that recorded this model table."""

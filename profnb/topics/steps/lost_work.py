@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from profnb.query.intervals import Intervals, joined
 from profnb.store import Job, RankJob, stacked
 from profnb.store.losses import Loss
-from profnb.topics.steps.assignment import step_at, steps_of
+from profnb.topics.steps.assignment import follow_device, step_at, steps_of
 
 #: A step without kernels has lost them if the host made this part of the usual number of launches in it.
 LAUNCHED = 0.5
@@ -37,7 +37,8 @@ def _lost(job: RankJob, unusable_query: str) -> pa.Table:
     steps, unusable = steps_of(job), job.shared(unusable_query)
     found = [COLUMNS.empty_table()]
     if steps["start_ns"].null_count == 0 and len(steps):
-        found.append(_lost_steps(job, steps))
+        if len(steps) > 1 and not follow_device(steps):
+            found.append(_lost_steps(job, steps))
         if len(unusable):
             found.append(_around(unusable, steps, Intervals.of(job.shared(WORK))))
     return pa.concat_tables(found)

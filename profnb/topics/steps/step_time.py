@@ -9,14 +9,15 @@ from profnb.formats.communicating import KIND
 from profnb.query.lanes import Lanes
 from profnb.store import Job, RankJob, stacked
 from profnb.topics.operators.tables import role
+from profnb.topics.steps.assignment import follow_device, is_undivided, steps_of, with_step
 
 COMPUTE, COLLECTIVE, TRANSFER, UNRECORDED = range(4)
 OP_KIND = f"if(regexp_matches({KIND}, 'send|receive'), {TRANSFER}, {COLLECTIVE})::TINYINT"
 WORK = f"""FROM (
-    SELECT rank, step, start_ns, dur_ns, {COMPUTE}::TINYINT AS work FROM kernel
-    UNION ALL SELECT rank, step, start_ns, dur_ns, {OP_KIND} FROM comm_op
-    UNION ALL SELECT rank, step, start_ns, dur_ns, {UNRECORDED}::TINYINT FROM lost_work WHERE kind <> 'step')
-    WHERE step NOT NULL AND start_ns NOT NULL"""
+    SELECT rank, start_ns, dur_ns, {COMPUTE}::TINYINT AS work {{step}} FROM kernel
+    UNION ALL SELECT rank, start_ns, dur_ns, {OP_KIND} {{step}} FROM comm_op
+    UNION ALL SELECT rank, start_ns, dur_ns, {UNRECORDED}::TINYINT {{step}} FROM lost_work WHERE kind <> 'step')
+    WHERE start_ns NOT NULL"""
 STEPS = """FROM (SELECT rank, step, start_ns, dur_ns FROM step)
     ANTI JOIN (SELECT rank, step FROM lost_work WHERE kind = 'step') USING (rank, step)
     WHERE start_ns NOT NULL ORDER BY step"""
@@ -28,7 +29,7 @@ def step_time(job: Job) -> pa.Table | str:
     quick = _quick_work(job)
     if quick is not None:
         return stacked(job.each(_step_times, quick, ALL_STEPS))
-    measured = stacked(job.each(_step_times, WORK, STEPS))
+    measured = stacked(job.each(_step_times, None, STEPS))
     return _summed(job, measured) if job.has("step_summary") and not job.has("kernel") else measured
 
 
@@ -57,8 +58,17 @@ def _summed(job: Job, measured: pa.Table) -> str:
         FROM measured_steps m JOIN step_summary s ON m.rank = s.rank AND m.step = coalesce(s.step, 0)"""
 
 
-def _step_times(job: RankJob, work: str, steps: str) -> pa.Table:
-    in_step, starts, durations, kind = (column.to_numpy() for column in job.shared(work).columns)
+def _work(job: RankJob) -> pa.Table:
+    """Launches, which may lie in a large trace, are read only where they decide a row's step."""
+    steps = steps_of(job)
+    if follow_device(steps) or is_undivided(steps):
+        return with_step(job, job.shared(WORK.format(step="")))
+    return job.shared(WORK.format(step=", step"))
+
+
+def _step_times(job: RankJob, quick_work: str | None, steps: str) -> pa.Table:
+    work = (job.shared(quick_work) if quick_work else _work(job)).drop_null()
+    in_step, starts, durations, kind = (work[name].to_numpy() for name in ("step", "start_ns", "dur_ns", "work"))
     ids, begin, length = (column.to_numpy() for column in job.shared(steps).columns)
     known = np.isin(in_step, ids)
     kind = kind[known]
