@@ -36,7 +36,7 @@ def step_time(job: Job) -> pa.Table | str:
 def _quick_work(job: Job) -> str | None:
     """`WORK` from the reader, if that is quicker than building the tables and no step is without kernels."""
     rows = None if job.settings.step is not None else job.shortcut("work", instead_of="kernel")
-    if rows is None or job.rows(f"FROM step ANTI JOIN (FROM ({rows}) WHERE NOT is_comm) USING (rank, step) LIMIT 1"):
+    if rows is None or job.rows(f"SELECT 1 FROM step ANTI JOIN (FROM ({rows}) WHERE NOT is_comm) USING (rank, step)"):
         return None
     job.connection.register(
         "quick_work",
