@@ -7,6 +7,8 @@ from itertools import pairwise
 import pytest
 
 import profnb
+from profnb.topics.replay import records
+from profnb.topics.replay.replay import Replay
 from tests.replay.jobs import is_contiguous
 
 pytestmark = pytest.mark.filterwarnings("ignore::profnb.errors.ProfnbWarning")
@@ -69,3 +71,11 @@ def test_paths_are_whole_and_slower_is_never_shorter(data, name):
     for argument in ("ops", "comm", "idle"):
         times = [run.what_if(**{argument: factor})["predicted_ns"] for factor in (0, 0.5, 1, 2)]
         assert all((faster <= slower).all() for faster, slower in pairwise(times))
+
+
+def test_a_lean_replay_gives_nearly_the_same_without_the_task_queue(level1, monkeypatch):
+    monkeypatch.setattr(records, "LEAN_BYTES", 0)
+    whole, lean = (Replay.of(level1._store, lean=lean) for lean in (False, True))
+    assert (whole.work["queued_ns"] > 0).any() and (lean.work["queued_ns"] < 0).all()
+    gains = [replay.gain(replay.change_idle(0.5)) for replay in (whole, lean)]
+    assert gains[1] == pytest.approx(gains[0], rel=0.1)

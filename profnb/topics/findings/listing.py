@@ -187,7 +187,7 @@ def _prepare(scope: Scope, times: pd.DataFrame, may_replay: bool, notes: list[st
     weights = sample.choose_steps(scope, times, len(store.registry) if may_replay else len(scope.ranks))
     if may_replay and store.has_times and set(scope.ranks) & set(replayed_ranks(store)):
         try:
-            replay = Replay.of(store, weights.index.tolist())
+            replay = Replay.of(store, weights.index.tolist(), lean=True)
         except ProfnbError as error:
             notes.append(str(error))
     if replay is None:

@@ -31,15 +31,18 @@ FIRST_LAUNCHES = 4
 #: An op that takes this much longer than one that moves at least as much has waited for a rank that is missing.
 WAITED_TIMES, WAITED_NS = 3, 200_000
 
-KERNEL_LABEL = "(hash(name, op_type, core, input_shapes, block) >> 1)::BIGINT"
-#: A kernel that also communicates is replayed once, as a communication op in its stream.
-KERNELS = "(FROM kernel ANTI JOIN (FROM comm_op WHERE is_fused) USING (rank, task_id))"
-WORK = f"""(FROM (
-    SELECT rank, step, {COMPUTE} AS kind, task_id AS id, coalesce(stream, -1)::BIGINT AS stream, start_ns, dur_ns,
-        launch_ns, {KERNEL_LABEL} AS label FROM {KERNELS}
-    UNION ALL SELECT rank, step, {COMMUNICATION}, op_id, coalesce(stream, -1), start_ns, dur_ns, launch_ns, -1
-    FROM comm_op LEFT JOIN (SELECT rank, task_id, stream FROM comm_kernel) USING (rank, task_id))
-    WHERE start_ns NOT NULL AND dur_ns >= 0)"""
+#: A lean replay of a capture larger than this does without the task queue, which needs all host ops read.
+LEAN_BYTES = 10**9
+
+QUEUE = """(
+    WITH entries AS (
+        SELECT rank, connection_id, name, tid, start_ns, start_ns + dur_ns AS end_ns
+        FROM host_op JOIN host_link USING (rank, host_op_id) WHERE kind = 'queue')
+    SELECT rank, taken.tid, taken.start_ns, taken.end_ns, put.end_ns AS queued_ns, put.tid AS queue_thread
+    FROM entries taken JOIN entries put USING (rank, connection_id)
+    WHERE taken.name LIKE 'Dequeue%' AND put.name LIKE 'Enqueue%')"""
+NO_QUEUE = """(SELECT 0 AS rank, 0 AS tid, 0::BIGINT AS start_ns, 0 AS end_ns, 0::BIGINT AS queued_ns, 0 AS queue_thread
+    LIMIT 0)"""
 #: A copy belongs to the step that launched it or, without a launch, that the device was working on.
 COPIES = f"""(
     WITH copies AS (
@@ -77,6 +80,23 @@ class Records(NamedTuple):
     clocks: pd.DataFrame
 
 
+def _kernels(with_blocks: bool) -> str:
+    """A kernel that also communicates is left out: it is replayed once, as a communication op in its stream."""
+    return f"""(SELECT *, (hash(name, op_type, core, input_shapes, in_block) >> 1)::BIGINT AS label FROM (
+        SELECT rank, step, task_id, stream, start_ns, dur_ns, launch_ns, name, op_type, core, input_shapes,
+            {"block" if with_blocks else "NULL::VARCHAR"} AS in_block
+        FROM kernel ANTI JOIN (SELECT rank, task_id FROM comm_op WHERE is_fused) USING (rank, task_id)))"""
+
+
+def _work(with_blocks: bool) -> str:
+    return f"""(FROM (
+        SELECT rank, step, {COMPUTE} AS kind, task_id AS id, coalesce(stream, -1)::BIGINT AS stream, start_ns, dur_ns,
+            launch_ns, label FROM {_kernels(with_blocks)}
+        UNION ALL SELECT rank, step, {COMMUNICATION}, op_id, coalesce(stream, -1), start_ns, dur_ns, launch_ns, -1
+        FROM comm_op LEFT JOIN (SELECT rank, task_id, stream FROM comm_kernel) USING (rank, task_id))
+        WHERE start_ns NOT NULL AND dur_ns >= 0)"""
+
+
 @remembered
 def _ops_in_steps(store: Store) -> pd.DataFrame:
     return store.query("""SELECT step, count(*) AS ops
@@ -106,12 +126,12 @@ def replayed_ranks(store: Store) -> list[int]:
     return sorted(store.ranks_with("kernel")) or store.pick_ranks(None)
 
 
-def read(store: Store, steps: list[int]) -> Records:
+def read(store: Store, steps: list[int], lean: bool = False) -> Records:
     chosen = f"step IN ({integers(steps)}) AND rank IN ({integers(replayed_ranks(store))})"
     ranges = _read_ranges(store, chosen)
-    labels = store.query(f"""SELECT DISTINCT {KERNEL_LABEL} AS label, name, op_type, core, input_shapes, block
-        FROM {KERNELS} WHERE {chosen} ORDER BY label""")
-    work = read_work(store, chosen, ranges)
+    labels = store.query(f"""SELECT DISTINCT label, name, op_type, core, input_shapes, in_block AS block
+        FROM {_kernels(with_blocks=not lean)} WHERE {chosen} ORDER BY label""")
+    work = read_work(store, chosen, ranges, lean)
     work["label"] = np.where(work["kind"] == COMPUTE, np.searchsorted(labels.pop("label"), work["label"]), -1)
     _allow_for_backlog(ranges, work)
     ops = read_ops(store, work)
@@ -142,7 +162,8 @@ def _to_one_clock(frame: pd.DataFrame, offsets: pd.Series) -> None:
 def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
     return store.query(f"""
         WITH spans AS (
-            SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns FROM {WORK}
+            SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns
+            FROM {_work(with_blocks=False)}
             GROUP BY rank, step, if(step IS NULL, start_ns, 0)),
         following AS (
             SELECT *, max(last_ns) OVER (PARTITION BY rank ORDER BY first_ns
@@ -167,7 +188,7 @@ def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
     ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
 
 
-def read_work(store: Store, chosen: str, ranges: pd.DataFrame) -> pd.DataFrame:
+def read_work(store: Store, chosen: str, ranges: pd.DataFrame, lean: bool) -> pd.DataFrame:
     """Device work.
 
     Columns:
@@ -176,20 +197,16 @@ def read_work(store: Store, chosen: str, ranges: pd.DataFrame) -> pd.DataFrame:
         launch_ns, launched_ns, thread: the start, end and thread of the call that launched it.
         queued_ns, queue_thread: when and by whom that call was put into the task queue.
     """
+    queue = NO_QUEUE if lean and store.source_bytes() > LEAN_BYTES else QUEUE
     query = f"""
         WITH work AS (
             SELECT w.* REPLACE (if(launch_ns >= r.start_ns, launch_ns, NULL) AS launch_ns)
-            FROM (FROM {WORK} WHERE {chosen} UNION ALL FROM {COPIES}) w JOIN ranges r USING (rank, step)),
+            FROM (FROM {_work(with_blocks=not lean)} WHERE {chosen} UNION ALL FROM {COPIES}) w
+            JOIN ranges r USING (rank, step)),
         calls AS (
             SELECT rank, start_ns AS launch_ns, max(start_ns + dur_ns) AS launched_ns, min(tid) AS thread
             FROM api_call c SEMI JOIN work w ON c.rank = w.rank AND c.start_ns = w.launch_ns GROUP BY ALL),
-        entries AS (
-            SELECT rank, connection_id, name, tid, start_ns, start_ns + dur_ns AS end_ns
-            FROM host_op JOIN host_link USING (rank, host_op_id) WHERE kind = 'queue'),
-        queue AS (
-            SELECT rank, taken.tid, taken.start_ns, taken.end_ns, put.end_ns AS queued_ns, put.tid AS queue_thread
-            FROM entries taken JOIN entries put USING (rank, connection_id)
-            WHERE taken.name LIKE 'Dequeue%' AND put.name LIKE 'Enqueue%'),
+        queue AS {queue},
         launches AS (
             SELECT c.*, if(launch_ns <= q.end_ns, least(queued_ns, launch_ns), NULL) AS queued_ns, queue_thread
             FROM calls c ASOF LEFT JOIN queue q ON c.rank = q.rank AND c.thread = q.tid AND c.launch_ns >= q.start_ns)

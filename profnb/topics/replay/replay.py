@@ -57,9 +57,9 @@ class Replay:
         work: their kernels, communication ops and copies. Its index numbers the rows that a `Change` has factors for.
     """
 
-    def __init__(self, store: Store, steps: list[int], of_all: int) -> None:
+    def __init__(self, store: Store, steps: list[int], of_all: int, lean: bool = False) -> None:
         self.store, self.steps_in_all = store, of_all
-        self.records = read(store, steps)
+        self.records = read(store, steps, lean)
         self.work = self.records.work
         self.steps: list[int] = self.records.ranges["step"].unique().tolist()
         self.ranks = np.unique(self.records.ranges["rank"].to_numpy())
@@ -68,7 +68,8 @@ class Replay:
         self.step_ns = np.array([graph.recorded_ns for graph in self.graphs], np.int64)
 
     @staticmethod
-    def of(store: Store, steps: Selection = None, most_steps: int = MOST_STEPS) -> Replay:
+    def of(store: Store, steps: Selection = None, most_steps: int = MOST_STEPS, *, lean: bool = False) -> Replay:
+        """`lean` reads less: no kernel has a `block`, and a large capture's task queue counts as one with the host."""
         store.need_times()
         store.check_unchanged()
         sample, of_all = sample_steps(store, store.pick_steps(steps), most_steps)
@@ -77,10 +78,10 @@ class Replay:
                 f"{store.name} has no kernel and no communication op in these steps, so there is nothing to replay. "
                 "Record device activity, or choose other steps."
             )
-        key = (store.key, tuple(store.damaged), tuple(sample), of_all)
+        key = (store.key, tuple(store.damaged), tuple(sample), of_all, lean)
         with _lock:
             replay = _kept.pop(key, None)
-        replay = replay or Replay(store, sample, of_all)
+        replay = replay or Replay(store, sample, of_all, lean)
         replay.store = store  # the same capture may have been opened again, with other settings
         with _lock:
             _kept[key] = replay
