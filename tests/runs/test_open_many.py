@@ -128,7 +128,9 @@ def test_runs_without_steps_are_compared_per_call(tmp_path, name):
     assert stats[["count", "count_base"]].values.tolist() == [[700, 2100]]
     assert stats["total_ns_ratio"].item() == pytest.approx(1.23)
     assert "700 calls where the baseline makes 2,100" in stats.attrs["notes"][0]
-    compute = run.compare(base).set_index("path").loc["compute"]
+    change = run.compare(base)
+    assert change.attrs["change"] == pytest.approx(0.23)
+    compute = change.set_index("path").loc["compute"]
     assert (compute["change"], compute["count"], compute["count_base"]) == (pytest.approx(0.23), 700, 2100)
 
 

@@ -86,7 +86,7 @@ def compare(
         raise ProfnbError("There is nothing to compare with. Give a baseline, base_steps or base_ranks.")
     like = LikeSteps.of(comparison)
     sides = _sides(comparison, like)
-    places = _idle_places(sides)
+    places = [] if comparison.calls else _idle_places(sides)
     causes = bool(causes) and len(places) == 3 and all(side.store.has("host_op") for side in sides)
     costs = [side.costs(levels, causes=causes) for side in sides]
     notes = [*filter(None, [like.note, comparison.call_note()]), *_notes(sides, places, bool(comparison.calls))]
@@ -110,7 +110,7 @@ def compare(
     _judge_step(tree, change, sides[0].step_count)
     tree.loc[0, "name"] = "step" if len(places) == 3 else "device time"
     if comparison.calls:
-        tree.loc[0, "name"] = f"time for {comparison.calls[0]:,.0f} calls"
+        tree.loc[0, "name"] = f"device time for {comparison.calls[0]:,.0f} calls"
     if not sides[0].timed:
         for column in ("part", "name", "path"):
             tree[column] = tree[column].str.replace(f"^{COMMUNICATION}", "communication", regex=True)
@@ -221,6 +221,8 @@ def _leaves(side: Side, costs: pd.DataFrame, places: list[str], causes: bool) ->
 def _notes(sides: list[Side], places: list[str], is_per_call: bool) -> Iterator[str]:
     if not sides[0].timed:
         yield "Start times are lost, so durations are summed: overlap and idle time are unknown."
+    elif is_per_call:
+        yield "Idle time is left out, since a loop's set-up and pauses do not grow with its number of calls."
     elif lost := [place for place in (BEFORE, AFTER) if place not in places]:
         yield f"Only one side records the time {' and '.join(lost)} of a step, so it is left out of both."
     for side, label in zip(sides, ("this run", "the baseline"), strict=True):
