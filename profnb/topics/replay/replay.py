@@ -29,7 +29,7 @@ from numpy.typing import ArrayLike
 from profnb.errors import ProfnbError
 from profnb.model.diagnosis import CAUSES
 from profnb.store import Selection, Store
-from profnb.store.selection import spell
+from profnb.store.selection import named, spell
 from profnb.topics.communication.groups import missing_ranks
 from profnb.topics.replay.change import HIDDEN, Change
 from profnb.topics.replay.dependencies.draft import Reading, StepRows
@@ -196,7 +196,7 @@ class Replay:
         missing = {*missing_ranks(self.store)["rank"], *self.store.pick_ranks(None)} - set(self.ranks.tolist())
         if missing and len(self.records.ops):
             notes.append(
-                f"The capture has no kernels of rank {spell(missing, 4)}. Waiting for such ranks counts as "
+                f"The capture has no kernels of {named('rank', missing)}. Waiting for such ranks counts as "
                 "communication, and they are taken to change as the others do."
             )
         elif self.records.ops["absent_ns"].any():
@@ -206,7 +206,7 @@ class Replay:
             )
         if unlaunched := {rank for graph in self.graphs for rank in graph.ranks[~graph.has_host].tolist()}:
             notes.append(
-                f"Rank {spell(unlaunched, 4)} has no record of launches, so gaps between kernels keep their length. "
+                f"No launches are recorded on {named('rank', unlaunched)}, so gaps between kernels keep their length. "
                 "Where the host causes them, faster kernels gain less."
             )
         barriers = [(graph, barrier) for graph in self.graphs for barrier in graph.barriers]
@@ -214,7 +214,7 @@ class Replay:
             waiting = {rank for graph, barrier in barriers for rank in graph.ranks[barrier.waiting].tolist()}
             last = {int(graph.ranks[barrier.last]) for graph, barrier in barriers}
             notes.append(
-                f"Gaps on rank {spell(waiting, 4)} end together, after work on rank {spell(last, 4)}. "
+                f"Gaps on {named('rank', waiting)} end together, after work on {named('rank', last)}. "
                 "They are taken for a barrier that was not recorded."
             )
         return notes
