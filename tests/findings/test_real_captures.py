@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -23,6 +25,17 @@ def test_qwen3_is_held_up_by_the_head_and_loss_of_its_last_stage(data):
     assert not found.loc[found["rule"] == "memory bound", "title"].str.contains("MatMul").any()
     assert set(found["rank"]) <= {0, 2}, "ranks 1 and 3 have only summaries"
     assert "trace_view.json" in found.attrs["skipped"]["slow link"]
+
+
+@pytest.mark.parametrize(
+    "name, title, ranks", [("ST", "The last pipeline stage", "6-7"), ("AR", "Rank 0 is late on the device", "0")]
+)
+def test_the_published_causes_of_two_pipeline_jobs(data, tmp_path, name, title, ranks):
+    tool = data.parent / "tools" / "pipeline_job.py"
+    subprocess.run([sys.executable, tool, data / "pipeline" / f"trace-{name}.parquet", tmp_path], check=True)
+    found = profnb.open(tmp_path).findings()
+    assert found["title"][0].startswith(title) and found["ranks"][0] == ranks
+    assert not {"host pause", "fusible sequence", "uneven batches"} & set(found["rule"])
 
 
 @pytest.mark.parametrize("name", ["db/level0", "db/level1"])
