@@ -82,11 +82,11 @@ def test_the_charts_parts_add_up_to_the_step(tmp_path, by, device_lag):
 
 def test_without_steps_a_range_is_named_or_the_capture_is_one(tmp_path):
     truth = synthesize(tmp_path / "run", steps=3, layers=1, step_time=False, detail=False)
-    whole, named = (profnb.open(truth.path, step=step).step_breakdown(ranks=0) for step in (None, "iteration"))
+    whole, named = (profnb.open(truth.path, step=step).step_breakdown(ranks=0) for step in (False, "iteration"))
     assert named["step"].tolist() == [0, 1, 2]
     assert whole[["step", "preparing_ns", "remainder_ns"]].values.tolist() == [[0, 0, 0]]
     assert whole["compute_ns"].sum() == named["compute_ns"].sum() == sum(ns[0] for ns in truth.kernel_ns.values())
-    assert len(profnb.open(truth.path).step_breakdown(steps=0)) == 2
+    assert len(profnb.open(truth.path, step=False).step_breakdown(steps=0)) == 2
 
 
 def test_a_collective_on_the_vector_cores_is_not_compute(make_profile):

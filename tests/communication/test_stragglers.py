@@ -22,7 +22,7 @@ def delays(run, column="delay_ns", **options):
 def test_the_real_samples(level1, level0):
     late = level1.stragglers()
     assert late[["rank", "delay_ns", "cause"]].values.tolist() == [[1, 3_522_991, "host"], [0, 0, ""]]
-    assert "2 of 8 ranks" in late.attrs["notes"][0]
+    assert "2 of at least 8 ranks" in late.attrs["notes"][0]
     assert level1.missing_ranks()["rank"].tolist() == [2, 3, 4, 5, 6, 7]
     # Both ranks' longest Notify_Wait, 88 and 85 ms, is on rank 6, so rank 1 delayed nothing.
     assert "for rank 6" in late.attrs["notes"][1] and not late["is_straggler"].any()

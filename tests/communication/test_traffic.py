@@ -69,10 +69,18 @@ def test_bandwidth_counts_a_collective_once_and_without_waiting(level1):
     sizes = level1.comm_bandwidth("size").set_index("bytes")
     largest = sizes.loc[37_752_832 * 4]
     assert largest[["count", "transfer_ns"]].tolist() == [1, 2_407_868]
-    assert largest["bus_gbps"] == pytest.approx(37_752_832 * 4 / 2_407_868 * 2 * 7 / 8)
+    assert largest["bandwidth_gbps"] == pytest.approx(37_752_832 * 4 / 2_407_868)
+    assert sizes["bus_gbps"].isna().all()  # the group has at least 8 ranks; its size is not recorded
     assert level1.comm_bandwidth(["type", "group"])["transfer_ns"].tolist() == [98_585_109]
     with pytest.raises(profnb.ProfnbError, match="by='colour'"):
         level1.comm_bandwidth("colour")
+
+
+def test_bus_bandwidth_of_a_group_of_known_size(tmp_path):
+    run = profnb.open(synthesize(tmp_path / "run", ranks=4, tp=4, steps=2, layers=1).path)
+    rates = run.comm_bandwidth("type")
+    reduce = rates[rates["op_type"].str.contains("allReduce")].iloc[0]
+    assert reduce["bus_gbps"] == pytest.approx(reduce["bandwidth_gbps"] * 2 * 3 / 4)
 
 
 def test_dimensions_come_from_the_metadata_file(data, make_profile):

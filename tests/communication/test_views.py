@@ -37,7 +37,7 @@ def test_views_compare_with_a_baseline(make_profile):
 
 def test_every_tab_has_something_to_say(level1, level0):
     view = level1.view.comm(baseline=level0)
-    words = ["2 of 8 ranks", "210_0_1", "Packet sizes", "Bus GB/s", "no pipeline", "1,800", "mstx=True"]
+    words = ["2 of at least 8 ranks", "210_0_1", "Packet sizes", "Bus GB/s", "no pipeline", "1,800", "mstx=True"]
     for view.tab, expected in zip(TABS, words, strict=True):
         assert expected in view._repr_html_()
     assert "Level1" in level0.view.comm(tab="links")._repr_html_()
