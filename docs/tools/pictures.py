@@ -17,17 +17,17 @@ DRAWING_MS = 4000
 OPENING = """import profnb
 run = profnb.open(profnb.sample({!r}))
 base = profnb.open(profnb.sample("baseline"))"""
-ONE_KERNEL = """LANES = "Steps, Layers, Stream 2, Group, PyTorch, CANN"
+ONE_KERNEL = """LANES = "Steps, Layers, Stream 2, PyTorch, CANN node"
 kernel = run.kernels(0, 52, pmu=False).query("op_type == 'FlashAttentionScore'").iloc[0]
 hit = run.find_slices([kernel["name"]], ranks=0).query("start_ns == @kernel.start_ns").iloc[0]
 window = int(kernel["launch_ns"]) - 800_000, int(kernel["start_ns"]) + 4_000_000
-run.view.timeline(ranks=0, selection=int(hit["slice_id"]), window=window, filter=LANES, height=480)"""
-#: The greatest height up to a limit that ends with a row or a chart, and cuts through none.
+run.view.timeline(ranks=0, selection=int(hit["slice_id"]), window=window, filter=LANES, height=560)"""
+#: The greatest height up to a limit that ends with a row, a card or a chart, and cuts through none.
 CLEAN_CUT = """(part, limit) => {
     const top = part.getBoundingClientRect().top;
-    const boxes = [...part.querySelectorAll("tr, p, li, .js-plotly-plot")].map((one) => one.getBoundingClientRect());
+    const boxes = [...part.querySelectorAll("tr, .pn-finding, .js-plotly-plot")].map((e) => e.getBoundingClientRect());
     const isClean = (y) => y - top <= limit && boxes.every((box) => box.top > y - 1 || box.bottom < y + 1);
-    return Math.max(top + limit / 2, ...boxes.map((box) => box.bottom).filter(isClean)) - top;
+    return Math.max(top, ...boxes.map((box) => box.bottom).filter(isClean)) - top || limit;
 }"""
 
 
@@ -38,8 +38,8 @@ class Picture(NamedTuple):
 
 
 PICTURES = {
-    "overview": Picture("late_rank", "run.view.overview()", 620),
-    "timeline": Picture("regressed", ONE_KERNEL, 900),
+    "overview": Picture("late_rank", "run.view.overview()", 700),
+    "timeline": Picture("regressed", ONE_KERNEL, 700),
     "compare": Picture("regressed", "run.view.ops(baseline=base, page_size=6)", 760),
     "steps": Picture("late_rank", "run.view.steps()"),
     "communication": Picture("late_rank", "run.view.comm()"),
