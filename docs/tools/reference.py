@@ -46,7 +46,8 @@ def _analyses() -> Iterator[str]:
 
 def _functions() -> Iterator[str]:
     yield "# Functions"
-    names = [name for name in dir(profnb) if inspect.isfunction(getattr(profnb, name)) and "ipython" not in name]
+    names = [name for name in dir(profnb) if name.islower() and callable(getattr(profnb, name))]
+    names.remove("load_ipython_extension")
     yield _contents([*names, "Runs"])
     for name in names:
         yield f"## {name}"
