@@ -38,7 +38,7 @@ class Picture(NamedTuple):
 
 
 PICTURES = {
-    "overview": Picture("late_rank", "run.view.overview()", 700),
+    "overview": Picture("late_rank", "run.view.overview()", 650),
     "timeline": Picture("regressed", ONE_KERNEL, 700),
     "compare": Picture("regressed", "run.view.ops(baseline=base, page_size=6)", 760),
     "steps": Picture("late_rank", "run.view.steps()"),
