@@ -19,6 +19,7 @@ from profnb.topics.layers.view import LayersView
 from profnb.topics.layout.view import LayoutView
 from profnb.topics.memory.view import MemoryView
 from profnb.topics.operators.view import OpsView
+from profnb.topics.replay.records import LEAN_BYTES
 from profnb.topics.replay.view import WhatIfView
 from profnb.topics.serving.view import ServingView
 from profnb.topics.steps.breakdown import step_breakdown
@@ -54,6 +55,10 @@ def _timeline(store: Store, **chosen: Any) -> View:
     return TimelineView(store, **chosen)
 
 
+def _what_if(store: Store, **chosen: Any) -> View:
+    return WhatIfView(store, lean=store.source_bytes() > LEAN_BYTES, **chosen)
+
+
 def _serves(store: Store) -> bool:
     return _on_a_rank(store, "FROM step WHERE kind IN ('prefill', 'decode', 'mixed')")
 
@@ -75,7 +80,7 @@ SECTIONS = [
     Section("What changed", CompareView, compares=True, needs_baseline=True),
     Section("Steps", StepsView, compares=True),
     Section("Serving", ServingView, ("kernel",), applies=_serves),
-    Section("What if", WhatIfView, ("kernel",), applies=lambda store: store.has_times),
+    Section("What if", _what_if, ("kernel",), applies=lambda store: store.has_times),
     Section("Layers", LayersView, ("kernel",), applies=_has_layers, is_costly=True),
     Section("MFU", MfuView, ("kernel",), applies=_has_flops, is_costly=True),
     Section("Layout", LayoutView, applies=lambda store: store.has_times and len(store.registry) > 1),

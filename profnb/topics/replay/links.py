@@ -8,7 +8,7 @@ import pandas as pd
 from profnb.errors import ProfnbError
 from profnb.store import Store
 from profnb.topics.communication.links import link_matrix
-from profnb.topics.communication.transfers import IS_HANDED_OVER, IS_PAYLOAD
+from profnb.topics.communication.transfers import IS_HANDED_OVER
 from profnb.topics.replay.longest import Floats
 
 #: An RDMA task only hands its data over, so its time comes from the link's measured rate.
@@ -16,7 +16,7 @@ SAVED = f"""
     WITH sent AS (
         SELECT collective, rank, group_name, dst_rank AS place, sum(if({IS_HANDED_OVER}, 0, dur_ns)) AS own_ns,
             sum(if({IS_HANDED_OVER}, bytes, 0)) AS handed_bytes
-        FROM comm_task JOIN ops USING (rank, op_id) WHERE {IS_PAYLOAD} AND dst_rank <> src_rank GROUP BY ALL),
+        FROM transfer JOIN ops USING (rank, op_id) WHERE dst_rank <> src_rank GROUP BY ALL),
     lists AS (SELECT group_name, any_value(members) AS members FROM comm_group GROUP BY ALL),
     places AS (SELECT group_name, position AS place, min(rank) AS owner FROM comm_group GROUP BY ALL),
     named AS (

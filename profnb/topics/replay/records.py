@@ -259,7 +259,8 @@ def _calls(pattern: str) -> str:
             least(c.start_ns + c.dur_ns, r.end_ns) AS end_ns, coalesce(s.stream, -1) AS stream,
             coalesce(if(s.kind = 'stream', s.stream, event_stream), -1) AS awaited_stream,
             coalesce(if(s.kind = 'stream', c.start_ns, recorded_ns), {NEVER}) AS awaited_ns
-        FROM (FROM api_call WHERE regexp_matches(name, {literal(pattern)})) c
+        FROM (SELECT rank, tid, start_ns, dur_ns, connection_id FROM api_call
+            WHERE regexp_matches(name, {literal(pattern)})) c
         LEFT JOIN (
             SELECT rank, sync.connection_id, kind, stream, event_stream, recorded_ns FROM sync
             LEFT JOIN (SELECT rank, connection_id AS event_connection_id, start_ns AS recorded_ns FROM launch)

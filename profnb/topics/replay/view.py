@@ -64,12 +64,15 @@ class WhatIfView(ProfileView):
         only: Selection = None,
         steps: Selection = None,
         by: str = "operator",
+        lean: bool = False,
         **options: Any,
     ) -> None:
         """Args:
         ops, comm, idle, even, only, steps: the change to begin with, as for `what_if`.
         by: how the critical path is summed: by `operator`, `block`, `kind` or `rank`.
+        lean: reads far less, as `findings` does: no blocks, and a large capture's task queue counts as the host.
         """
+        self._lean = lean
         self._offered: list[Item] = []
         self._offered_for: object = None
         if only is not None and not isinstance(only, str):
@@ -80,7 +83,7 @@ class WhatIfView(ProfileView):
 
     def content(self) -> Iterator[Block | None]:
         try:
-            recorded = self.soon("recorded", self.steps, partial(_read, self.profile, self.steps or None))
+            recorded = self.soon("recorded", self.steps, partial(_read, self.profile, self.steps or None, self._lean))
         except Exception:
             yield self._controls(None)
             raise
@@ -188,8 +191,8 @@ class WhatIfView(ProfileView):
         self.show_places(places(path), int(path["dur_ns"].argmax()), f"{row[keys[-1]]} on the critical path")
 
 
-def _read(store: Store, steps: Selection) -> Recorded:
-    replay = Replay.of(store, steps, MOST_STEPS)
+def _read(store: Store, steps: Selection, lean: bool) -> Recorded:
+    replay = Replay.of(store, steps, MOST_STEPS, lean=lean)
     return Recorded(replay, stretches(replay), dimensions(replay))
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
-from profnb.formats.llm_names import STEP_RANGES, Load, Role, kernel_role, load_in
+from profnb.formats.llm_names import STEP_RANGES, Load, Role, load_in
 from profnb.store import Job, RankJob, stacked
-from profnb.topics.layers.work import has_slow_host
+from profnb.topics.layers.structure import Structure
+from profnb.topics.layers.work import has_slow_host, read_work
 from profnb.topics.steps.assignment import steps_of, with_step
 from profnb.topics.steps.finding.ranges import ANY_STEP_RANGE, named_ranges
 
@@ -65,6 +67,8 @@ def _announced(job: RankJob) -> dict[int, Load]:
 
 def _evidence(job: RankJob) -> dict[int | None, Evidence]:
     """That of None is of the step that the capture began in, and shows how many requests were running."""
+    if has_slow_host(job) and not _names_show_layers(job):  # recorded modules are not worth parsing a large trace for
+        return _without_layers(job)
     found: dict[int | None, Evidence] = defaultdict(Evidence)
     steps = job.shared("""
         SELECT rank, step, bool_or(direction = 'backward' OR block = 'optimizer') AS trains,
@@ -79,12 +83,19 @@ def _evidence(job: RankJob) -> dict[int | None, Evidence]:
         GROUP BY rank, step""")
     for row in steps.to_pylist():
         found[row["step"]] = Evidence(**{name: value for name, value in row.items() if name != "step" and value})
-    if not len(steps):
-        names = job.shared("SELECT rank, name, list(DISTINCT step) AS steps FROM kernel GROUP BY ALL")
-        for name, in_steps in zip(names["name"].to_pylist(), names["steps"], strict=True):
-            if kernel_role(name or "") & (Role.GRADIENT | Role.OPTIMIZER):
-                found |= dict.fromkeys(in_steps.as_py(), Evidence(trains=True))
-    return found
+    return found if len(steps) else _without_layers(job)
+
+
+def _names_show_layers(job: RankJob) -> bool:
+    work = read_work(job, with_steps=False)
+    return len(work) > 0 and Structure(work.sequence, work.step).has_layers
+
+
+def _without_layers(job: RankJob) -> dict[int | None, Evidence]:
+    """A step trains if it has the kernels of a backward pass or of an optimizer."""
+    work = read_work(job, with_steps=True)
+    trains = (work.sequence.role & (Role.GRADIENT | Role.OPTIMIZER) != 0) & ~work.is_comm
+    return defaultdict(Evidence, dict.fromkeys(np.unique(work.step[trains]).tolist(), Evidence(trains=True)))
 
 
 def _inferred(steps: list[int], evidence: dict[int | None, Evidence]) -> dict[int, Load]:
