@@ -77,7 +77,7 @@ def choices(trait: str, *texts: str) -> list[Action]:
 
 CHOOSING = {
     "choose ranks": choices("ranks", "1", "2", "0-3", "4-7", "5"),
-    "choose steps": choices("steps", "100", "200-300", "1000-1500", "700", "60-70"),
+    "choose steps": choices("steps", "100", "120-220", "51-150", "170", "60-70"),
 }
 COMPARE: list[Action] = [("input[data-action$='/compare']", None)] * 2
 AGAINST = "baseline=run, compare=False"

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profnb.epochs import Dataset
-from profnb.epochs.history import TRAINER_STATES
 from profnb.errors import ProfnbError
 from profnb.model.steps import WHOLE_CAPTURE
 from profnb.model.units import duration
@@ -22,6 +20,9 @@ from profnb.query.arguments import whole
 from profnb.query.intervals import Intervals
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.registry import Rank
+
+if TYPE_CHECKING:  # the package takes a tenth of start-up time, so it loads once a dataset is given
+    from profnb.epochs import Dataset
 
 #: A rank's loader time comes from the first of these that it recorded.
 LOADERS = (r"^enumerate\(DataLoader\)", r"(?i)^data_?loader$")
@@ -129,6 +130,8 @@ def per_epoch(steps: pd.DataFrame) -> pd.DataFrame:
 
 def shifted_lanes(dataset: Dataset, offset_seconds: float = 0) -> pd.DataFrame:
     """A dataset's lanes on the profile's clock."""
+    from profnb.epochs import Dataset
+
     if not isinstance(dataset, Dataset):
         raise ProfnbError(f"dataset is a {type(dataset).__name__}. Give a profnb.epochs.Dataset, or leave it out.")
     if not (isinstance(offset_seconds, numbers.Real) and math.fabs(offset_seconds) < 2e9):
@@ -195,6 +198,8 @@ def _join(
     profile: Store, frame: pd.DataFrame, dataset: Dataset, offset_seconds: float, regroup: bool, notes: list[str]
 ) -> Any:
     """Adds each step's overlap with its own worker's lanes. Returns its overlap with other workers' waiting."""
+    from profnb.epochs.history import TRAINER_STATES
+
     lanes = shifted_lanes(dataset, offset_seconds).sort_values("start_ns")
     lane_starts, lane_epochs = lanes["start_ns"].to_numpy(), lanes["epoch"].to_numpy()
     lane_ends, states = lane_starts + lanes["dur_ns"].to_numpy(), lanes["state"].to_numpy("U8")
