@@ -88,6 +88,8 @@ def test_eviction_during_a_job(folder):
 
 def test_the_cap_evicts_other_profiles_and_nothing_else(folder, monkeypatch):
     monkeypatch.setenv("PROFNB_CACHE_LIMIT", "1KB")
+    monkeypatch.setattr("profnb.store.store.TRIM_EVERY_S", 0)
+    monkeypatch.setattr("profnb.store.store.Store._trim_due", 0)
     first, second = profnb.open(folder), profnb.open(write_run(folder.parent / "other", db_of(0, 3)))
     total(first)
     (notes := folder.parent / "cache" / "notes").mkdir()

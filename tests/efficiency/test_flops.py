@@ -112,7 +112,10 @@ def test_real_matmuls_agree_with_the_hardware_counters(data):
     recorded = pd.read_csv(path).query("Type == 'MatMul'").sort_values("Start Time(us)")
     found = profnb.open(path).kernel_efficiency("kernel", group={"op_type": "MatMul"}).sort_values("start_ns")
     assert found["flops"].tolist() == pytest.approx(recorded["aic_cube_fops"].tolist(), rel=0.04)
-    assert found["peak_share"].tolist() == pytest.approx(recorded["aic_mac_fp16_ratio"].tolist(), abs=0.02)
+    # The counter is of the core's time, not the kernel's, and includes work on padding.
+    busy = recorded["aic_mac_fp16_ratio"] * recorded["aicore_time(us)"] / recorded["Duration(us)"]
+    useful = found["flops"].to_numpy() / recorded["aic_cube_fops"]
+    assert found["peak_share"].tolist() == pytest.approx((busy * useful).tolist(), abs=0.002)
 
 
 def test_real_attention(data):

@@ -100,7 +100,7 @@ def test_without_memory_and_with_bad_options(make_profile, level1):
         f().empty for f in (run.memory_curves, run.memory_peaks, run.peak_tensors, run.memory_trend, run.kept_tensors)
     )
     assert "profile_memory=True" in run.view.memory()._repr_html_()
-    assert "no memory samples" in level1.view.memory(baseline=run)._repr_html_()
+    assert "baseline has no samples of memory" in level1.view.memory(baseline=run)._repr_html_()
     with pytest.raises(ProfnbError, match=r"component='HBM'.*PTA"):
         level1.plot.memory(component="HBM")
     with pytest.raises(ProfnbError, match="by='line'"):

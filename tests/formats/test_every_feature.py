@@ -56,7 +56,7 @@ CAPTURES = {
 }
 
 
-NO_TIMES, NO_DATABASE, NO_WORK = "start times", "needs a SQLite export", "no device work"
+NO_TIMES, NO_DATABASE, NO_WORK = "start times", "needs a SQLite export", "no kernel and no communication op"
 #: The only reasons for which a feature may refuse each capture.
 REFUSALS = {
     "host_only": [NO_WORK],
@@ -92,11 +92,11 @@ def arguments(run, other, name, method):
         return ["FROM kernel" if name == "sql" else "SELECT count(*) FROM STRING_IDS"]
     if name == "collective":
         return run.collectives()["collective"].tolist()[:1] or None
-    if name in ("slice_detail", "flows"):
+    if name == "slice_detail":
         return run.slices()["slice_id"].tolist()[:1] or None
     if name == "range_stats":
         return [run.origin_ns, run.origin_ns + 10**9]
-    known = {"rank": run.ranks["rank"][0], "text": "Add", "name": "Add", "query": "Add", "out": f"{name}.out"}
+    known = {"rank": run.ranks["rank"][0], "text": "Add", "names": ["Add"]}
     parameters = inspect.signature(method).parameters.values()
     return [known[p.name] for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
 

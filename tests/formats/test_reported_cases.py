@@ -154,7 +154,7 @@ def test_unusable_rows_are_counted_and_the_rest_is_kept(make_profile):
     assert run.op_stats().total_ns.sum() == 10 + 20 + 40 + 0
     assert rows(run, "SELECT dur_ns FROM kernel WHERE name IS NULL") == [(20,)]
     assert rows(run, "SELECT dur_ns FROM kernel WHERE stream IS NULL") == [(40,)]
-    assert dict(run.problems()[["table", "rows"]].values) == {"kernel": 4, "task": 4, "comm_op": 1}
+    assert dict(run.problems()[["table", "rows"]].values) == {"kernel": 4, "comm_op": 1}
 
 
 def test_a_string_that_is_not_utf8_costs_only_its_odd_bytes(tmp_path):

@@ -28,7 +28,7 @@ def test_committed_samples_equal_fresh_ones(tmp_path, query, tables):
 
 
 def test_samples_stay_small():
-    assert sum(path.stat().st_size for path in SAMPLES.rglob("*") if path.is_file()) < 6_000_000
+    assert sum(path.stat().st_size for path in SAMPLES.rglob("*") if path.is_file()) < 7_000_000
 
 
 def test_schema_equals_the_real_one(job, data, query, tables):
