@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from profnb import epochs, synthetic
     from profnb.frames import in_unit
     from profnb.profile import Profile, open
-    from profnb.runs.reporting import report
     from profnb.runs import Runs, open_many
+    from profnb.runs.reporting import report
     from profnb.share.conversion import mstx2commop
     from profnb.share.notebooks import export
     from profnb.share.tables import save_table

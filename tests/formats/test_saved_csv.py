@@ -157,7 +157,7 @@ def test_lists_copied_from_ranks_that_started_apart_are_one_run(tmp_path, names,
         lines = [f"1,2,Add,Add,AI_CORE,{US0 + late + 10 * i}.5,2,0," for i in range(1000)]
         write(tmp_path / name / "kernel_details.csv", [HEADER, *lines])
     if names == ("a", "b"):  # nothing says that these are ranks
-        with pytest.raises(profnb.ProfnbError, match="different runs: a, b.*as a list"):
+        with pytest.raises(profnb.ProfnbError, match=r"different runs: a, b.*as a list"):
             profnb.open(tmp_path)
         run = profnb.open([tmp_path / name for name in names])
     else:
