@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 
 import profnb
-from docs.tools import docstrings, reference
+from docs.tools import reference
 from profnb.model import TABLES
 from profnb.profile import Profile
+from profnb.query import docstrings
 
 ROOT = Path(__file__).parents[1]
 WRITTEN = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])

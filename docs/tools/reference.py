@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import profnb
-from docs.tools.docstrings import OTHERS, Section, parts
 from profnb.cli.arguments import build
 from profnb.model import TABLES
 from profnb.profile.plots import Plots
 from profnb.profile.views import Views
+from profnb.query.docstrings import OTHERS, Section, parts
 
 NOTICE = "<!-- Written by `make docs` from the code. Change the declaration or docstring there. -->"
 CONVENTIONS = "[Conventions](../conventions.md) explains `ranks`, `steps`, `baseline` and the other shared arguments."

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
@@ -12,6 +10,7 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 
 from profnb.model.units import counted
+from profnb.query import docstrings
 from profnb.store import Store
 from profnb.store.selection import named
 
@@ -89,7 +88,4 @@ def left_out(store: Store) -> Iterator[str]:
 @functools.cache
 def meanings(name: str) -> dict[str, str]:
     """What each column of an analysis means, from lines such as `count, total_ns: calls and their time`."""
-    section = re.search(r"^Columns:\n((?: {4}.*\n?)+)", inspect.getdoc(ANALYSES[name]) or "", re.MULTILINE)
-    lines = re.sub(r"\n {8}", " ", section[1]).splitlines() if section else []
-    entries = (line.strip().partition(": ") for line in lines)
-    return {column: meaning for columns, _, meaning in entries for column in columns.split(", ")}
+    return {column: entry.meaning for entry in docstrings.columns(ANALYSES[name]) for column in entry.names}

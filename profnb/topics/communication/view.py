@@ -37,36 +37,8 @@ TABS = {
     "ranges": "MSTX ranges",
 }
 NEEDS = {"links": "comm_task", "balance": "kernel", "ranges": "mstx"}
-LABELS = {
-    "wait_ns": "Waiting",
-    "step_ns": "Step time",
-    "delay_ns": "Delay caused",
-    "delay_share": "Of the run",
-    "late_count": "Came last",
-    "caused_wait_ns": "Others waited",
-    "inherited_ns": "Passed on",
-    "src_rank": "From",
-    "dst_rank": "To",
-    "bytes": "Size",
-    "total_bytes": "Total size",
-    "total_ns": "Time",
-    "peer_ns": "On the peer",
-    "bandwidth_gbps": "GB/s",
-    "typical_gbps": "Typical GB/s",
-    "best_gbps": "Best GB/s",
-    "bus_gbps": "Bus GB/s",
-    "exposed_comm_ns": "Exposed",
-    "comm_ns": "Communication",
-    "step_share": "Of the step",
-    "is_small": "Small",
-    "nominal_mhz": "Nominal MHz",
-    "mean_mhz": "Mean MHz",
-    "min_mhz": "Lowest MHz",
-    "is_throttled": "Throttled",
-    "send_wait_ns": "Sender waited",
-    "receive_wait_ns": "Receiver waited",
-    "bubble_share": "Of the step",
-}
+#: Where these tables say it better than the common labels.
+LABELS = {"total_ns": "Time", "exposed_comm_ns": "Exposed"}
 
 
 def _columns(names: str, bar: str = "", compared: Sequence[str] = ()) -> list[Col]:

@@ -53,8 +53,8 @@ def unfused_loss(case: Case) -> Iterator[Finding]:
         "The loss is not fused",
         case.saved_by(new_ns),
         f"{listed(rows['op_type'], 5)} pass over the logits {passes:.0f} times a microbatch, for"
-        f" {case.of_step(case.weighted(parts, parts['dur_ns']))}. The gain is that of the {FUSED_PASSES} passes that"
-        f" a fused loss needs, each as quick as the quickest now ({duration(pass_ns)}).",
+        f" {case.of_step(case.weighted(parts, parts['dur_ns']))}. The gain assumes that a fused loss"
+        f" needs {FUSED_PASSES} passes, each as quick as the quickest now ({duration(pass_ns)}).",
         f"Use a fused cross-entropy: {call}, or in Megatron --cross-entropy-loss-fusion.",
         Fix(work_ns=new_ns),
         rows,

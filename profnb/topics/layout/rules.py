@@ -52,7 +52,7 @@ def slow_stage(case: Case) -> Iterator[Finding]:
     even_split = Finding(
         f"{name} has more work than the others",
         costs,
-        f"{longer} The gain is that of an even split, at {duration(stage_ns.mean())} a stage.",
+        f"{longer} The gain assumes an even split, at {duration(stage_ns.mean())} a stage.",
         MOVE_LAYERS,
         Fix(work_ns=even_ns),
         losing(own, own["dur_ns"] - even_ns[own.index], rank),
@@ -74,7 +74,7 @@ def slow_stage(case: Case) -> Iterator[Finding]:
     yield Finding(
         title,
         costs,
-        f"{longer} {why} The gain is the most that there is to win: that of computing no longer than the others.",
+        f"{longer} {why} The gain is an upper bound: it assumes that this stage becomes as fast as the others.",
         sentences("Fuse the loss." if block == "head" else "", "Split the vocabulary over more ranks.", MOVE_LAYERS),
         Fix(work_ns=new_ns[kernels["rank"][new_ns.index].isin(members)]),
         losing(own, own["dur_ns"] - least_ns, rank),

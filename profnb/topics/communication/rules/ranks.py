@@ -107,7 +107,7 @@ def _late_otherwise(case: Case, late: pd.DataFrame) -> Iterator[Finding]:
         sentences(
             f"The delay is {case.of_step(costs)}, which comes last to {counted(row['late_count'], 'collective')}.",
             f"Extra time over all steps: {row['ops']}." if row["ops"] else "",
-            "The gain is that of no collective waiting for it.",
+            "The gain assumes that no collective has to wait for it.",
         ),
         "Look at what its host does there: uneven input, logging on one rank, or CPU cores shared with other"
         f" processes ({binding} binds them).",
@@ -141,7 +141,7 @@ def _longer_kernels(case: Case, slow: list[int], title: str) -> Iterator[Finding
         sentences(
             f"Kernels take longer than on the median rank with the same work, by {case.of_step(costs)}.",
             f"Most of it is in {listed(main)}." if len(main) else "",
-            "The gain is that of running at the median rank's pace.",
+            "The gain assumes that it runs at the median rank's pace.",
         ),
         BALANCE_EXPERTS if main[:1].isin(case.shared(_expert_types)).any() else COMPARE_SHAPES,
         Fix(work_ns=kernels["dur_ns"] - lost_ns),
@@ -187,7 +187,7 @@ def uneven_batches(case: Case) -> Iterator[Finding]:
         "Work is spread unevenly over the ranks, as by unequal sequence lengths",
         costs,
         f"In a mean step the busiest rank computes {duration(lost_ns)} longer than the mean of those with the same"
-        " work, and it is not always the same rank. The gain is that of an even split of the same work.",
+        " work, and it is not always the same rank. The gain assumes an even split of the same work.",
         "Give every rank and microbatch an equal load. With sequences of unequal length, attention grows with the"
         " square of the length: pack them so that the sums of squares are equal, not only the numbers of tokens.",
         Fix(work_ns=new_ns),
@@ -252,7 +252,7 @@ def expert_imbalance(case: Case) -> Iterator[Finding]:
         f"The experts of rank {rank} get more work than the others",
         costs,
         f"They have {loads['load'].get(rank, 1):.2f} times the mean {measure} of their group. Their extra time is"
-        f" {case.of_step(costs)}. The gain is that of an even split within each group.",
+        f" {case.of_step(costs)}. The gain assumes an even split within each group.",
         BALANCE_EXPERTS,
         Fix(work_ns=new_ns),
         losing(experts, experts["dur_ns"] - new_ns, rank),

@@ -41,7 +41,7 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         sentences(
             f"Only transfers run for {case.of_step(costs)}: {shares}.",
             "That may include waiting for ranks that were not read." if is_alone else "",
-            "The gain is the most that there is to win: that of no transfer holding anything up.",
+            "The gain is an upper bound: it assumes that nothing waits for a transfer.",
             f"Compute could hide only {duration(can_hide_ns)} of it." if can_hide_ns < costs[rank] else "",
         ),
         "Overlap it with compute (async_op=True, gradient buckets; in Megatron --overlap-grad-reduce and"
@@ -128,7 +128,7 @@ def _slower_than(case: Case, ops: pd.DataFrame, fast: pd.DataFrame, title: str, 
     everywhere = case.ops["collective"].map(factors.groupby(ops["collective"]).min()) * case.ops["transfer_ns"]
     bound = "No other op shows what they could reach."
     if len(fast):
-        bound = f"The gain is that of the best rate in the capture, {best_gbps:.1f} GB/s."
+        bound = f"The gain assumes the best rate in the capture, {best_gbps:.1f} GB/s."
     return Finding(
         title,
         case.weighted(ops, lost_ns).clip(upper=case.shared(exposed).transfer.costs)[[rank]],

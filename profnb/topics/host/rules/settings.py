@@ -70,7 +70,7 @@ def sync_batch_norm(case: Case) -> Iterator[Finding]:
         "SyncBatchNorm exchanges statistics in every layer",
         costs,
         f"{listed(names)}: {counted(len(names), 'call')}. Their collectives are exposed for {case.of_step(costs)}."
-        " The gain is that of doing without them.",
+        " The gain assumes that they are no longer needed.",
         "Use plain BatchNorm or GroupNorm where each device's batch is large enough, or synchronise within"
         " one host with process_group.",
         Fix(work_ns=case.ops["transfer_ns"][is_theirs] * 0),

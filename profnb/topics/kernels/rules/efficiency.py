@@ -45,7 +45,7 @@ def ai_cpu(case: Case) -> Iterator[Finding]:
         f"{listed(type_names(rows), 2)} runs on the AI CPU",
         costs if costs.any() else costs[[rank]],
         f"{case.of_step(totals)}, in calls of up to {duration(rows['dur_ns'].max())}. No other kernel runs beside"
-        f" {duration(costs[rank])} of it. The gain is the most that there is to win: all of their time.",
+        f" {duration(costs[rank])} of it. The gain is an upper bound: it counts all of their time.",
         "The AI CPU is the fallback for types and operators that the AI cores lack. Try int32 or float32 in"
         " place of int64 or float64, or an equivalent operator, such as where() for index_put_().",
         Fix(work_ns=new_ns),
@@ -108,8 +108,8 @@ def shape_affinity(case: Case) -> Iterator[Finding]:
         case,
         kernels["dur_ns"] * least_share,
         "Shapes do not suit the cube: {types}",
-        f"{_largest(kernels, top['misaligned'])} It reaches {top['tflops']:,.0f} TFLOP/s. The gain is that of"
-        f" reaching {bound}, {top['best_tflops']:,.0f}.",
+        f"{_largest(kernels, top['misaligned'])} It reaches {top['tflops']:,.0f} TFLOP/s. The gain assumes"
+        f" that it reaches {bound}, {top['best_tflops']:,.0f}.",
         "Pad hidden, head and vocabulary sizes to a multiple of 256 (attention: 128), or swap the operands' axes.",
     )
 
@@ -120,7 +120,7 @@ def unsaturated(case: Case) -> Iterator[Finding]:
             case,
             kernels["dur_ns"] * kernels["busiest_ratio"] / SATURATED,
             "Kernels saturate no unit: {types}",
-            f"{_largest(kernels)} The gain is that of keeping each one's busiest pipe {SATURATED:.0%} busy.",
+            f"{_largest(kernels)} The gain assumes that each one's busiest pipe is {SATURATED:.0%} busy.",
             "Their pipes wait for each other. Try larger or aligned shapes, contiguous inputs, another memory format,"
             " or a newer CANN.",
         )
@@ -139,7 +139,7 @@ def memory_bound(case: Case) -> Iterator[Finding]:
             case,
             kernels["dur_ns"] * kernels["narrow"],
             "Kernels are bound by memory, and move 32-bit data: {types}",
-            f"{_largest(kernels)} The gain is that of moving their floating-point inputs in 16 bits.",
+            f"{_largest(kernels)} The gain assumes that their floating-point inputs have 16 bits.",
             "Use bfloat16 or float16 there where accuracy allows, or fuse them with their neighbours.",
         )
 
@@ -163,7 +163,7 @@ def vector_bound(case: Case) -> Iterator[Finding]:
             case,
             kernels["dur_ns"] * kernels[["mte2_ratio", "mte3_ratio"]].max(axis=1),
             "Kernels are bound by vector or scalar work: {types}",
-            f"{_largest(kernels)} The gain is that of taking only as long as their loads or stores.",
+            f"{_largest(kernels)} The gain assumes that they take only as long as their loads or stores.",
             "Use a cheaper formula, such as torch_npu.fast_gelu. For scalar work, make the inputs contiguous.",
         )
 
@@ -188,7 +188,7 @@ def block_dim(case: Case) -> Iterator[Finding]:
         kernels["dur_ns"] * kernels["used"],
         "Kernels leave cores unused: {types}",
         f"The longest is {short(top['op_type'])}, with {counted(top['block_num'], 'block')} for {top['cores']:.0f}"
-        " cores. The gain is that of spreading their work over all cores.",
+        " cores. The gain assumes that their work is spread over all cores.",
         "Choose batch or head counts that split evenly over the cores, or tune the tiling with AOE.",
     )
 

@@ -15,7 +15,7 @@ from profnb.topics.kernels.fusion import ARROW, frequent_runs, holds_collective
 from profnb.topics.kernels.rules.quicker import quicker, type_names
 from profnb.topics.layers.rules import loss_kernels
 
-BOUND = "The gain is that of one kernel that takes as long as the longest of those that it replaces."
+BOUND = "The gain assumes that the fused kernel takes as long as the longest one that it replaces."
 #: The kernels that PyTorch's separate ops run, by operator type, and the one call that replaces them.
 FUSED_APIS = {
     "torch_npu.npu_fusion_attention": (
