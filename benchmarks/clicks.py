@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
+from benchmarks.measure import table
 from tests.support.lab import CHROMIUM_FLAGS, Lab
 
 HEADER = ["Interaction", "Profile", "Clicks", "Median (ms)", "95th percentile (ms)"]
@@ -189,16 +190,15 @@ def measured(lab: Lab, path: Path, names: Iterable[str]) -> Iterator[list[str]]:
                     yield [name if label == "all" else f"{name}: {label}", path.name, str(len(times)), *figures]
 
 
-def rows(path: Path, names: Iterable[str] = VIEWS) -> list[list[str]]:
+def rows(path: Path, names: Iterable[str] = VIEWS) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
         lab = Lab(Path(folder), chromium)
         try:
-            return list(measured(lab, path, names))
+            yield from measured(lab, path, names)
         finally:
             lab.close()
 
 
 if __name__ == "__main__":
-    for row in [HEADER, *rows(Path(sys.argv[1]).absolute(), sys.argv[2:] or VIEWS)]:
-        print(*row, sep=" | ")
+    table(HEADER, rows(Path(sys.argv[1]).absolute(), sys.argv[2:] or VIEWS))
