@@ -29,7 +29,7 @@ OWN_EXPORT = re.compile(
     | \[(\]|\{"[^"\n]*":\ .*\}[,\]])\n         # JSON, with a row on each line
     | [a-z_][^\r\n]*\r\n                       # CSV: unlike a profiler's, our column names are in lower case
     | (.*\n){1,3}-+(\ \ -+)*\n                 # a table for people
-    | 1\.\ .*\n\ \ \ | No\ rule\ fired\.       # findings for people
+    | 1\.\ .*\n\ \ \ | No\ known\ fix          # findings for people
     """,
     re.VERBOSE,
 )

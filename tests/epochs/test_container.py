@@ -119,18 +119,30 @@ def test_only_the_window_stays_in_memory(root):
     until(lambda: not any(ref() for ref in held))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+FORKING = """
+import os, sys
+from pathlib import Path
+from profnb import ProfnbError
+from tests.epochs.feed import B, dataset
+
+with dataset(Path(sys.argv[1])) as data:
+    data.wait(B, 20)
+    if not (child := os.fork()):
+        try:
+            data.wait(B + 1500, 20)
+        except ProfnbError as error:
+            print(error, flush=True)
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+"""
+
+
 def test_a_forked_copy_refuses_instead_of_hanging(root):
-    with dataset(root) as data:
-        data.wait(B, 20)
-        if not (child := os.fork()):
-            try:
-                data.wait(T[5], 20)
-            except ProfnbError as error:
-                os._exit(7 if "fork" in str(error) else 1)
-            finally:
-                os._exit(0)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    """In a process of its own, since a test worker can be too large to fork."""
+    command = [sys.executable, "-c", FORKING, root]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "before a fork" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("epoch", [B, T[7]], ids=["with a full window", "looking for the next epoch"])

@@ -56,14 +56,15 @@ CAPTURES = {
 }
 
 
-NO_TIMES, NO_DATABASE, NO_WORK = "start times", "needs a SQLite export", "no kernel and no communication op"
+NO_TIMES, NO_DATABASE = "start times", "needs a SQLite export"
+NO_WORK = ["no device work", "no kernel and no communication op"]
 #: The only reasons for which a feature may refuse each capture.
 REFUSALS = {
-    "host_only": [NO_WORK],
+    "host_only": NO_WORK,
     "bare_list": [NO_DATABASE],
     "destroyed": [NO_DATABASE, NO_TIMES],
     "gpus": [NO_DATABASE],
-    "large_and_bare": [NO_DATABASE, NO_WORK],
+    "large_and_bare": [NO_DATABASE, *NO_WORK],
     "unlike_ranks": [NO_DATABASE],
 }
 #: What each capture must answer with rows, and not merely with an empty frame.
