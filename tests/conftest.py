@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import profnb
+from profnb.store.memory import MEMORY
 from tests.support.tiny import write_run
 
 settings.register_profile(
@@ -22,6 +23,12 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROFNB_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
         yield folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def empty_memory():
+    """Which files a worker has run before differs from run to run."""
+    MEMORY.clear()
 
 
 @pytest.fixture(scope="session")

@@ -72,6 +72,6 @@ def test_from_a_late_rank_and_a_step_to_the_timeline_in_jupyterlab(lab, tmp_path
         expect(comm).to_contain_text("Rank 1 holds the others up by 1.80 ms")
         comm.get_by_role("button", name="Collectives").click()
         expect(comm.locator("tbody tr")).to_have_count(2)
-        assert lab.python(page, "[[j.rank, str(j.start_ns)] for j in jumps]") == [[1, str(T0 + 5000 * US)]]
+        lab.expect(page, "[[j.rank, str(j.start_ns)] for j in jumps]", [[1, str(T0 + 5000 * US)]])
         comm.locator(".pn-chart .bars .point").last.click(force=True, delay=100)
         expect(comm.locator("canvas").first).to_be_visible()

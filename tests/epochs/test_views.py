@@ -6,7 +6,7 @@ import profnb
 from profnb import ProfnbError, synthetic
 from profnb.epochs import Dataset, EpochError
 from profnb.epochs.view import TABS
-from tests.epochs.feed import B, dataset, until, write_slice
+from tests.epochs.feed import B, dataset, write_slice
 from tests.epochs.sample import EPOCHS
 
 PLOTS = ("calendar", "slices", "sizes", "balance", "window", "lanes")
@@ -146,8 +146,7 @@ view"""
         label.hover(force=True)
         page.locator(".pn-live .hovertext", has_text="Slow: waiting for data").wait_for()
         label.click(force=True)
-        until(lambda: lab.python(page, "jumps"))
-        assert lab.python(page, "jumps") == [12_000 + 298_647_946]  # step 9, and the gap before it
+        lab.expect(page, "jumps", [12_000 + 298_647_946])  # step 9, and the gap before it
 
 
 @pytest.mark.parametrize("same_cell", [False, True])

@@ -75,7 +75,8 @@ def test_paths_are_whole_and_slower_is_never_shorter(data, name):
 
 def test_a_lean_replay_gives_nearly_the_same_without_the_task_queue(level1, monkeypatch):
     monkeypatch.setattr(records, "LEAN_BYTES", 0)
-    whole, lean = (Replay.of(level1._store, lean=lean) for lean in (False, True))
+    steps = level1._store.step_ids()
+    whole, lean = (Replay(level1._store, steps, len(steps), lean) for lean in (False, True))
     assert (whole.work["queued_ns"] > 0).any() and (lean.work["queued_ns"] < 0).all()
     gains = [replay.gain(replay.change_idle(0.5)) for replay in (whole, lean)]
     assert gains[1] == pytest.approx(gains[0], rel=0.1)

@@ -94,8 +94,8 @@ def test_a_slider_moves_with_the_keyboard(lab, tmp_path):
     with lab.run(cell, size=LAPTOP) as page:
         page.get_by_role("slider", name="MatMulV2").press("ArrowLeft")
         page.get_by_text("95 %", exact=True).wait_for()
-        shown = lab.python(page, "view.frame['predicted_ns'].tolist()")
-    assert shown == profnb.open(path).what_if(ops={"MatMulV2": 0.95})["predicted_ns"].tolist()
+        predicted = profnb.open(path).what_if(ops={"MatMulV2": 0.95})["predicted_ns"].tolist()
+        lab.expect(page, "view.frame['predicted_ns'].tolist()", predicted)
 
 
 def test_a_late_host_is_traced_to_its_op_across_clocks():

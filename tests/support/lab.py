@@ -123,6 +123,13 @@ class Lab:
         assert reply["status"] == "ok", reply["evalue"]
         return json.loads(reply["data"]["text/plain"])
 
+    def expect(self, page, expression, value):
+        """Wait until an expression has a value: the kernel learns of a key or a drag later, and maybe in stages."""
+        deadline = time.monotonic() + TIMEOUT_MS / 4000
+        while (found := self.python(page, expression)) != value and time.monotonic() < deadline:
+            page.wait_for_timeout(50)
+        assert found == value, f"{expression} is {found}, not {value}"
+
     def theme(self, page, name):
         """`Light` or `Dark`."""
         self.command(page, "apputils:change-theme", theme=f"JupyterLab {name}")

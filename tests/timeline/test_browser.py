@@ -34,21 +34,14 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
     ) as page:
         screen, heading = Screen(page), page.locator(".pn-live .pn-card .pn-heading b").first
 
-        def window(unlike):
-            for _ in range(600):
-                if (now := lab.python(page, "view.window")) != unlike:
-                    return now
-                page.wait_for_timeout(50)
-            pytest.fail("the window did not move")
-
         # The wheel zooms at the pointer, and Python learns of it.
         screen.label("CANN node").wait_for()
-        whole = lab.python(page, "view.window")
-        assert whole == [T0, T0 + 2 * HOUR]
+        lab.expect(page, "view.window", [T0, T0 + 2 * HOUR])
         page.mouse.move(*screen.point("Stream 2", 0.25))
         page.mouse.wheel(0, -300)
-        start, end = window(whole)
-        assert end - start < HOUR and start + (end - start) / 4 == pytest.approx(T0 + HOUR / 2, abs=HOUR / 200)
+        lab.expect(page, f"view.window[1] - view.window[0] < {HOUR}", True)
+        start, end = lab.python(page, "view.window")
+        assert start + (end - start) / 4 == pytest.approx(T0 + HOUR / 2, abs=HOUR / 200)
 
         # A microsecond, an hour in, is painted where it belongs; so are single nanoseconds.
         for first, last, expected in ((999, 1003, (0, 0.25)), (-4000, 6000, (0.4, 0.5))):
@@ -63,7 +56,7 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         expect(page.locator(".pn-live [data-table=chain] td:first-child")).to_have_text(
             ["aten::<b>tiny", "launch", "Tiny"]
         )
-        assert lab.python(page, "view.detail['start_ns']") == TINY
+        lab.expect(page, "view.detail and view.detail['start_ns']", TINY)
         assert page.evaluate("document.querySelector('.pn-timeline').timeline.state.linked.arrows.length") == 2
         page.keyboard.press("[")
         expect(heading).to_have_text("launch")
@@ -83,21 +76,21 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         assert lab.python(page, "view.frame['total_ns'].tolist()") == [1000, 500]
 
         # Keys pan and mark, with or without the focus, and JupyterLab sees none of them.
-        before = lab.python(page, "view.window")
         page.evaluate("document.querySelector('.jp-Cell').focus()")
         for key in "addm":
             page.keyboard.press(key)
-        assert window(before)[0] != before[0]
+        lab.expect(page, f"view.window[0] > {TINY - 4000}", True)
         expect(page.get_by_label("Marker", exact=True)).to_have_value("Marker 1")
         assert page.locator(".jp-Notebook .jp-Cell").count() == 1
 
         # A drag pans.
-        before = lab.python(page, "view.window")
+        lab.python(page, f"setattr(view, 'window', ({TINY - 4000}, {TINY + 6002}))")
+        screen.until("timeline.span === 10002")
         page.mouse.move(*screen.point("Stream 2", 0.8))
         page.mouse.down()
         page.mouse.move(*screen.point("Stream 2", 0.3), steps=3)
         page.mouse.up()
-        assert window(before)[0] - before[0] == pytest.approx(5000, abs=30)
+        lab.expect(page, f"view.window[0] - {TINY - 4000}", pytest.approx(5000, abs=30))
 
         # Search counts, and steps through its hits.
         found = page.locator(".pn-tl-found")
@@ -109,7 +102,7 @@ def test_zoom_click_flow_search_and_range_in_jupyterlab(lab, run):
         expect(found).to_have_text("2 of 2")
         page.get_by_label("Previous hit").click()
         expect(found).to_have_text("1 of 2")
-        assert lab.python(page, "view.detail['start_ns']") == TINY
+        lab.expect(page, "view.detail and view.detail['start_ns']", TINY)
 
         # Lanes are pinned and hidden, and an error shows in the widget.
         for lane, action in (("CANN node", "Pin"), ("PyTorch", "Hide")):

@@ -28,17 +28,16 @@ def test_from_a_group_to_its_very_calls_and_back(lab, data):
         expect(live).to_contain_text("of 28")
         expect(live.locator("th[aria-sort]")).to_be_in_viewport(ratio=0.9)
         starts = lab.python(page, "[str(start) for start in view.frame['start_ns']]")
-        selected = "str(view['timeline'].detail['start_ns'])"
+        selected = "view['timeline'].detail and str(view['timeline'].detail['start_ns'])"
 
         live.locator("tbody tr").nth(13).click()
         expect(live).to_contain_text("14 of 28")
         expect(live.locator("canvas")).to_be_in_viewport(ratio=0.5)
         expect(live.locator(".pn-card")).to_contain_text("FlashAttentionScoreGrad")
-        assert lab.python(page, selected) == starts[13]
+        lab.expect(page, selected, starts[13])
         live.get_by_role("button", name="Next").first.click()
         expect(live).to_contain_text("15 of 28")
-        lab.python(page, "view.settle()")
-        assert lab.python(page, selected) == starts[14]
+        lab.expect(page, selected, starts[14])
 
         live.get_by_role("button", name="Back").click()
         live.get_by_role("button", name="All groups").click()

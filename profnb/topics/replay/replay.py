@@ -17,7 +17,6 @@ Long captures are judged on the sample `replay.steps`, and `replay.notes` says s
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -29,6 +28,7 @@ from numpy.typing import ArrayLike
 from profnb.errors import ProfnbError
 from profnb.model.diagnosis import CAUSES
 from profnb.store import Selection, Store
+from profnb.store.memory import DEFAULT_BYTES, MEMORY
 from profnb.store.selection import named, spell
 from profnb.topics.communication.groups import missing_ranks
 from profnb.topics.replay.change import HIDDEN, Change
@@ -42,11 +42,8 @@ from profnb.topics.replay.records import COMPUTE, MOST_STEPS, read, sample_steps
 #: What no reading of the graph covers, as parts of the predicted change and of the step: a change's side effects,
 #: such as kernels that compete for memory, and the noise between two runs.
 MARGIN_OF_CHANGE, MARGIN_OF_STEP = 0.05, 0.015
-#: Replays are kept for the next question while they hold no more work than this in all. The newest always is.
-KEPT_OPS = 1_000_000
-
-_kept: dict[tuple[object, ...], Replay] = {}
-_lock = threading.Lock()
+#: What the records and graphs take in memory, for each kernel or op.
+BYTES_PER_OP = 1000
 
 
 class Replay:
@@ -78,16 +75,16 @@ class Replay:
                 f"{store.name} has no kernel and no communication op in these steps, so there is nothing to replay. "
                 "Record device activity, or choose other steps."
             )
-        key = (store.key, tuple(store.damaged), tuple(sample), of_all, lean)
-        with _lock:
-            replay = _kept.pop(key, None)
-        replay = replay or Replay(store, sample, of_all, lean)
+        key = ("replay", store.folder, tuple(sample), of_all, lean)
+        replay = MEMORY.keep(key, lambda: Replay(store, sample, of_all, lean), store.settings)
         replay.store = store  # the same capture may have been opened again, with other settings
-        with _lock:
-            _kept[key] = replay
-            while len(_kept) > 1 and sum(len(kept.work) + 20_000 for kept in _kept.values()) > KEPT_OPS:
-                del _kept[next(iter(_kept))]
         return replay
+
+    @property
+    def nbytes(self) -> int:
+        """Without a `memory_limit` even the largest replay stays in the cache, since it takes minutes to build."""
+        size = BYTES_PER_OP * len(self.work)
+        return size if self.store.settings.memory_limit else min(size, DEFAULT_BYTES * 3 // 4)
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
