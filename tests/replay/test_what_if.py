@@ -93,7 +93,7 @@ def test_a_slider_moves_with_the_keyboard(lab, tmp_path):
     cell = f"import profnb\nview = profnb.open({str(path)!r}).view.what_if()\nview"
     with lab.run(cell, size=LAPTOP) as page:
         page.get_by_role("slider", name="MatMulV2").press("ArrowLeft")
-        page.get_by_text("95 %", exact=True).wait_for()
+        page.locator(".pn-live").get_by_text("95 %", exact=True).wait_for()
         predicted = profnb.open(path).what_if(ops={"MatMulV2": 0.95})["predicted_ns"].tolist()
         lab.expect(page, "view.frame['predicted_ns'].tolist()", predicted)
 
