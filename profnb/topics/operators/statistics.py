@@ -15,6 +15,7 @@ from profnb.query.filters import TEXT_COLUMNS, conditions
 from profnb.query.paging import costliest, matching, ordered, paged
 from profnb.query.scope import Scope, share_of
 from profnb.store import Selection, Store, remembered
+from profnb.store.engine import to_frame
 from profnb.topics.operators.grouping import (
     RANK_COLUMNS,
     STATISTICS,
@@ -22,6 +23,7 @@ from profnb.topics.operators.grouping import (
     group_rank,
     grouping_of,
 )
+from profnb.topics.operators.spread import spread
 from profnb.topics.operators.tables import COUNTED
 from profnb.topics.replay.path import time_on_path
 
@@ -141,18 +143,18 @@ def rows_of(scope: Scope, table: str, named: Iterable[str], prefix: str = "") ->
 def _durations(
     scope: Scope, table: str, key: Sequence[str], where: str, tested: Iterable[str], skip_first: int = 0
 ) -> str:
-    """A subquery of the `calls` with each key and `dur_ns`. `where` is from `conditions`, on `tested`."""
-    named = {*key, *tested}
-    rows, calls = rows_of(scope, table, named), "count(*)"
+    """A subquery of keys, each with a `dur_ns` and its number of `calls`. `where` is from `conditions`, on `tested`."""
+    named, columns = {*key, *tested}, ", ".join(dict.fromkeys([*key, "dur_ns"]))
+    inferred = "false" if table == "api_call" else "coalesce(inferred, false)"
+    rows = rows_of(scope, table, named)
     if skip_first:
         cells = ", ".join(dict.fromkeys([*named, "dur_ns", *(["inferred"] if table != "api_call" else [])]))
         rows = f"""FROM (SELECT {cells} {rows}
             QUALIFY row_number() OVER (PARTITION BY rank, name ORDER BY start_ns) > {skip_first}) WHERE true"""
     elif scope.steps is None and table in COUNTED and named <= {column.name for column in COUNTED[table].all_columns}:
-        rows, calls = scope.rows(COUNTED[table].name), "sum(calls)::BIGINT"
-    inferred = "false" if table == "api_call" else "coalesce(bool_or(inferred), false)"
-    columns = ", ".join(dict.fromkeys([*key, "dur_ns"]))
-    return f"(SELECT {columns}, {calls} AS calls, {inferred} AS was_inferred {rows} {where} GROUP BY {columns})"
+        return f"(SELECT {columns}, calls, {inferred} AS was_inferred {scope.rows(COUNTED[table].name)} {where})"
+    counts = f"count(*) AS calls, bool_or({inferred}) AS was_inferred"
+    return f"(SELECT {columns}, {counts} {rows} {where} GROUP BY {columns})"
 
 
 @remembered
@@ -173,26 +175,18 @@ def _statistics(
     where, params = conditions(table, filters)
     inferred = "" if "inferred" in key else "bool_or(was_inferred) AS inferred"
     durations = _durations(scope, table, key, where, filters or (), skip_first)
-    # Quartiles from the running count of durations, so that memory does not grow with the number of calls.
-    quartiles = ", ".join(
-        f"""min(dur_ns) FILTER (up_to > floor((n - 1) * {q})) * (1 - (any_value(n) - 1) * {q} % 1)
-        + min(dur_ns) FILTER (up_to > ceil((n - 1) * {q})) * ((any_value(n) - 1) * {q} % 1) AS {name}"""
-        for name, q in (("q1_ns", "0.25e0"), ("median_ns", "0.5e0"), ("q3_ns", "0.75e0"))
-    )
-    frame = store.query(
+    groups = store.arrow(
         f"""
-        SELECT {columns}, any_value(n) AS count, any_value(total) AS total_ns, total_ns / count AS mean_ns,
-            min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
-            sqrt(sum(calls * (dur_ns - total / n) ** 2) / nullif(count - 1, 0)) AS std_ns, {quartiles},
-            {share_of("total_ns", "rank" in key)} AS share, {inferred}
-        FROM (
-            SELECT *, (sum(calls) OVER (kind ORDER BY dur_ns ROWS UNBOUNDED PRECEDING))::BIGINT AS up_to,
-                (sum(calls) OVER kind)::BIGINT AS n, (sum(calls * dur_ns) OVER kind)::BIGINT AS total
-            FROM {durations} WINDOW kind AS (PARTITION BY {columns}))
-        GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
+        SELECT {columns}, sum(calls)::BIGINT AS count, sum(calls * dur_ns)::BIGINT AS total_ns,
+            total_ns / count AS mean_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
+            list(dur_ns) AS durations, list(calls) AS counts, {share_of("total_ns", "rank" in key)} AS share, {inferred}
+        FROM {durations} GROUP BY {columns} ORDER BY total_ns DESC, {columns}""",
         params,
         ranks=scope.ranks,
     )
+    frame = to_frame(groups.drop_columns(["durations", "counts"]))
+    for name, values in spread(groups["durations"], groups["counts"]).items():
+        frame.insert(frame.columns.get_loc("share"), name, values)
     return scope.per_step(frame, TOTALS) if per_step else frame
 
 
