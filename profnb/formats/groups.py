@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from profnb.formats import layout
 from profnb.formats.protocol import Workspace
 from profnb.formats.source import Source
+
+Members = NDArray[np.int64]
 
 
 def described(
@@ -28,7 +33,7 @@ def described(
         row["dimension"] = (
             _text(kind) if isinstance(kind := layout.json_object(info).get("group_name"), str) and kind else None
         )
-        if members and None not in members:
+        if members is not None:
             row |= {"members": members, "least_size": len(members)}
             row["position"] = layout.whole_number(layout.json_object(info).get("group_rank"))
     if world := layout.whole_number(layout.json_object(entries.get("distributed_args")).get("world_size")):
@@ -43,12 +48,17 @@ def as_sql(rows: list[dict[str, Any]], workspace: Workspace) -> str:
     return "FROM described_groups"
 
 
-def _members(ranks: Any) -> list[int | None]:
-    if not isinstance(ranks, list):
-        return []
-    # Each of thousands of ranks lists all the others, so plain numbers are not checked one by one.
-    is_plain = set(map(type, ranks)) == {int} and min(ranks) >= 0 and max(ranks) < 10**9
-    return ranks if is_plain else [layout.whole_number(rank) for rank in ranks]
+def _members(ranks: Any) -> Members | None:
+    """None unless they are all numbers."""
+    if isinstance(ranks, str):
+        return _members_in(ranks)
+    numbers = [layout.whole_number(rank) for rank in ranks] if isinstance(ranks, list) else []
+    return np.array(numbers, np.int64) if numbers and None not in numbers else None
+
+
+@lru_cache(maxsize=256)
+def _members_in(text: str) -> Members | None:
+    return _members(layout.json_object(f'{{"ranks": {text}}}').get("ranks")) if text.startswith("[") else None
 
 
 def _text(name: str) -> str:

@@ -18,6 +18,7 @@ OLD_OUTPUT_FOLDERS = ("summary", "timeline")  # msprof's, in each device's folde
 METADATA_FILE = "profiler_metadata.json"
 DEVICE_FOLDER = re.compile(r"device_(\d{1,4})")
 RANK_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_.*")
+LONG_RANK_LIST = re.compile(rb'("global_ranks": *)(\[\s*\d[^]]{200,}\])')
 RANK_IN_NAME = re.compile(r"(?:ascend_\w+_profiler|msmonitor_\d+_\d+|profiler_info)_(\d+)\.(?:db|json)")
 
 
@@ -58,10 +59,15 @@ def time_in_name(*paths: Path) -> str:
     return match[1].ljust(17, "0") if match else ""
 
 
+def _parsed(text: bytes) -> Any:
+    """Each of thousands of ranks lists all the others, so a long `global_ranks` stays text until it is needed."""
+    return json.loads(LONG_RANK_LIST.sub(lambda found: found[1] + json.dumps(found[2].decode()).encode(), text))
+
+
 def read_json(path: Path | None) -> dict[str, Any]:
     """An optional side file; a broken one counts as absent."""
     try:
-        content = json.loads(path.read_bytes()) if path else {}
+        content = _parsed(path.read_bytes()) if path else {}
     except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
@@ -70,7 +76,7 @@ def read_json(path: Path | None) -> dict[str, Any]:
 def json_object(value: Any) -> dict[str, Any]:
     """A JSON object, which the database holds as text. Anything else counts as absent."""
     try:
-        value = json.loads(value) if isinstance(value, str) else value
+        value = _parsed(value.encode(errors="surrogatepass")) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

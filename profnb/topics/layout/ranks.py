@@ -8,7 +8,8 @@ from profnb.formats.parallelism import recorded_place
 from profnb.model.ranks import DIMENSIONS
 from profnb.query.analysis import noted
 from profnb.store import Store, remembered
-from profnb.topics.layout.inferred import inferred_places, inferred_stages
+from profnb.store.memory import MEMORY
+from profnb.topics.layout.inferred import Places, inferred_places, inferred_stages
 
 
 def identities(profile: Store) -> pd.DataFrame:
@@ -32,12 +33,21 @@ def ranks(profile: Store) -> pd.DataFrame:
     return frame
 
 
+def _recorded_places(profile: Store) -> Places:
+    """Each rank's metadata is read once."""
+
+    def read() -> Places:
+        return {rank.rank: recorded_place(rank.source) for rank in profile.registry}
+
+    return MEMORY.keep(("recorded places", profile.folder), read, profile.settings)
+
+
 @remembered
 def _places(profile: Store) -> pd.DataFrame:
-    places = {rank.rank: recorded_place(rank.source) for rank in profile.registry}
+    places = _recorded_places(profile)
     is_inferred = not any(places.values())
     if is_inferred:
-        places |= inferred_places(profile)
+        places = places | inferred_places(profile)
     rows = [{"rank": rank, **place} for rank, place in places.items()]
     frame = _with_integers(pd.DataFrame(rows, columns=["rank", *DIMENSIONS]), list(DIMENSIONS))
     if is_inferred and any(places.values()):
@@ -56,7 +66,7 @@ def same_work(profile: Store) -> pd.Series:
 
 @remembered
 def _stages(profile: Store) -> pd.DataFrame:
-    places = {rank.rank: recorded_place(rank.source) for rank in profile.registry}
+    places = _recorded_places(profile)
     stages = {rank: place["pp"] for rank, place in places.items() if "pp" in place}
     if not any(places.values()):
         stages = inferred_stages(profile)
