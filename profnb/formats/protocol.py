@@ -31,6 +31,12 @@ class Workspace(Protocol):
     def arrow(self, query: str, /, **params: Any) -> pa.Table:
         """Likewise, as an Arrow table."""
 
+    def stretches(self) -> list[tuple[int, int]] | None:
+        """The starts and ends of the only times that are asked about; None for the whole capture.
+
+        The reader may then leave out the tasks and calls that start at other times, and what describes them.
+        """
+
     def scratch(self, name: str, write: Callable[[Path], object]) -> Path:
         """A cached file that depends on the source's files alone; `write` makes it if it is absent."""
 
@@ -81,6 +87,7 @@ class Format(Protocol):
     name: str  # the `format` of its sources
     suffixes: tuple[str, ...]  # how its files' names end, in lower case and without `.gz`
     is_sqlite: bool = False  # its reader needs DuckDB's SQLite extension
+    reads_excerpts: bool = False  # its reader saves time by `Workspace.stretches`
 
     def sources_in(self, files: Sequence[Path], problems: list[Problem]) -> list[Source]:
         """The captures of this format among one folder's files, known by their names.

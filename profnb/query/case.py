@@ -12,6 +12,7 @@ import pandas as pd
 from profnb.model.units import duration
 from profnb.query.intervals import Intervals, Times
 from profnb.query.scope import Scope
+from profnb.store.excerpts import during
 
 T = TypeVar("T")
 #: A cost below this part of the step is not reported for its size alone.
@@ -97,12 +98,17 @@ class Case:
         totals = pd.Series(np.asarray(values, float) * weights).groupby(rows["rank"].to_numpy()).sum()
         return totals.reindex(self.step_counts.index, fill_value=0.0)
 
+    def sampled(self, ranks: list[int]) -> Scope:
+        """Its steps on some ranks, for questions that need no other step."""
+        steps = self.sample.weights.index.tolist()
+        return Scope(during(self.store, steps, ranks), ranks, steps)
+
     def described(self, rank: int, columns: str) -> pd.DataFrame:
         """One rank's sampled kernels, with more columns of the table `kernel`."""
         own = self.kernels[self.kernels["rank"] == rank]
         rows = Scope(self.store, [rank], self.sample.weights.index.tolist()).rows("kernel")
-        more = self.store.query(f"SELECT task_id, {columns} {rows}", ranks=rank)
-        return own.join(more.set_index("task_id"), on="task_id")
+        more = self.store.query(f"SELECT rank, task_id, {columns} {rows}", ranks=rank, by_rank=True)
+        return own.join(more.drop(columns="rank").set_index("task_id"), on="task_id")
 
     def on_all_ranks(self, least_ns: pd.Series) -> pd.Series:
         """New times for some of one rank's kernels, carried over to the equal kernels of every rank."""

@@ -16,12 +16,13 @@ import duckdb
 import pyarrow as pa
 
 from profnb.errors import ProfnbError
+from profnb.formats.known import format_of
 from profnb.formats.protocol import Reader
 from profnb.model import TABLES, Column, Table
 from profnb.model.device import CALLS
 from profnb.model.schema import RANK
 from profnb.model.sqltext import identifier, integers, literal, no_rows
-from profnb.store import engine, losses
+from profnb.store import engine, losses, packs
 from profnb.store.cache import digest, is_intact
 from profnb.store.failures import FAILURES, Unreadable, explain, is_fault_of_capture
 from profnb.store.losses import Extent, Loss
@@ -32,6 +33,17 @@ from profnb.store.settings import Settings
 T = TypeVar("T")
 Rows: TypeAlias = str | pa.Table
 PACK_ROW_GROUP = "ROW_GROUP_SIZE 16384"  # so that a query on one rank skips most of its pack
+#: The tables of which an excerpt has only the rows in its steps. It shares all others with the whole store.
+EXCERPTED = ("task", "api_call", "comm_task", "transfer", "pmu", "kernel_pipes")
+
+
+def can_excerpt(rank: Rank) -> bool:
+    return rank.source_bytes > packs.SMALL_BYTES and format_of(rank.source).reads_excerpts
+
+
+def _table_of(name: str) -> str:
+    """Of a cached file, which is named as `kernel`, `kernel.launch` or `kernel+launch`."""
+    return re.split(r"[.+]", name)[0]
 
 
 def view_sql(table: Table, files: list[Path], ranks: Iterable[int] | None = None, *, hidden: bool = False) -> str:
@@ -55,6 +67,7 @@ class TableFiles(ABC):
         self.tables = ranks[0].source.tables
         #: The ranks to pick out of the pack's files; None for all.
         self.only = [rank.rank for rank in ranks] if len(ranks) < len(pack.ranks) else None
+        self.is_excerpt = bool(settings.excerpt) and can_excerpt(ranks[0])
         self._building: set[str] = set()
 
     @property
@@ -73,7 +86,7 @@ class TableFiles(ABC):
     @property
     @abstractmethod
     def _whole(self) -> TableFiles:
-        """One on all ranks of the pack."""
+        """One on all ranks of the pack, and on all steps."""
 
     @abstractmethod
     def _define_views(self, query: str) -> None:
@@ -103,16 +116,24 @@ class TableFiles(ABC):
         return {self._pack_folder}
 
     def _is_packed(self, name: str) -> bool:
-        """Whether a cached file, named as `kernel`, `kernel.launch` or `kernel+launch`, holds a whole pack."""
-        table = re.split(r"[.+]", name)[0]
+        """Whether a cached file holds a whole pack."""
+        table = _table_of(name)
         return table in TABLES and table not in self.settings.builders.per_rank
+
+    def _builder_of(self, name: str) -> TableFiles:
+        """A file that holds more ranks or steps than this job is built by one that has them all."""
+        if self.is_excerpt:
+            return self if _table_of(name) in EXCERPTED else self._whole
+        return self._whole if self.only and self._is_packed(name) else self
 
     def _folder_of(self, name: str) -> Path:
         assert self._is_packed(name), f"{name} belongs to one rank"
         return self._pack_folder
 
     def _variant(self, name: str) -> str:
-        """What is derived may depend on what counts as a step."""
+        """An excerpt, and what is derived, may depend on what counts as a step."""
+        if self.is_excerpt and _table_of(name) in EXCERPTED:
+            return f"@{digest(self.settings.excerpt, self._whole._variant('step'))}"
         is_recorded = name in TABLES and TABLES[name].recorded_by and name != "step"
         if is_recorded or not (self.settings.step is not None or self.is_numbered_by_first_rank):
             return ""
@@ -151,8 +172,8 @@ class TableFiles(ABC):
             return ready
         if name in self.settings.builders.per_rank and len(self.ranks) > 1:
             return [file for files in self.each(TableFiles.files, name, parts).values() for file in files]
-        if self.only and self._is_packed(name):
-            return self._whole.files(name, parts)
+        if (builder := self._builder_of(name)) is not self:
+            return builder.files(name, parts)
         if parts:
             return [self.save("+".join([name, *sorted(parts)]), lambda: self._joined(table, parts))]
         return self._build(name, table.columns)
@@ -180,8 +201,7 @@ class TableFiles(ABC):
         name = f"{table.name}.{part}"
         if is_intact(path := self.path(name)):
             return path
-        builder = self._whole if self.only and self._is_packed(name) else self
-        return builder._build(name, [table.key, *table.parts[part]])[0]
+        return self._builder_of(name)._build(name, [table.key, *table.parts[part]])[0]
 
     def read(self, call: Callable[[], T]) -> T:
         """Work on the capture's own files: what fails there is `Unreadable`, and spares the other ranks."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from duckdb import DuckDBPyConnection
 from profnb.formats.known import is_sqlite, open_reader
 from profnb.formats.protocol import Reader
 from profnb.model import TABLES
-from profnb.model.sqltext import identifier, literal
+from profnb.model.sqltext import identifier, integers, literal
 from profnb.store import engine
 from profnb.store.building import Rows, TableFiles
 from profnb.store.cache import digest, touch
@@ -30,6 +31,11 @@ from profnb.store.settings import Settings
 
 T = TypeVar("T")
 LONG_JOB_S = 1
+#: When anything of a step can start: on the host or the device, and until the device begins the next step.
+STEP_REACH = """(
+    SELECT step, start_ns + least(preparing_ns, 0) AS from_ns, greatest(start_ns + step_ns - least(remainder_ns, 0),
+        lead(start_ns + preparing_ns, 1, start_ns + 2 * step_ns) OVER (ORDER BY start_ns)) AS to_ns
+    FROM step_time)"""
 #: Gives a derived table or part, with `rank`: SQL over the model, or an Arrow table.
 Builder = Callable[["Job"], Rows | None]
 #: The same for a table that each rank has to itself. It needs no `rank`, and may be files from `save`.
@@ -73,7 +79,13 @@ class Job(TableFiles):
 
     @cached_property
     def _whole(self) -> Job:
-        return Job(self.pack, self.pack.ranks, self.settings)
+        return Job.of(self.pack, self.pack.ranks, replace(self.settings, excerpt=()))
+
+    def stretches(self) -> list[tuple[int, int]] | None:
+        if not self.is_excerpt:
+            return None
+        steps = integers(self.settings.excerpt)
+        return self._whole.rows(f"SELECT from_ns, to_ns FROM {STEP_REACH} WHERE step IN ({steps})")
 
     @cached_property
     def members(self) -> list[RankJob]:

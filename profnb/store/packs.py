@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from profnb.store.cache import digest
+from profnb.store.engine import CORES
 from profnb.store.registry import Rank
 
 SMALL_BYTES = 32_000_000
 MOST_BYTES = 128_000_000
-MOST_RANKS = 64  # each holds a file descriptor while its pack is read
+MOST_RANKS = max(64, 512 // CORES)  # each holds a file descriptor while its pack is read, on any of the cores
 FEWEST_PACKS = 4  # so that they spread over cores
 
 

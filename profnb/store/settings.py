@@ -32,6 +32,7 @@ class Settings:
     comm_kernels: str = ""  # the user's pattern for kernels that only communicate
     fused_kernels: str = ""  # and for those that also compute
     first_pack: Pack | None = None  # of a profile with several ranks; found steps are numbered like its first rank's
+    excerpt: tuple[int, ...] = ()  # the only steps that are asked about, if the store is an `Excerpt`
     serial: bool = False  # other ranks keep every core busy, and DuckDB's own threads would only get in their way
 
     @property

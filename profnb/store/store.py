@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
@@ -26,6 +25,7 @@ from profnb.store.cache import digest, touch
 from profnb.store.dependencies import BASELINE, dependencies
 from profnb.store.failures import Damage, explain, retried
 from profnb.store.job import Job, stacked
+from profnb.store.jobs import Jobs
 from profnb.store.losses import Loss
 from profnb.store.packs import packs_of
 from profnb.store.raw import raw_rows
@@ -62,19 +62,15 @@ class Store:
     def _arrange(self) -> None:
         ranks = [rank for rank in self.registry if rank.rank not in self.damaged]
         settings = self.settings
-        self.key = digest([rank.key for rank in ranks], settings.step, settings.kernel_patterns)
+        self.key = digest([rank.key for rank in ranks], settings.step, settings.kernel_patterns, settings.excerpt)
         self.folder = settings.cache.folder(self.key)
-        # These jobs never run: they tell what is cached, and where.
         packs = packs_of(self.registry.ranks.values(), alone=self._suspects)
         readable = [pack for pack in packs if pack.ranks[0].rank not in self.damaged]
         first = min(readable, key=lambda pack: pack.ranks[0].rank) if len(ranks) > 1 else None
         settings = self.settings = replace(settings, first_pack=first)
-        jobs = [Job.of(pack, pack.ranks, settings) for pack in readable]
-        self._whole_jobs = jobs
-        self._job_of = {rank.rank: job for job in jobs for rank in job.ranks}
-        self._losses: dict[str, list[Loss]] = {}  # by pack
+        self.jobs = Jobs(readable, settings)
         self._steps: dict[tuple[int, ...], list[int]] = {}
-        touch([self.folder, *(folder for job in jobs for folder in job.folders)])
+        touch([self.folder, *(folder for job in self.jobs.whole for folder in job.folders)])
 
     # What is known without reading
 
@@ -116,7 +112,7 @@ class Store:
         chosen = self.pick_ranks(ranks)
         for rank in chosen:
             self.registry.ranks[rank].check_unchanged()
-        if len(chosen) == len(self._job_of) > MANY_RANKS:
+        if len(chosen) == len(self.jobs.of_rank) > MANY_RANKS:
             self._unchanged_until = began + CHECK_HOLDS * (time.monotonic() - began)
 
     def ranks_with(self, table: str) -> list[int]:
@@ -125,7 +121,7 @@ class Store:
 
     def has(self, table: str) -> bool:
         """Whether any rank recorded this model table or, for `comm_op`, has kernels that communicate."""
-        if not TABLES[table].recorded_by or any(table in job.tables for job in self._whole_jobs):
+        if not TABLES[table].recorded_by or any(table in job.tables for job in self.jobs.whole):
             return True
         return table == "comm_op" and len(self.arrow("SELECT 1 FROM comm_op LIMIT 1")) > 0
 
@@ -139,18 +135,13 @@ class Store:
 
     def losses(self) -> list[Loss]:
         """The rows that are left out of the tables read so far."""
-        found = []
-        for job in self._whole_jobs:
-            if (own := self._losses.get(job.pack.key)) is None:
-                own = self._losses[job.pack.key] = job.losses()
-            found += own
-        return found
+        return self.jobs.losses()
 
     # Choosing ranks and steps
 
     def pick_ranks(self, ranks: Selection) -> list[int]:
         if is_all(ranks):
-            return sorted(self._job_of)
+            return sorted(self.jobs.of_rank)
         if isinstance(ranks, str) and is_by_value(ranks):
             ranks = by_value(ranks, self.settings.builders.whole["ranks"](self), "rank")
         chosen = choose(ranks, self.registry.ranks, "rank")
@@ -220,6 +211,12 @@ class Store:
             return pa.concat_tables(parts, promote_options="permissive").sort_by("rank")
         return self._run(query, params, ranks, base, tables)
 
+    def read_together(self, *tables: str) -> None:
+        """Build the tables that many questions are about to need, so that each small rank is opened only once."""
+        packed = [rank.rank for job in self.jobs.whole if len(job.ranks) > 1 for rank in job.ranks]
+        if packed:
+            retried(lambda: self._views(dict.fromkeys(tables, frozenset()), packed), self.settings)
+
     def saved(
         self,
         query: str,
@@ -258,32 +255,25 @@ class Store:
 
     # Running
 
-    def _jobs(self, ranks: Selection) -> list[Job]:
-        """One for each pack that has some of these ranks."""
+    def _jobs_on(self, ranks: Selection) -> list[Job]:
         if is_all(ranks):
-            return self._whole_jobs
-        chosen = defaultdict(list)
-        for rank in self.pick_ranks(ranks):
-            chosen[self._job_of[rank]].append(self.registry.ranks[rank])
-        return [
-            job if len(its) == len(job.ranks) else Job.of(job.pack, its, self.settings) for job, its in chosen.items()
-        ]
+            return self.jobs.whole
+        return self.jobs.on([self.registry.ranks[rank] for rank in self.pick_ranks(ranks)])
 
     def _map(self, ranks: Selection, work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T]:
         """`work(job, *args)` for the jobs of these ranks; afresh, if one of them turns out to be damaged."""
         chosen = self.pick_ranks(ranks)
         self.check_unchanged(chosen)
-        while (results := self._try(self._jobs(chosen), work, args, label)) is None:
+        while (results := self._try(self.jobs.alone_if_one(self._jobs_on(chosen)), work, args, label)) is None:
             pass
         return results
 
     def _try(self, jobs: list[Job], work: Callable[..., T], args: tuple[Any, ...], label: str) -> list[T] | None:
         """None if a rank was left out, which arranges the jobs anew."""
         results = run_jobs(work, args, jobs, self.executor, label)
-        for job in jobs:
-            self._losses.pop(job.pack.key, None)
+        self.jobs.have_run(jobs)
         if label and time.monotonic() > Store._trim_due:
-            self.settings.cache.trim(keep=self._own_folders)
+            self.settings.cache.trim(keep=lambda: {self.folder, *self.jobs.folders()})
             Store._trim_due = time.monotonic() + TRIM_EVERY_S
         if damage := [result for result in results if isinstance(result, Damage)]:
             self._leave_out(damage)
@@ -301,15 +291,14 @@ class Store:
             Store.damage_count += 1
             self._arrange()
 
-    def _own_folders(self) -> set[Path]:
-        return {self.folder}.union(*(member.folders for job in self._whole_jobs for member in job.members))
-
     def _views(self, wanted: Wanted, ranks: Selection) -> dict[str, str]:
         """SQL for these tables over their cached files, which are built where they are missing."""
         self.check_unchanged(ranks)
         built: list[list[list[Path] | None]] | None = None
         while built is None:
-            found = {job: [job.ready(*item) for item in wanted.items()] for job in self._jobs(ranks)}
+            found = _ready(self._jobs_on(ranks), wanted)
+            if len(found) == 1 and any(None in files for files in found.values()):
+                found = _ready(self.jobs.alone_if_one(list(found)), wanted)
             missing = [job for job, files in found.items() if None in files]
             built = self._try(missing, _build, (wanted,), f"Reading {', '.join(sorted(wanted))}") if missing else []
         found.update(zip(missing, built, strict=True))
@@ -377,6 +366,10 @@ def _select(job: Job, query: str, params: dict[str, Any], tables: dict[str, Any]
     for name, rows in tables.items():
         job.connection.register(name, rows)
     return job.arrow(query, **params)
+
+
+def _ready(jobs: list[Job], wanted: Wanted) -> dict[Job, list[list[Path] | None]]:
+    return {job: [job.ready(name, parts) for name, parts in wanted.items()] for job in jobs}
 
 
 def _build(job: Job, wanted: Wanted) -> list[list[Path] | None]:

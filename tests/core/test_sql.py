@@ -20,7 +20,7 @@ def one_kernel(rank=0, dur=5):
 
 
 def built(run):
-    return {file.stem for job in run._store._jobs(None) for folder in job.folders for file in folder.glob("*.parquet")}
+    return {file.stem for job in run._store.jobs.whole for folder in job.folders for file in folder.glob("*.parquet")}
 
 
 def test_a_question_pays_only_for_what_it_reads(make_profile):

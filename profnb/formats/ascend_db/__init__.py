@@ -23,6 +23,7 @@ class AscendDb(Format):
     name = "db"
     suffixes = (".db", ".sqlite")
     is_sqlite = True
+    reads_excerpts = True
 
     def sources_in(self, files: Sequence[Path], problems: list[Problem]) -> list[Source]:
         paths = [path for path in files if path.suffix.lower() in self.suffixes and path.name not in NO_RANK_DATABASES]

@@ -38,21 +38,17 @@ def kernel_cost(db: Db) -> str | None:
 def kernel_times(db: Db) -> str | None:
     if not db.is_filled(INFO):
         return None
-    described = db.copied(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK})}")
+    described = db.sized(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK})}")
     return f"""SELECT rank, start_ns, dur_ns FROM {_tasks(db, {})} t
         SEMI JOIN {described} i ON {db.same("t.global_task_id", "i.global_task_id")}"""
 
 
 def _info(db: Db) -> str:
-    """Copied, so that the join builds on it and not on TASK."""
-    return db.copied(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK, **STRING_IDS}, unique='globalTaskId')}")
+    return db.sized(f"FROM {db.rows(INFO, {'global_task_id': GLOBAL_TASK, **STRING_IDS}, unique='globalTaskId')}")
 
 
 def _strings(db: Db) -> str:
-    if len(db.members) == 1:
-        return db.strings
-    used = f"SELECT DISTINCT rank, unnest([{', '.join(STRING_IDS)}]) AS id FROM {_info(db)}"
-    return db.copied(f"FROM {db.strings} SEMI JOIN ({used}) USING (rank, id)")  # most strings are no kernel's
+    return db.strings_in(_info(db), STRING_IDS)
 
 
 def _lacks_cores(db: Db) -> bool:

@@ -16,8 +16,8 @@ def named_rows(db: Db, model_table: str, pattern: str) -> str | None:
     if model_table not in NAMED:
         return None
     table, column = NAMED[model_table]
-    query = f"SELECT rank, list(id) FROM {db.strings} WHERE regexp_matches(value, {literal(pattern)}) GROUP BY rank"
     where = dict.fromkeys(db.members, "0")
-    for rank, ids in db.workspace.rows(query) if db.has(table, column) else ():
+    for rank, ids in db.strings_like(pattern).items() if db.has(table, column) else ():
         where[rank] = f"{column} BETWEEN {min(ids)} AND {max(ids)} AND {column} IN ({integers(ids)})"  # quicker so
-    return f"FROM {db.rows(table, {'name': StringId(column), **times(db)}, where=where)} WHERE dur_ns NOT NULL"
+    rows = db.rows(table, {"name": StringId(column), **times(db)}, where=where)
+    return f"FROM {rows} WHERE dur_ns NOT NULL AND regexp_matches(name, {literal(pattern)})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from profnb.formats import chip
-from profnb.formats.ascend_db import analysis, communication, counters, device, halves, host, kernels, tables
+from profnb.formats.ascend_db import analysis, communication, counters, device, excerpt, halves, host, kernels, tables
 from profnb.formats.ascend_db.named import named_rows
 from profnb.formats.protocol import Reader, Workspace
 from profnb.formats.source import Source
@@ -13,7 +13,7 @@ from profnb.formats.sqlite.attached import AttachedDb
 from profnb.formats.sqlite.packed import PackedDbs
 from profnb.formats.sqlite.rows import Db
 from profnb.model import TABLES
-from profnb.model.sqltext import literal, no_rows
+from profnb.model.sqltext import no_rows
 
 STRINGS = "STRING_IDS"
 
@@ -32,7 +32,10 @@ class DbReader(Reader):
             return
         source = self.source
         own = {"deviceId": source.device} if source.has_other_devices and source.device is not None else {}
-        self.cann = self.framework = AttachedDb(source.path, rank, source, workspace, STRINGS, own)
+        stretches = workspace.stretches()
+        self.cann = self.framework = attached = AttachedDb(source.path, rank, source, workspace, STRINGS, own)
+        if stretches is not None:
+            attached.only = excerpt.conditions(attached.sqlite, stretches)
         for path in source.paths(halves.ROLE):
             self.framework = AttachedDb(path, rank, source, workspace, STRINGS, own)
 
@@ -77,9 +80,7 @@ class DbReader(Reader):
         return named_rows(self._holder(table), table, pattern)
 
     def may_name(self, pattern: str) -> bool:
-        return bool(
-            self.cann.answer(f"FROM {self.cann.strings} WHERE regexp_matches(value, {literal(pattern)}) LIMIT 1")
-        )
+        return bool(self.cann.strings_like(pattern))
 
     def vendor_views(self, names: Iterable[str]) -> dict[str, str] | None:
         """Two halves number their strings apart, so a table that both have is their union."""

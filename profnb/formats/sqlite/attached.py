@@ -45,7 +45,7 @@ class AttachedDb(Db):
 
     def repeats(self, table: str, column: Declared) -> bool:
         query = f"SELECT 1 FROM {identifier(table)} GROUP BY {identifier(column.name)} HAVING count(*) > 1 LIMIT 1"
-        return not column.is_key and bool(self.sqlite.execute(query).fetchone())
+        return bool(self.sqlite.execute(query).fetchone())
 
     def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
         if self.has_stray_bytes and table == self.string_table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,6 +13,13 @@ from profnb.formats.source import Source
 from profnb.formats.sqlite import files
 from profnb.formats.sqlite.rows import Cells, Conditions, Db, Member, as_text
 from profnb.model.sqltext import identifier
+
+
+class Scan(NamedTuple):
+    table: str
+    cells: Cells
+    where: Conditions | None
+    copy: str
 
 
 class PackedDbs(Db):
@@ -24,26 +32,32 @@ class PackedDbs(Db):
             for member in members.values():  # reusing a few pages is quicker than allocating one for each
                 member.sqlite.execute("PRAGMA cache_size = 32")
             self._opened = opened.pop_all()
-        self._scans: dict[object, str] = {}
+        self._scans: list[Scan] = []
 
     def close(self) -> None:
         self._opened.close()
 
+    def sized(self, query: str) -> str:
+        """Every scan is a copy already."""
+        return f"({query})"
+
     def scan(self, table: str, cells: Cells, where: Conditions | None) -> str:
-        key = table, *cells.items(), *(where or {}).items()
-        if key not in self._scans:
-            selects = [_arrays(table, cells, plain_type) for plain_type in ("BIGINT", "")]
-            found = [_read(db, selects, where[rank] if where else "1") for rank, db in self.members.items()]
-            lists = {f"c{i}": column for i, column in enumerate(zip(*found, strict=True))}
-            name = f"{self.alias}_lists{len(self._scans)}"
-            self.workspace.connection.register(name, pa.table({"rank": list(self.members), **lists}))
-            columns = ", ".join(
-                f"""unnest(from_json(c{i}, '["{type_}"]')) AS {identifier(column.name)}"""
-                for i, (column, type_) in enumerate(cells.items())
-            )
-            self._scans[key] = self.copied(f"SELECT rank, {columns} FROM {name}")
-            self.workspace.connection.unregister(name)
-        return self._scans[key]
+        for earlier in self._scans:
+            if earlier.table == table and cells.items() <= earlier.cells.items() and earlier.where in (None, where):
+                return earlier.copy
+        selects = [_arrays(table, cells, plain_type) for plain_type in ("BIGINT", "")]
+        found = [_read(db, selects, where[rank] if where else "1") for rank, db in self.members.items()]
+        lists = {f"c{i}": column for i, column in enumerate(zip(*found, strict=True))}
+        name = f"{self.alias}_lists{len(self._scans)}"
+        self.workspace.connection.register(name, pa.table({"rank": list(self.members), **lists}))
+        columns = ", ".join(
+            f"""unnest(from_json(c{i}, '["{type_}"]')) AS {identifier(column.name)}"""
+            for i, (column, type_) in enumerate(cells.items())
+        )
+        copy = self.copied(f"SELECT rank, {columns} FROM {name}")
+        self.workspace.connection.unregister(name)
+        self._scans.append(Scan(table, cells, where, copy))
+        return copy
 
 
 def _read(member: Member, selects: list[str], where: str) -> tuple[str, ...]:

@@ -28,6 +28,8 @@ from profnb.topics.replay.replay import Replay
 
 NOTHING = "No known fix would gain 0.5 % of a step."
 TOGETHER, MOST_ROWS = 3, 200
+#: The first two hold what others read again.
+READ_OF_ALL_RANKS = ("task", "api_call", "step_time", "idle", "comm_arrival", "comm_group", "transfer", "frequency")
 COLUMNS = {
     "title": str,
     "gain_ns": "int64",
@@ -147,6 +149,8 @@ def _findings(
 ) -> pd.DataFrame:
     rules = [rule for name, rule in RULES.items() if names is None or name in names]
     skipped = {rule.name: lack for rule in rules if (lack := _lack(store, rule, may_replay))}
+    if may_replay and store.has_times and names is None:
+        store.read_together(*READ_OF_ALL_RANKS)
     scope = Scope(store, ranks, steps)
     scope = scope if steps is not None else scope._replace(steps=scope.step_ids)
     attrs: dict[str, Any] = {"skipped": skipped, "notes": [], "together_ns": 0, "summary": ""}

@@ -46,7 +46,8 @@ def choose_steps(scope: Scope, times: pd.DataFrame, ranks_read: int) -> pd.Serie
     if len(lengths) <= LEAST_STEPS:
         return step_weights(lengths, LEAST_STEPS)
     rank = int(times["rank"][times["compute_ns"].idxmax()])
-    kernels = scope.store.arrow(f"SELECT count(*) {scope.rows('kernel')}", ranks=rank)[0][0].as_py()
+    query = f"SELECT rank, count(*) AS kernels {scope.rows('kernel')} GROUP BY rank"
+    kernels = int(scope.store.query(query, ranks=rank, by_rank=True)["kernels"].sum())
     affordable = MOST_KERNELS * len(lengths) // max(kernels * ranks_read, 1)
     return step_weights(lengths, min(max(affordable, LEAST_STEPS), MOST_STEPS))
 

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from profnb.errors import ProfnbError
 from profnb.formats.communicating import KIND
 from profnb.formats.stalls import STALLS
 from profnb.model.diagnosis import CAUSES
 from profnb.model.sqltext import integers, literal
+from profnb.query.scope import Scope, among
 from profnb.store import Store, remembered
+from profnb.store.engine import to_frame
+from profnb.store.excerpts import during
 from profnb.topics.communication.clocks import clock_offsets
 from profnb.topics.communication.groups import DESCRIBED_OPS, missing_ranks
 from profnb.topics.communication.waiting import matched
@@ -99,8 +103,10 @@ def _work(with_blocks: bool) -> str:
 
 @remembered
 def _ops_in_steps(store: Store) -> pd.DataFrame:
-    return store.query("""SELECT step, count(*) AS ops
-        FROM (SELECT step FROM kernel UNION ALL SELECT step FROM comm_op) WHERE step NOT NULL GROUP BY 1 ORDER BY 1""")
+    query = """SELECT rank, step, count(*) AS ops
+        FROM (SELECT rank, step FROM kernel UNION ALL SELECT rank, step FROM comm_op)
+        WHERE step NOT NULL GROUP BY ALL"""
+    return store.query(query, by_rank=True).groupby("step", as_index=False)["ops"].sum()
 
 
 def sample_steps(store: Store, wanted: list[int] | None, most_steps: int = MOST_STEPS) -> tuple[list[int], int]:
@@ -127,22 +133,19 @@ def replayed_ranks(store: Store) -> list[int]:
 
 
 def read(store: Store, steps: list[int], lean: bool = False) -> Records:
-    chosen = f"step IN ({integers(steps)}) AND rank IN ({integers(replayed_ranks(store))})"
-    ranges = _read_ranges(store, chosen)
-    labels = store.query(f"""SELECT DISTINCT label, name, op_type, core, input_shapes, in_block AS block
-        FROM {_kernels(with_blocks=not lean)} WHERE {chosen} ORDER BY label""")
-    work = read_work(store, chosen, ranges, lean)
+    ranks = replayed_ranks(store)
+    chosen, sampled = among("step", steps), Scope(during(store, steps, ranks), ranks, steps)
+    ranges = _read_ranges(sampled)
+    kinds = f"""SELECT min(rank) AS rank, label, name, op_type, core, input_shapes, in_block AS block
+        FROM {_kernels(with_blocks=not lean)} WHERE {chosen} GROUP BY ALL"""
+    labels = store.query(kinds, ranks=ranks, by_rank=True).drop(columns="rank")
+    labels = labels.drop_duplicates("label").sort_values("label", ignore_index=True)
+    work = read_work(sampled, ranges, lean)
     work["label"] = np.where(work["kind"] == COMPUTE, np.searchsorted(labels.pop("label"), work["label"]), -1)
     _allow_for_backlog(ranges, work)
     ops = read_ops(store, work)
-    syncs, events = _read_syncs(store, ranges), _read_events(store, ranges)
-    idle = store.query(
-        f"""SELECT rank, start_ns, start_ns + dur_ns AS end_ns, {", ".join(CAUSES.values())}, lost_ns
-        FROM (FROM idle UNION ALL BY NAME SELECT rank, start_ns, dur_ns, dur_ns AS lost_ns FROM lost_work) i
-        SEMI JOIN ranges r ON i.rank = r.rank AND i.start_ns < r.last_ns AND i.start_ns + i.dur_ns > r.start_ns
-        ORDER BY rank, start_ns""",
-        tables={"ranges": ranges},
-    ).fillna(0)
+    syncs, events = _read_syncs(sampled, ranges), _read_events(sampled, ranges)
+    idle = _read_idle(sampled, ranges)
     has_syncs = f"SELECT DISTINCT rank FROM stall WHERE cause = '{SYNCHRONISATION}'"
     ranges["has_syncs"] = ranges["rank"].isin(store.query(has_syncs)["rank"])
     clocks = clock_offsets(store).set_index("rank")
@@ -159,8 +162,14 @@ def _to_one_clock(frame: pd.DataFrame, offsets: pd.Series) -> None:
             frame[column] = np.where(times == NEVER, NEVER, times + offset)
 
 
-def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
-    return store.query(f"""
+def _by_step(scope: Scope, query: str, ranges: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The rows of SQL that keeps ranks apart, by step and rank, and within those in the order that it gives."""
+    tables = {} if ranges is None else {"ranges": pa.Table.from_pandas(ranges)}
+    return to_frame(scope.store.arrow(query, ranks=scope.ranks, tables=tables, by_rank=True).sort_by("step"))
+
+
+def _read_ranges(scope: Scope) -> pd.DataFrame:
+    query = f"""
         WITH spans AS (
             SELECT rank, step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns
             FROM {_work(with_blocks=False)}
@@ -173,7 +182,8 @@ def _read_ranges(store: Store, chosen: str) -> pd.DataFrame:
         SELECT step, rank, least(start_ns, first_ns) AS start_ns, start_ns + dur_ns AS end_ns,
             least(greatest(earlier_ns, start_ns), first_ns) AS free_ns, greatest(last_ns, start_ns + dur_ns) AS last_ns,
             is_first
-        FROM step JOIN following USING (rank, step) WHERE {chosen} ORDER BY step, rank""")
+        FROM step JOIN following USING (rank, step) WHERE {among("step", scope.steps)}"""
+    return _by_step(scope, query)
 
 
 def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
@@ -188,7 +198,7 @@ def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
     ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
 
 
-def read_work(store: Store, chosen: str, ranges: pd.DataFrame, lean: bool) -> pd.DataFrame:
+def read_work(scope: Scope, ranges: pd.DataFrame, lean: bool) -> pd.DataFrame:
     """Device work.
 
     Columns:
@@ -197,7 +207,8 @@ def read_work(store: Store, chosen: str, ranges: pd.DataFrame, lean: bool) -> pd
         launch_ns, launched_ns, thread: the start, end and thread of the call that launched it.
         queued_ns, queue_thread: when and by whom that call was put into the task queue.
     """
-    queue = NO_QUEUE if lean and store.source_bytes() > LEAN_BYTES else QUEUE
+    queue = NO_QUEUE if lean and scope.store.source_bytes() > LEAN_BYTES else QUEUE
+    chosen = among("step", scope.steps)
     query = f"""
         WITH work AS (
             SELECT w.* REPLACE (if(launch_ns >= r.start_ns, launch_ns, NULL) AS launch_ns)
@@ -215,7 +226,7 @@ def read_work(store: Store, chosen: str, ranges: pd.DataFrame, lean: bool) -> pd
             coalesce(thread, -1) AS thread, coalesce(queued_ns, {NEVER}) AS queued_ns,
             coalesce(queue_thread, -1) AS queue_thread
         FROM work LEFT JOIN launches USING (rank, launch_ns) ORDER BY step, rank, start_ns, end_ns, kind, id"""
-    return store.query(query, tables={"ranges": ranges})
+    return _by_step(scope, query, ranges)
 
 
 def read_ops(store: Store, work: pd.DataFrame) -> pd.DataFrame:
@@ -268,12 +279,12 @@ def _calls(pattern: str) -> str:
         ASOF JOIN ranges r ON c.rank = r.rank AND c.start_ns >= r.start_ns WHERE c.start_ns < r.end_ns)"""
 
 
-def _read_syncs(store: Store, ranges: pd.DataFrame) -> pd.DataFrame:
+def _read_syncs(scope: Scope, ranges: pd.DataFrame) -> pd.DataFrame:
     calls = _calls(STALLS["api_call"][SYNCHRONISATION])
-    return store.query(f"FROM {calls} ORDER BY step, rank, start_ns", tables={"ranges": ranges})
+    return _by_step(scope, f"FROM {calls} ORDER BY start_ns", ranges)
 
 
-def _read_events(store: Store, ranges: pd.DataFrame) -> pd.DataFrame:
+def _read_events(scope: Scope, ranges: pd.DataFrame) -> pd.DataFrame:
     query = f"""
         WITH waits AS (
             SELECT step, t.rank, coalesce(stream, -1) AS stream, t.start_ns
@@ -282,5 +293,16 @@ def _read_events(store: Store, ranges: pd.DataFrame) -> pd.DataFrame:
         SELECT *, false AS is_call, -1 AS awaited_stream, {NEVER} AS awaited_ns FROM waits
         UNION ALL SELECT step, rank, stream, start_ns, true, awaited_stream, awaited_ns
         FROM {_calls("StreamWaitEvent")} ANTI JOIN waits USING (rank)
-        ORDER BY step, rank, start_ns"""
-    return store.query(query, tables={"ranges": ranges})
+        ORDER BY start_ns"""
+    return _by_step(scope, query, ranges)
+
+
+def _read_idle(scope: Scope, ranges: pd.DataFrame) -> pd.DataFrame:
+    """The rows that overlap the steps. They are found among those of the steps that do, which spares joining all."""
+    overlaps = "i.rank = r.rank AND i.start_ns < r.last_ns AND i.start_ns + i.dur_ns > r.start_ns"
+    query = f"""
+        SELECT rank, start_ns, start_ns + dur_ns AS end_ns, {", ".join(CAUSES.values())}, lost_ns
+        FROM (FROM idle WHERE step IS NULL OR step IN (SELECT step FROM step i SEMI JOIN ranges r ON {overlaps})
+            UNION ALL BY NAME SELECT rank, start_ns, dur_ns, dur_ns AS lost_ns FROM lost_work) i
+        SEMI JOIN ranges r ON {overlaps} ORDER BY rank, start_ns"""
+    return scope.store.query(query, ranks=scope.ranks, tables={"ranges": ranges}, by_rank=True).fillna(0)

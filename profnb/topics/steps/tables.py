@@ -52,7 +52,8 @@ def _launches(job: Job, table: str, task: str, shortcut: str | None) -> Rows:
         {in_graph} AS in_graph,
         greatest(start_ns, {NO_TIME}) AS begun_ns FROM {rows} WHERE dur_ns NOT NULL"""
     calls = shortcut and job.shortcut(shortcut, instead_of="launch")
-    calls = calls or f"FROM launch WHERE connection_id IN (SELECT connection_id FROM {rows})"
+    if not calls:  # leaving out the calls that launched none of them pays only for the few communication ops
+        calls = f"FROM launch WHERE connection_id IN (SELECT connection_id FROM {rows})" if shortcut else "FROM launch"
     calls = f"SELECT rank, connection_id, start_ns FROM ({calls}) WHERE start_ns NOT NULL"
     return stacked(job.each(_launched, key, work, calls))
 

@@ -10,7 +10,6 @@ import pandas as pd
 from profnb.model.units import counted, duration, size
 from profnb.query.case import Case, losing, worst
 from profnb.query.rule import Finding, Fix, Rule, sentences, short
-from profnb.query.scope import Scope
 from profnb.topics.communication.groups import missing_note, missing_ranks
 from profnb.topics.communication.links import SMALL_BYTES, awaited_ranks, slow_links
 from profnb.topics.communication.rules.exposed import exposed
@@ -106,7 +105,7 @@ def _moved(case: Case) -> pd.DataFrame:
     transfers = case.shared(exposed).transfer
     recorded = transfers.costs[transfers.costs.index.isin(case.store.ranks_with("comm_task"))]
     rank = worst(recorded if len(recorded) else transfers.costs)
-    sampled = Scope(case.store, [rank], case.sample.weights.index.tolist())
+    sampled = case.sampled([rank])
     query = f"""
         SELECT op_id, sum(bytes)::DOUBLE AS bytes, bool_or({IS_HANDED_OVER}) AS is_rdma,
             sum(bytes) / sum(dur_ns) AS gbps, avg(bytes) >= 1e6 AND NOT is_rdma AS is_large,
@@ -116,7 +115,7 @@ def _moved(case: Case) -> pd.DataFrame:
             AND op_id IN (SELECT op_id {sampled.rows("comm_op")})
         GROUP BY op_id"""
     ops = case.ops.assign(exposed_ns=transfers.of_ops)
-    moved = case.store.query(query, ranks=rank).set_index("op_id")
+    moved = sampled.store.query(query, ranks=rank).set_index("op_id")
     return ops[ops["rank"] == rank].join(moved, on="op_id", how="inner")
 
 
@@ -178,14 +177,14 @@ def contention(case: Case) -> Iterator[Finding]:
 
 
 def slow_link(case: Case) -> Iterator[Finding]:
-    links = case.ask(slow_links)
+    links = slow_links(*case.sampled(case.scope.ranks))
     if links.empty:
         return
     link, transfers = links.to_dict("records")[0], case.shared(exposed).transfer
     sender, receiver = int(link["src_rank"]), None if pd.isna(link["dst_rank"]) else int(link["dst_rank"])
     rank = sender if sender in case.step_counts.index else case.busiest
     all_ns = max(case.weighted(case.ops, case.ops["transfer_ns"])[rank], 1)
-    extra_share = min(link["lost_ns"] / case.step_counts[rank] / all_ns, 1)
+    extra_share = min(link["lost_ns"] / len(case.sample.weights) / all_ns, 1)
     factor = link["bandwidth_gbps"] / link["typical_gbps"]
     # Without a replay of the link itself, all transfers are taken to share in its extra time.
     fix = Fix(work_ns=case.ops["transfer_ns"] * (1 - extra_share))

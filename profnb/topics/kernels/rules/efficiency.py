@@ -60,7 +60,8 @@ def _details(case: Case) -> pd.DataFrame:
 
 def _judged(case: Case) -> pd.DataFrame:
     """The busiest rank's long kernels, with the columns of `kernel_efficiency` and the one `fault` that they have."""
-    shapes = kernel_efficiency(case.store, "shape", [case.busiest], case.sample.weights.index.tolist())
+    store, ranks, steps = case.sampled([case.busiest])
+    shapes = kernel_efficiency(store, "shape", ranks, steps)
     peaks = shapes.attrs["peaks"]
     shapes = shapes[(shapes["mean_ns"] > LONG_NS) & (shapes["core"] != "AI_CPU")].drop(columns="name")
     shapes.attrs = {}
