@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import stringzilla  # its search is four times as quick as that of `bytes`
+
 from profnb.errors import ProfnbError
 from profnb.formats import text_files
 from profnb.formats.source import Problem
@@ -120,13 +122,13 @@ def events_with(path: Path, *texts: bytes) -> Iterator[tuple[Event, bytes]]:
     for window, start, end in _stretches(path):
         starts_seen = set()
         for text in texts:
-            position = window.find(text, start)
+            position = stringzilla.find(window, text, start)
             while 0 <= position < end:
                 found = _event_around(window, position)
                 if found and found.start not in starts_seen:
                     starts_seen.add(found.start)
                     yield found.event, window[found.start : found.end]
-                position = window.find(text, position + 1)
+                position = stringzilla.find(window, text, position + 1)
 
 
 class TraceProbe:
