@@ -83,16 +83,15 @@ def transfer(db: Db) -> str | None:
     """Most of an op's tasks only signal, and are skipped. None if a transfer ran more than once."""
     if not db.has(COMM_INFO, "size"):
         return None
-    described = db.rows(
-        COMM_INFO, {"global_task_id": GLOBAL_TASK, **TRANSFER}, where=dict.fromkeys(db.members, "size > 0")
-    )
+    fields = {"global_task_id": GLOBAL_TASK, **TRANSFER}
+    described = f"(FROM {db.rows(COMM_INFO, fields, where=dict.fromkeys(db.members, 'size > 0'))} WHERE bytes > 0) i"
+    same_task = db.same("t.global_task_id", "i.global_task_id")
+    ids = db.copied(f"SELECT rank, global_task_id FROM {described}")
     tasks = db.rows("TASK", {"global_task_id": GLOBAL_TASK, **times(db)})
-    timed = db.copied(f"""SELECT i.*, start_ns, dur_ns
-        FROM {tasks} t JOIN {db.copied(f"FROM {described} WHERE bytes > 0")} i
-            ON {db.same("t.global_task_id", "i.global_task_id")}""")
+    timed = db.copied(f"SELECT t.* FROM {tasks} t JOIN {ids} i ON {same_task}")
     if db.answer(f"SELECT 1 FROM {timed} GROUP BY rank, global_task_id HAVING count(*) > 1 LIMIT 1"):
         return None
-    return f"FROM {timed}"
+    return f"SELECT i.*, start_ns, dur_ns FROM {described} JOIN {timed} t ON {same_task}"
 
 
 def memcpy(db: Db) -> str:

@@ -43,7 +43,8 @@ def stragglers(profile: Store, ranks: Selection = None, steps: Selection = None)
         inherited_ns: lateness that it only passed on.
         wait_ns, transfer_ns: its own time in collectives, before and after the last rank arrived.
     """
-
+    profile.need_times()
+    profile.read_together("comm_arrival", "comm_group")
     chosen, ops = profile.pick_steps(steps), charges(profile)
     ops = ops if chosen is None else ops[ops["step"].isin(chosen)]
     every = profile.pick_ranks(None)

@@ -133,6 +133,18 @@ class StepGraph:
         least = graph.least_length(delay, work, np.isin(self.ranks, list(change.on_time)))
         return Outcome(schedule, work, start, start + length, int(self.finishes[rank]), max(length, least))
 
+    def leaves_length(self, change: Change) -> bool:
+        """True if it is quick to tell that a change only shortens what the step does not wait for."""
+        recorded, graph = self.recorded, self.reading(Reading.LIKELY)
+        if change.on_time or HIDDEN in change.idle or recorded.length > recorded.end - recorded.start:
+            return False
+        longer = graph.delays(change) - graph.delay, graph.works(change, Reading.LIKELY) - graph.work
+        return all((extra <= 0).all() and not extra[self._critical].any() for extra in longer)
+
+    @cached_property
+    def _critical(self) -> Index:
+        return self.recorded.schedule.path_to(self.recorded.last)
+
     def _lags(self, graph: ReadGraph, change: Change) -> Floats:
         lag, source, target = graph.lag.copy(), graph.network.source, graph.network.target
         if HIDDEN in change.idle:

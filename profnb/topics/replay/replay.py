@@ -148,14 +148,22 @@ class Replay:
 
     def outcome(self, graph: StepGraph, change: Change, reading: Reading = Reading.LIKELY) -> Outcome:
         """One step's replay."""
+        return graph.replay(self._within(graph, change), reading)
+
+    def _within(self, graph: StepGraph, change: Change) -> Change:
         work = None if change.work is None else change.work[graph.rows]
         ranks = np.searchsorted(self.ranks, graph.ranks)
-        idle = {cause: factors[ranks] for cause, factors in change.idle.items()}
-        return graph.replay(replace(change, work=work, idle=idle), reading)
+        return replace(change, work=work, idle={cause: factors[ranks] for cause, factors in change.idle.items()})
+
+    def _longer_by(self, graph: StepGraph, change: Change, reading: Reading) -> float:
+        own = self._within(graph, change)
+        if reading == Reading.LIKELY and graph.leaves_length(own):
+            return 0
+        return graph.replay(own, reading).length - graph.unchanged(reading)
 
     def lengths(self, change: Change, reading: Reading = Reading.LIKELY) -> Floats:
         """Each step's length under a change."""
-        changed = [self.outcome(graph, change, reading).length - graph.unchanged(reading) for graph in self.graphs]
+        changed = [self._longer_by(graph, change, reading) for graph in self.graphs]
         return np.maximum(self.step_ns + np.array(changed), 0)
 
     def gain(self, change: Change) -> int:
