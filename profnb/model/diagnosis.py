@@ -72,4 +72,16 @@ TABLES = [
             *(Column(column, INT, f"The part put down to: {cause}") for cause, column in CAUSES.items()),
         ],
     ),
+    Table(
+        "idle_total",
+        "the parts of one cause in a step's rows of `idle`; quicker to read",
+        [
+            Column("step", INT, "The step"),
+            Column("split_from_ns", INT, "As in `idle`: the pieces of each cut gap are summed apart"),
+            Column("cause", TEXT, "Such as `data loader`"),
+            Column("total_ns", INT, "Their sum"),
+            Column("gaps", INT, "How many there are"),
+            Column("max_ns", INT, "The largest"),
+        ],
+    ),
 ]

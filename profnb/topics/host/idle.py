@@ -7,7 +7,6 @@ import pandas as pd
 from profnb.model.diagnosis import CAUSES
 from profnb.query.analysis import analysis, covering
 from profnb.query.arguments import key_columns, one_of, top_count, whole
-from profnb.query.paging import costliest
 from profnb.query.scope import Scope
 from profnb.store import RankJob, Selection, Store, remembered
 from profnb.topics.host.tables.origins import at_times
@@ -63,13 +62,24 @@ def idle_gaps(
     query = f"""SELECT {columns} FROM {gap_rows(scope)} WHERE {size} > 0 AND dur_ns >= {whole(min_ns, "min_ns", 0)}"""
     if limit is None:
         found = profile.query(f"{query} {order}", ranks=scope.ranks)
+    elif per_rank:
+        found = _longest_of_each(profile, query, size, limit, scope.ranks)
     else:
-        found = costliest(_longest(profile, query, size, limit, scope.ranks), limit, per_rank=per_rank)
+        found = _longest(profile, query, size, limit, scope.ranks)
     return covering(found, profile, scope.ranks, "kernel", "kernels")
 
 
 @remembered
 def _longest(profile: Store, query: str, size: str, limit: int, ranks: list[int]) -> pd.DataFrame:
+    """The first `limit` gaps. Their least size is found first, so that the others' columns are not read."""
+    sizes = profile.arrow(f"SELECT {size} FROM ({query}) ORDER BY 1 DESC LIMIT {limit}", ranks=ranks)[0]
+    least_ns = sizes[-1].as_py() if len(sizes) else 0
+    kept = f"{query} AND {size} >= {least_ns} ORDER BY {size} DESC, rank, start_ns LIMIT {limit}"
+    return profile.query(kept, ranks=ranks)
+
+
+@remembered
+def _longest_of_each(profile: Store, query: str, size: str, limit: int, ranks: list[int]) -> pd.DataFrame:
     """The first `limit` gaps of each rank. Their least size is found first, which spares sorting millions."""
     least = f"SELECT rank, list_min(max({size}, {min(limit, MOST_KEPT)})) AS least_ns FROM ({query}) GROUP BY rank"
     if limit <= MOST_KEPT:
@@ -102,31 +112,24 @@ def idle_causes(
     profile.need_times()
     scope = Scope.of(profile, ranks, steps)
     scope = scope.within_steps() if per_step else scope
-    rows = f"({scope.rows('idle')})" if by_step else gap_rows(scope)
-    found = profile.arrow(_totals(rows, by_step), ranks=scope.ranks, by_rank=True)
+    rows = scope.rows("idle_total")
+    if not by_step:  # the pieces of a gap count as one
+        rows = f"""FROM (SELECT rank, cause, total_ns, gaps, max_ns {rows} AND split_from_ns IS NULL
+            UNION ALL SELECT rank, cause, sum(total_ns)::BIGINT, 1, sum(total_ns)::BIGINT
+            {rows} AND split_from_ns NOT NULL GROUP BY rank, cause, split_from_ns)"""
     keys = key_columns(per_rank, by_step)
     listed = ", ".join([*keys, "cause"])
     frame = profile.query(
         f"""SELECT {listed}, total_ns, total_ns / sum(total_ns) OVER (PARTITION BY {", ".join([*keys, "0"])}) AS share,
             gaps, max_ns
         FROM (SELECT {listed}, sum(total_ns)::BIGINT AS total_ns, sum(gaps)::BIGINT AS gaps, max(max_ns) AS max_ns
-            FROM found WHERE total_ns > 0 GROUP BY ALL)
+            {rows} GROUP BY ALL)
         ORDER BY {", ".join([*keys, "total_ns DESC", "cause"])}""",
-        tables={"found": found},
+        ranks=scope.ranks,
     )
     if per_step and not by_step:
         frame = scope.per_step(frame, ["total_ns", "gaps"])
     return covering(frame, profile, scope.ranks, "kernel", "kernels")
-
-
-def _totals(rows: str, by_step: bool) -> str:
-    causes = ", ".join(
-        f"{{'cause': '{cause}', 'total_ns': sum({part})::BIGINT, 'gaps': count_if({part} > 0)::BIGINT,"
-        f" 'max_ns': max({part})}}"
-        for cause, part in CAUSES.items()
-    )
-    keys = "rank, step" if by_step else "rank"
-    return f"SELECT {keys}, unnest([{causes}], recursive := true) FROM {rows} GROUP BY {keys}"
 
 
 def host_origin(profile: Store, rank: int, start_ns: int, end_ns: int, cause: str) -> str:

@@ -5,6 +5,7 @@
 import { morph } from "./morph.js";
 
 const TYPING_PAUSE_MS = 120;
+const PROGRESS_MS = 80;
 const SLOW_MS = 400;
 const SETTLING_MS = 1500;
 
@@ -132,7 +133,10 @@ export class Screen {
     this.fail(null);
     this.root.setAttribute("aria-busy", ++this.waiting > 0);
     // By a timer: a delayed CSS transition would have the browser paint the whole view anew at every click.
-    const dimming = setTimeout(() => this.root.classList.add("pn-slow"), SLOW_MS);
+    const timers = [
+      setTimeout(() => this.statusLine.toggleAttribute("data-waiting", true), PROGRESS_MS),
+      setTimeout(() => this.root.classList.add("pn-slow"), SLOW_MS),
+    ];
     try {
       const { download, buffers } = await this.send(action, value);
       if (download) save(download, buffers[0]);
@@ -140,8 +144,11 @@ export class Screen {
       this.fail(error);
     } finally {
       this.root.setAttribute("aria-busy", --this.waiting > 0);
-      clearTimeout(dimming);
-      if (!this.waiting) this.root.classList.remove("pn-slow");
+      timers.forEach(clearTimeout);
+      if (!this.waiting) {
+        this.statusLine.removeAttribute("data-waiting");
+        this.root.classList.remove("pn-slow");
+      }
     }
   }
 }

@@ -50,6 +50,15 @@ def idle(job: Job) -> pa.Table:
     return stacked(job.each(_idle))
 
 
+def idle_total(job: Job) -> str:
+    causes = ", ".join(
+        f"{{'cause': '{cause}', 'total_ns': sum({part}), 'gaps': count_if({part} > 0), 'max_ns': max({part})}}"
+        for cause, part in CAUSES.items()
+    )
+    keys = "rank, step, split_from_ns"
+    return f"FROM (SELECT {keys}, unnest([{causes}], recursive := true) FROM idle GROUP BY {keys}) WHERE total_ns > 0"
+
+
 def _idle(job: RankJob) -> pa.Table | None:
     is_only_summarised = job.has("step_summary") and not job.has("kernel")
     if is_only_summarised or not len(work := job.shared(WORK)):
