@@ -45,6 +45,7 @@ class Source:
     end_ns: int | None = None
     taken: str = ""  # the time in the folder's or file's name, in digits
     platform: str = "ascend"  # a key of `model.platforms.PLATFORMS`
+    presumes_tables: bool = False  # the file is too large to look through, so some of `tables` may prove empty
     no_times: str = ""  # why the start times are unknown, if they are
     roles: tuple[str, ...] = ()  # what each of `files` is, in its format's words
     lacking: tuple[str, ...] = ()  # files that the profiler wrote with these options, but that are absent

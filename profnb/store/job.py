@@ -188,8 +188,9 @@ class Job(TableFiles):
         if self.ready(table) is None and (rows := self.read(lambda: self.reader.named(table, pattern))):
             return rows
         name = "task_type" if table == "task" else "name"
-        matches = f"regexp_matches({name}, {literal(pattern)})"
-        return f"SELECT rank, {name} AS name, start_ns, dur_ns FROM {table} WHERE {matches}"
+        distinct = f"WITH names AS MATERIALIZED (SELECT DISTINCT {name} FROM {table})"  # a pattern is slow to try
+        matching = f"{distinct} FROM names WHERE regexp_matches({name}, {literal(pattern)})"
+        return f"SELECT rank, {name} AS name, start_ns, dur_ns FROM {table} WHERE {name} IN ({matching})"
 
     def _split(self, query: str, params: dict[str, Any]) -> dict[int, pa.Table]:
         """Each rank's rows of a query. It runs once, however many ranks ask."""

@@ -163,3 +163,16 @@ def test_ranges_and_marker_pairs_on_host_and_device(make_profile):
         ["inner", 2, 80, 80, 0, 0],
     ]
     assert run.mstx_stats(steps=2, by_step=True)[["step", "name", "total_ns"]].values.tolist() == [[2, "inner", 50]]
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+@pytest.mark.parametrize(
+    ("listed", "members"),
+    [([*range(500, 0, -1)], [*range(500, 0, -1)]), ([*range(500), "x"], None), ([2, "7"], [2, 7])],
+)
+def test_a_list_of_members_of_any_length(make_profile, indent, listed, members):
+    text = json.dumps({"g": {"group_name": "dp", "group_rank": 1, "global_ranks": listed}}, indent=indent)
+    run = make_profile(Db().add("META_DATA", name="parallel_group_info", value=text))
+    assert run._store.arrow("SELECT dimension, members FROM comm_group").to_pylist() == [
+        {"dimension": "dp", "members": members}
+    ]

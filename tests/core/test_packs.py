@@ -51,6 +51,21 @@ def both(monkeypatch, tmp_path):
     return opened
 
 
+def test_one_rank_of_a_large_pack_is_read_alone_and_its_losses_count_once(make_profile, monkeypatch):
+    monkeypatch.setattr(packs, "FEWEST_PACKS", 1)
+    dbs = [Db(rank=rank) for rank in range(16)]
+    for rank, db in enumerate(dbs):
+        db.kernel("Add", T0, 100 + rank)
+    dbs[5].kernel("Add", T0 + 1000, -7)
+    run = make_profile(*dbs)
+    (pack,) = run._store.jobs.whole
+    with pytest.warns(profnb.ProfnbWarning, match="1 kernel of rank 5"):
+        assert run.op_stats(ranks=5)["total_ns"].tolist() == [105]
+    assert pack.ready("kernel_cost") is None
+    with pytest.warns(profnb.ProfnbWarning, match="1 kernel of rank 5"):
+        assert run.op_stats()["total_ns"].tolist() == [sum(range(100, 116))]
+
+
 def _pack_size(job):
     return len(job.pack.ranks)
 

@@ -140,6 +140,15 @@ def test_a_gpu_that_a_rank_merely_touched_is_counted_as_left_out(tmp_path, monke
     assert rows(run, "SELECT count, is_fault, contains(reason, 'GPU 0') FROM left_out") == [(1, True, True)]
 
 
+def test_a_large_trace_lacks_what_it_would_lack_if_it_were_small(tmp_path, monkeypatch):
+    events = [event("kernel", "k", 10 * n, 5, 7, device=0) for n in range(3000)]
+    small = profnb.open(write(tmp_path / "small.pt.trace.json", {"traceEvents": events})).missing()
+    monkeypatch.setattr(text_files, "WHOLE_BYTES", 20_000)
+    large = profnb.open(write(tmp_path / "large.pt.trace.json", {"traceEvents": events}))
+    assert large.missing(scan=False).empty
+    assert {"Memory", "Steps", "Framework ops"} <= set(small["what"]) and large.missing().equals(small)
+
+
 def test_a_header_that_lists_thousands_of_ranks(tmp_path):
     trace = gpu_trace()
     trace["distributedInfo"]["pg_config"] = [{"pg_name": str(n), "ranks": list(range(8000))} for n in range(10)]

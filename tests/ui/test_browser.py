@@ -27,6 +27,17 @@ def saved_outputs(lab, page, name, wanted):
     return nbformat.read(lab.folder / name, 4).cells[1].outputs
 
 
+def test_a_view_shows_progress_until_the_kernel_answers(lab):
+    with lab.run(OPENING, "table(fruit)", size=LAPTOP) as page:
+        live, progress = page.locator(".pn-live"), page.locator(".pn-live .pn-status[data-waiting]")
+        page.evaluate("""() => { window.jupyterapp.shell.currentWidget.sessionContext.session.kernel
+            .requestExecute({ code: "time.sleep(5)" }) }""")
+        live.locator("th[data-column=count]").click()
+        expect(progress).to_have_count(1)
+        expect(names(live)).to_have_text(["pear", "red plum", "red apple"])
+        expect(progress).to_have_count(0)
+
+
 def test_a_view_keeps_only_its_own_keys_and_is_saved_after_a_reload(lab):
     with lab.run(OPENING, "table(fruit)", "", name="keys.ipynb", size=LAPTOP) as page:
         live = page.locator(".pn-live")

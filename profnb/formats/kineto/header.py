@@ -76,6 +76,7 @@ def read_sources(path: Path, problems: list[Problem]) -> list[Source] | None:
         stamp=stamped,
         folder=path,
         tables=tables,
+        presumes_tables=probe.all_events is None,
         recorded_rank=layout.whole_number(distributed(header).get("rank")),
         start_ns=min(times, default=None),
         end_ns=max(times, default=None),

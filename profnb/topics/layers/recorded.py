@@ -18,9 +18,11 @@ from profnb.topics.host.tables.frames import AUTOGRAD, MODULE
 from profnb.topics.layers.direction import backward_by_names
 from profnb.topics.layers.sequence import Flags, Ints, Marks, Sequence, changes
 from profnb.topics.layers.structure import Directions
-from profnb.topics.layers.work import Work, named_rows
+from profnb.topics.layers.work import Work, has_slow_host, named_rows
 
 LANDMARK = Role.MIXER | Role.FEED_FORWARD
+#: In a larger capture, tracing each kernel to its host ops takes seconds.
+LARGE_BYTES = 100_000_000
 TELLING_OPS = f"^({re.escape(MODULE)}|{re.escape(AUTOGRAD[0])})"
 
 
@@ -43,9 +45,18 @@ def has_records(job: RankJob) -> bool:
     return job.has("host_op") and len(named_rows(job, "host_op", TELLING_OPS)) > 0
 
 
+def are_records_costly(job: RankJob) -> bool:
+    return has_slow_host(job) or job.rank.source_bytes > LARGE_BYTES
+
+
+def has_attention_module(job: RankJob) -> bool:
+    """Without one, modules show no layer that the kernels' names do not."""
+    names = named_rows(job, "host_op", f"^{re.escape(MODULE)}")["name"].unique().to_pylist()
+    names += job.shared("SELECT DISTINCT rank, name FROM mstx WHERE domain = 'Module'")["name"].to_pylist()
+    return any(module_role(name.removeprefix(MODULE)) & Role.MIXER for name in filter(None, names))
+
+
 def read_records(job: RankJob, work: Work) -> Recorded:
-    if not len(work) or not has_records(job):
-        return Recorded(work.sequence)
     rows = job.shared("SELECT rank, id, module_path, phase FROM attribution WHERE kind = 'kernel'")
     row = np.where(work.is_comm, -1, pd.Index(rows["id"].to_numpy()).get_indexer(work.id))
 

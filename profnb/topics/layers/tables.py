@@ -13,7 +13,7 @@ from profnb.model.layers import BLOCKS, DIRECTIONS, PLACE_IN_MODEL
 from profnb.store.building import Rows
 from profnb.store.job import Builder, Job, RankJob, stacked
 from profnb.topics.layers.labels import ATTENTION, FORWARD, HEAD, NONE, Labels, label
-from profnb.topics.layers.recorded import Recorded, has_records, read_records
+from profnb.topics.layers.recorded import Recorded, has_attention_module, has_records, read_records
 from profnb.topics.layers.sequence import Ints, changes
 from profnb.topics.layers.structure import Structure
 from profnb.topics.layers.work import NO_STEP, Work, has_slow_host, read_work
@@ -29,12 +29,24 @@ def _spans(job: RankJob) -> pa.Table | None:
     work = read_work(job, with_steps=True)
     if not len(work):
         return None
-    in_order = _in_order(work.step)
+    in_order, recorded = _in_order(work.step), Recorded(work.sequence)
+    structure = Structure(work.sequence, in_order)
     # The host's records are not worth parsing a large trace for, where the names show the layers.
-    recorded = Recorded(work.sequence)
-    if not (has_slow_host(job) and (structure := Structure(work.sequence, in_order)).has_layers):
+    may_tell_more = not has_slow_host(job) if structure.has_layers else has_attention_module(job)
+    if may_tell_more and has_records(job):
         recorded = read_records(job, work)
         structure = Structure(recorded.sequence, in_order, recorded.directions)
+    return _spans_of(job, work, structure, recorded)
+
+
+def spans_by_names(job: RankJob, work: Work) -> pa.Table | None:
+    """A rank's rows of `layer_span`, as far as the kernels' names show them without the host's records."""
+    if not len(work):
+        return None
+    return _spans_of(job, work, Structure(work.sequence, _in_order(work.step)), Recorded(work.sequence))
+
+
+def _spans_of(job: RankJob, work: Work, structure: Structure, recorded: Recorded) -> pa.Table | None:
     if not structure.has_layers:
         return None
     labels = label(structure)

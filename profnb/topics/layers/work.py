@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 
 from profnb.formats.llm_names import kernel_role, telling_name
-from profnb.model.sqltext import literal
 from profnb.store.job import RankJob
 from profnb.topics.layers.sequence import Flags, Ints, Sequence, pauses
 from profnb.topics.steps.assignment import follow_device, is_undivided, step_at, steps_of
@@ -81,8 +80,4 @@ def _tokens(kinds: pa.Table, platform: str) -> tuple[np.ndarray, np.ndarray]:
 
 def named_rows(job: RankJob, table: str, pattern: str) -> pa.Table:
     """`name`, `start_ns` and `dur_ns` of the host rows whose name matches. A large table is not built for them."""
-    columns, is_timed = "name, start_ns, dur_ns", "start_ns NOT NULL AND dur_ns NOT NULL"
-    if job.is_shared:
-        matches = f"regexp_matches(name, {literal(pattern)})"
-        return job.shared(f"SELECT rank, {columns} FROM {table} WHERE {matches} AND {is_timed}")
-    return job.arrow(f"SELECT {columns} FROM ({job.named(table, pattern)}) WHERE {is_timed}")
+    return job.shared(f"FROM ({job.named(table, pattern)}) WHERE start_ns NOT NULL AND dur_ns NOT NULL")

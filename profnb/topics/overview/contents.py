@@ -8,6 +8,7 @@ import pandas as pd
 
 from profnb.formats.lacking import remedy
 from profnb.model import TABLES
+from profnb.model.steps import PROFILER
 from profnb.model.units import counted
 from profnb.store import RankJob, Store
 from profnb.store.selection import spell
@@ -52,19 +53,25 @@ def captures(profile: Store) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def missing(profile: Store) -> pd.DataFrame:
+def missing(profile: Store, *, scan: bool = True) -> pd.DataFrame:
     """What the capture lacks, and how to get it next time.
+
+    What a large GPU trace lacks shows only when it is read. `scan=False` does not read it.
 
     Columns:
         what, ranks: the data, and the ranks that lack it.
         option: the profiler option that records it, or the file to copy.
     """
     lacking: dict[tuple[str, str], list[int]] = defaultdict(list)
+    # The ranks of a job record with the same options, so one of them is read for all.
+    presuming = [rank for rank in profile.pick_ranks(None) if profile.registry.ranks[rank].source.presumes_tables]
     for table, what in FEATURES.items():
         if table == "step" and profile.settings.step:
             continue
+        is_empty = scan and presuming and not _has_rows(profile, table, presuming[0])
         for rank in profile.registry:
-            if table not in rank.source.tables and (option := remedy(rank.source, table)):
+            is_absent = table not in rank.source.tables or (is_empty and rank.source.presumes_tables)
+            if is_absent and (option := remedy(rank.source, table)):
                 lacking[what.format(runtime=profile.platform.runtime), option].append(rank.rank)
     if low := [rank.rank for rank in profile.registry if rank.source.level in ("Level0", "Level_none")]:
         lacking["Operator types and shapes", TABLES["comm_task"].recorded_by] = low
@@ -73,6 +80,11 @@ def missing(profile: Store) -> pd.DataFrame:
         for (what, option), ranks in lacking.items()
     ]
     return pd.DataFrame(rows, columns=["what", "ranks", "option"])
+
+
+def _has_rows(profile: Store, table: str, rank: int) -> bool:
+    recorded = f"found_by = '{PROFILER}'" if table == "step" else "true"
+    return len(profile.arrow(f"SELECT 1 FROM {table} WHERE {recorded} LIMIT 1", ranks=rank)) > 0
 
 
 def problems(profile: Store, *, scan: bool = True) -> pd.DataFrame:

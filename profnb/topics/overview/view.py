@@ -98,7 +98,7 @@ class OverviewView(ProfileView):
                 yield from self._diagnosis(analysed, "step" if len(step_times) else "capture")
             except ProfnbError as error:
                 yield Note(profile.without_location(str(error)), "warning")
-        yield from self._contents(ranks)
+        yield from self._contents(ranks, is_read=step_times is not None)
 
     def _quick(self, ranks: list[int]) -> list[int]:
         return self.profile.first_within(ranks[:QUICK_RANKS], QUICK_BYTES)
@@ -142,7 +142,7 @@ class OverviewView(ProfileView):
         if len(texts) > MAX_PROBLEMS:
             yield Note(f"{len(texts) - MAX_PROBLEMS:,} more are left out: see run.problems().", "warning")
 
-    def _contents(self, ranks: pd.DataFrame) -> Iterator[Block]:
+    def _contents(self, ranks: pd.DataFrame, is_read: bool) -> Iterator[Block]:
         captures = overview.captures(self.profile)
         if len(captures) > 1:
             yield Heading("Captures", "This folder holds several. Open another with profnb.open(path, capture=n).")
@@ -153,7 +153,7 @@ class OverviewView(ProfileView):
         if ranks["cluster"].nunique() > 1:
             columns.append("cluster")
         yield Table("ranks", ranks, [name for name in columns if ranks[name].notna().any()], page_size=8, footer=False)
-        if len(missing := overview.missing(self.profile)):
+        if len(missing := self.memo("missing", is_read, lambda: overview.missing(self.profile, scan=is_read))):
             yield Heading("Not in this capture")
             yield Table("missing", missing, ["what", "ranks", Col("option", "Recorded with", wrap=True)], footer=False)
 

@@ -136,11 +136,12 @@ def read(store: Store, steps: list[int], lean: bool = False) -> Records:
     ranks = replayed_ranks(store)
     chosen, sampled = among("step", steps), Scope(during(store, steps, ranks), ranks, steps)
     ranges = _read_ranges(sampled)
+    with_blocks = not lean and len(store.arrow("SELECT 1 FROM layer_span LIMIT 1", ranks=ranks)) > 0
     kinds = f"""SELECT min(rank) AS rank, label, name, op_type, core, input_shapes, in_block AS block
-        FROM {_kernels(with_blocks=not lean)} WHERE {chosen} GROUP BY ALL"""
+        FROM {_kernels(with_blocks)} WHERE {chosen} GROUP BY ALL"""
     labels = store.query(kinds, ranks=ranks, by_rank=True).drop(columns="rank")
     labels = labels.drop_duplicates("label").sort_values("label", ignore_index=True)
-    work = read_work(sampled, ranges, lean)
+    work = read_work(sampled, ranges, with_blocks, not (lean and store.source_bytes() > LEAN_BYTES))
     work["label"] = np.where(work["kind"] == COMPUTE, np.searchsorted(labels.pop("label"), work["label"]), -1)
     _allow_for_backlog(ranges, work)
     ops = read_ops(store, work)
@@ -198,7 +199,7 @@ def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
     ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
 
 
-def read_work(scope: Scope, ranges: pd.DataFrame, lean: bool) -> pd.DataFrame:
+def read_work(scope: Scope, ranges: pd.DataFrame, with_blocks: bool, with_queue: bool) -> pd.DataFrame:
     """Device work.
 
     Columns:
@@ -207,12 +208,12 @@ def read_work(scope: Scope, ranges: pd.DataFrame, lean: bool) -> pd.DataFrame:
         launch_ns, launched_ns, thread: the start, end and thread of the call that launched it.
         queued_ns, queue_thread: when and by whom that call was put into the task queue.
     """
-    queue = NO_QUEUE if lean and scope.store.source_bytes() > LEAN_BYTES else QUEUE
+    queue = QUEUE if with_queue else NO_QUEUE
     chosen = among("step", scope.steps)
     query = f"""
         WITH work AS (
             SELECT w.* REPLACE (if(launch_ns >= r.start_ns, launch_ns, NULL) AS launch_ns)
-            FROM (FROM {_work(with_blocks=not lean)} WHERE {chosen} UNION ALL FROM {COPIES}) w
+            FROM (FROM {_work(with_blocks)} WHERE {chosen} UNION ALL FROM {COPIES}) w
             JOIN ranges r USING (rank, step)),
         calls AS (
             SELECT rank, start_ns AS launch_ns, max(start_ns + dur_ns) AS launched_ns, min(tid) AS thread

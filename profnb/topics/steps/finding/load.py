@@ -10,13 +10,26 @@ import pyarrow as pa
 
 from profnb.formats.llm_names import STEP_RANGES, Load, Role, load_in
 from profnb.store import Job, RankJob, stacked
-from profnb.topics.layers.structure import Structure
-from profnb.topics.layers.work import has_slow_host, read_work
+from profnb.topics.layers.recorded import are_records_costly
+from profnb.topics.layers.tables import spans_by_names
+from profnb.topics.layers.work import Work, has_slow_host, read_work
 from profnb.topics.steps.assignment import steps_of, with_step
 from profnb.topics.steps.finding.ranges import ANY_STEP_RANGE, named_ranges
 
 #: Engines capture decode graphs up to about this many tokens, and pad a batch to the next captured size.
 LARGEST_DECODE, PADDING = 512, 8
+#: Each step's `Evidence`, from rows of `layer_span`.
+IN_SPANS = """
+    SELECT rank, step, bool_or(direction = 'backward' OR block = 'optimizer') AS trains,
+        bool_or(attends_to <> 'decode') AS prefills, bool_or(attends_to <> 'prefill') AS decodes,
+        bool_or(in_graph) AS is_replayed,
+        list(tokens ORDER BY span_id) FILTER (block <> 'head' AND tokens NOT NULL) AS passes,
+        arg_max(tokens, span_id) FILTER (block = 'head' AND NOT draft) AS sampled,
+        arg_max(tokens, span_id) FILTER (block = 'head') AS requests
+    FROM {spans} JOIN (
+        SELECT rank, min(span_id) AS first_span FROM {spans} WHERE step NOT NULL GROUP BY rank) USING (rank)
+    WHERE (step NOT NULL OR span_id < first_span) AND (layer IS NULL OR layer = 0 OR attends_to NOT NULL)
+    GROUP BY rank, step"""
 
 
 @dataclass
@@ -67,33 +80,25 @@ def _announced(job: RankJob) -> dict[int, Load]:
 
 def _evidence(job: RankJob) -> dict[int | None, Evidence]:
     """That of None is of the step that the capture began in, and shows how many requests were running."""
-    if has_slow_host(job) and not _names_show_layers(job):  # recorded modules are not worth parsing a large trace for
-        return _without_layers(job)
+    if not are_records_costly(job):
+        steps = job.shared(IN_SPANS.format(spans="layer_span"))
+        return _of_steps(steps) if len(steps) else _without_layers(read_work(job, with_steps=True))
+    work = read_work(job, with_steps=True)
+    if (spans := spans_by_names(job, work)) is None:
+        return _without_layers(work)
+    job.connection.register("named_spans", stacked({job.rank.rank: spans}))
+    return _of_steps(job.arrow(IN_SPANS.format(spans="named_spans")).drop_columns("rank"))
+
+
+def _of_steps(steps: pa.Table) -> dict[int | None, Evidence]:
     found: dict[int | None, Evidence] = defaultdict(Evidence)
-    steps = job.shared("""
-        SELECT rank, step, bool_or(direction = 'backward' OR block = 'optimizer') AS trains,
-            bool_or(attends_to <> 'decode') AS prefills, bool_or(attends_to <> 'prefill') AS decodes,
-            bool_or(in_graph) AS is_replayed,
-            list(tokens ORDER BY span_id) FILTER (block <> 'head' AND tokens NOT NULL) AS passes,
-            arg_max(tokens, span_id) FILTER (block = 'head' AND NOT draft) AS sampled,
-            arg_max(tokens, span_id) FILTER (block = 'head') AS requests
-        FROM layer_span JOIN (
-            SELECT rank, min(span_id) AS first_span FROM layer_span WHERE step NOT NULL GROUP BY rank) USING (rank)
-        WHERE (step NOT NULL OR span_id < first_span) AND (layer IS NULL OR layer = 0 OR attends_to NOT NULL)
-        GROUP BY rank, step""")
     for row in steps.to_pylist():
         found[row["step"]] = Evidence(**{name: value for name, value in row.items() if name != "step" and value})
-    return found if len(steps) else _without_layers(job)
+    return found
 
 
-def _names_show_layers(job: RankJob) -> bool:
-    work = read_work(job, with_steps=False)
-    return len(work) > 0 and Structure(work.sequence, work.step).has_layers
-
-
-def _without_layers(job: RankJob) -> dict[int | None, Evidence]:
+def _without_layers(work: Work) -> dict[int | None, Evidence]:
     """A step trains if it has the kernels of a backward pass or of an optimizer."""
-    work = read_work(job, with_steps=True)
     trains = (work.sequence.role & (Role.GRADIENT | Role.OPTIMIZER) != 0) & ~work.is_comm
     return defaultdict(Evidence, dict.fromkeys(np.unique(work.step[trains]).tolist(), Evidence(trains=True)))
 
