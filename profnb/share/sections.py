@@ -84,7 +84,7 @@ SECTIONS = [
     Section("Layers", LayersView, ("kernel",), applies=_has_layers, is_costly=True),
     Section("MFU", MfuView, ("kernel",), applies=_has_flops, is_costly=True),
     Section("Layout", LayoutView, applies=lambda store: store.has_times and len(store.registry) > 1),
-    Section("Timeline", _timeline, budget=TIMELINE_BUDGET),
+    Section("Timeline", _timeline, is_costly=True, budget=TIMELINE_BUDGET),
     Section("Communication", CommView, ("comm_op",)),
     Section("Operators", OpsView, ("kernel",)),
     Section("Idle time", IdleView, ("kernel",)),

@@ -103,3 +103,9 @@ def test_the_open_table_stays_with_its_finding(level1):
         blocks = [block for block in view.content() if block is not None]
         table = next(i for i, block in enumerate(blocks) if type(block).__name__ == "Group")
         assert blocks[table - 1].finding["rule"] == "exposed communication"
+
+
+@pytest.mark.parametrize(("name", "gap_ns"), [("event_sync", 2_810_000), ("multi_stream", 18_622_000)])
+def test_one_gap_that_fills_a_short_step_is_a_pause_not_slow_launching(data, name, gap_ns):
+    first = profnb.open(data / "gpu" / "hta" / name).findings().iloc[0]
+    assert (first["rule"], first["cost_ns"]) == ("host pause", gap_ns)

@@ -19,8 +19,9 @@ from profnb.topics.host.tables.idle import KERNEL_LATENCY_NS
 MS = 1_000_000
 LAUNCH_BOUND, PAUSE, UNEXPLAINED = "launch-bound host", "host pause", "unexplained idle"
 #: Unexplained idle time this long in one piece is a pause of the host, not the cost of launching.
-PAUSE_NS = 20 * MS
-IS_PAUSE = f"launch_bound_ns + unknown_ns >= {PAUSE_NS}"
+#: In a short step, less is enough if it is most of that step.
+PAUSE_NS, LEAST_PAUSE_NS, PAUSE_OF_STEP = 20 * MS, 2 * MS, 0.75
+IS_PAUSE = "launch_bound_ns + unknown_ns >= {pause_ns}"
 #: Each rule's parts of a row of `idle`, by cause. Memory that is freed after all work is only the job's end.
 PARTS = {
     **{cause: {cause: column} for cause, column in CAUSES.items() if cause != "unknown"},
@@ -43,9 +44,17 @@ GAPS_OF_PASS = 0.3
 PASSES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer"}
 
 
+def _pause_ns(case: Case) -> int:
+    return int(np.clip(PAUSE_OF_STEP * case.step_ns(case.busiest), LEAST_PAUSE_NS, PAUSE_NS))
+
+
+def _parts(case: Case, rule: str) -> dict[str, str]:
+    return {cause: part.format(pause_ns=_pause_ns(case)) for cause, part in PARTS[rule].items()}
+
+
 def _idle(case: Case) -> pd.DataFrame:
     """By rank, in a mean step: each cause's time, and as `rule/cause` each of `PARTS`."""
-    columns = CAUSES | {f"{rule}/{cause}": part for rule, parts in PARTS.items() for cause, part in parts.items()}
+    columns = CAUSES | {f"{rule}/{cause}": part for rule in PARTS for cause, part in _parts(case, rule).items()}
     sums = ", ".join(f'sum({part})::DOUBLE AS "{name}"' for name, part in columns.items())
     query = f"SELECT rank, {sums} {case.scope.rows('idle')} GROUP BY rank"
     totals = case.store.query(query, ranks=case.scope.ranks, by_rank=True).set_index("rank")
@@ -53,7 +62,7 @@ def _idle(case: Case) -> pd.DataFrame:
 
     # Waiting for another rank at a barrier is not this rank's fault.
     barriers = case.sample.barriers
-    is_long = barriers["dur_ns"] >= PAUSE_NS
+    is_long = barriers["dur_ns"] >= _pause_ns(case)
     for rules, waits in (([PAUSE], barriers[is_long]), ([UNEXPLAINED, LAUNCH_BOUND], barriers[~is_long])):
         waited = case.weighted(waits, waits["dur_ns"])
         for name in (f"{rule}/{cause}" for rule in rules for cause in PARTS[rule]):
@@ -131,7 +140,8 @@ def stalled(rule: str, case: Case) -> Iterator[Finding]:
 
 
 def _gaps(case: Case, rule: str, rank: int) -> pd.DataFrame:
-    query = f"""SELECT rank, step, $rule AS name, start_ns, dur_ns, {" + ".join(PARTS[rule].values())} AS lost_ns
+    lost_ns = " + ".join(_parts(case, rule).values())
+    query = f"""SELECT rank, step, $rule AS name, start_ns, dur_ns, {lost_ns} AS lost_ns
         {case.scope.rows("idle")} AND lost_ns > 0 ORDER BY lost_ns DESC, start_ns LIMIT {MOST_ROWS}"""
     gaps = case.store.query(query, {"rule": rule}, ranks=rank)
     others = [case.sample.barriers] + ([case.shared(_gaps_without_launches)] if rule == UNEXPLAINED else [])
@@ -151,7 +161,7 @@ def _gaps_without_launches(case: Case) -> pd.DataFrame:
     ends = starts + kernels["dur_ns"].to_numpy()
     before = np.append(-1, busy.ends)[np.searchsorted(busy.starts, starts)]
     gap_ns = starts - before
-    is_gap = np.isin(before, ends) & (gap_ns > KERNEL_LATENCY_NS // 3) & (gap_ns < PAUSE_NS)
+    is_gap = np.isin(before, ends) & (gap_ns > KERNEL_LATENCY_NS // 3) & (gap_ns < _pause_ns(case))
     is_gap &= kernels.duplicated(["rank", "step"]).to_numpy()
     gaps = kernels.assign(kernel_ns=kernels["dur_ns"], dur_ns=gap_ns * is_gap, start_ns=kernels["start_ns"] - gap_ns)
     gaps = gaps.drop(columns="task_id").assign(phase="")
