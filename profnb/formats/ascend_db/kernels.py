@@ -105,8 +105,8 @@ def undescribed_tasks(db: Db) -> str:
         ANTI JOIN ({described}) d ON {db.same("d.global_task_id", "t.global_task_id")}
         ANTI JOIN {ops} o ON {db.same("o.connection_id", "t.connection_id")}
         ANTI JOIN ({tasks} WHERE context_id NOT NULL) part ON {db.same("part.stream", "t.stream")}
-            AND part.stream_task_id = t.stream_task_id AND part.connection_id IS NOT DISTINCT FROM t.connection_id
-            AND t.context_id IS NULL)"""
+            AND part.stream_task_id = if(t.context_id IS NULL, t.stream_task_id, NULL)
+            AND part.connection_id IS NOT DISTINCT FROM t.connection_id)"""
 
 
 def _unnamed_kernels(db: Db) -> str:

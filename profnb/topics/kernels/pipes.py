@@ -43,6 +43,6 @@ def kernel_pipes(job: Job) -> str | None:
         FROM (
             SELECT c.*, coalesce({" OR ".join(faults)}, false) AS impossible
             FROM (
-                SELECT rank, task_id, {", ".join(f"max(value) FILTER (slot = {i}) AS c{i}" for i in range(len(used)))}
+                SELECT rank, task_id, {", ".join(f"max(if(slot = {i}, value, NULL)) AS c{i}" for i in range(len(used)))}
                 FROM pmu JOIN (VALUES {slots}) slots(metric, slot) USING (metric) GROUP BY rank, task_id) c
             JOIN kernel USING (rank, task_id))"""

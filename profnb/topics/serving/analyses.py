@@ -12,12 +12,18 @@ from profnb.query.analysis import analysis, noted
 from profnb.query.arguments import top_count
 from profnb.query.scope import Scope, among
 from profnb.store import RankJob, Selection, Store, remembered, stacked
+from profnb.store.pieces import stream
 
 NOT_SERVING = (
     "No step is known to be a prefill or a decode, so this may not be a serving job. "
     "If the profiler's steps each hold several, open(path, step=True) finds those."
 )
 NO_HOST = "The capture has no host ops or runtime calls. A text export keeps them in trace_view.json."
+HOST_CALLS = " UNION ALL ".join(
+    f"SELECT rank, name, coalesce(tid, 0) AS tid, start_ns, start_ns + dur_ns AS end_ns FROM {table}"
+    " WHERE start_ns NOT NULL"
+    for table in ("host_op", "mstx", "api_call")
+)
 #: Each rank's steps with `start_ns`, `dur_ns` (the latency) and `gap_ns`. A step lasts while the device works on it,
 #: and for as much of an engine's range as the step before leaves over.
 TIMED_STEPS = f"""(
@@ -118,18 +124,26 @@ def between_steps(store: Store, ranks: Selection = None, steps: Selection = None
 
 
 def _in_gaps(job: RankJob, gaps: str) -> pa.Table:
-    """The `name` of each call, and its `dur_ns` within the gap that holds its middle."""
-    calls = " UNION ALL ".join(
-        f"SELECT rank, name, tid, start_ns, dur_ns, start_ns + dur_ns // 2 AS middle_ns FROM {table}"
-        for table in ("host_op", "mstx", "api_call")
-    )
-    rows = job.shared(f"""
-        SELECT call.rank, name, coalesce(tid, 0) AS tid, call.start_ns, call.start_ns + dur_ns AS end_ns,
-            least(end_ns, gap.start_ns + gap_ns) - greatest(call.start_ns, gap.start_ns) AS inside_ns
-        FROM ({calls}) call ASOF JOIN ({gaps}) gap ON call.rank = gap.rank AND middle_ns >= gap.start_ns
-        WHERE inside_ns > 0 AND 2 * inside_ns >= dur_ns ORDER BY tid, call.start_ns, end_ns DESC""")
-    times = rows.select(["tid", "end_ns"]).to_pandas()
-    enclosing_end = times.groupby("tid")["end_ns"].cummax().to_numpy()
+    """The `name` of each outermost call, and its `dur_ns` within the gap that holds its middle."""
+    pauses = job.shared(f"{gaps} ORDER BY start_ns")
+    pieces = [_mostly_within(calls, pauses) for calls in stream(job, HOST_CALLS)] if len(pauses) else []
+    if not pieces:
+        return pa.schema({"name": pa.string(), "dur_ns": pa.int64()}).empty_table()
+    order = [("tid", "ascending"), ("start_ns", "ascending"), ("end_ns", "descending")]
+    rows = pa.concat_tables(pieces).sort_by(order)
+    tid, start, end = (rows[name].to_numpy() for name in ("tid", "start_ns", "end_ns"))
+    enclosing_end = pd.Series(end).groupby(tid).cummax().to_numpy()
     is_outermost = np.ones(len(rows), bool)
-    is_outermost[1:] = (np.diff(times["tid"]) != 0) | (rows["start_ns"].to_numpy()[1:] >= enclosing_end[:-1])
+    is_outermost[1:] = (np.diff(tid) != 0) | (start[1:] >= enclosing_end[:-1])
     return pa.table({"name": rows["name"], "dur_ns": rows["inside_ns"]}).filter(is_outermost)
+
+
+def _mostly_within(calls: pa.Table, gaps: pa.Table) -> pa.Table:
+    """The calls of which at least half lies in one gap, with that time as `inside_ns`."""
+    start, end = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
+    gap_start = gaps["start_ns"].to_numpy()
+    gap_end = gap_start + gaps["gap_ns"].to_numpy()
+    gap = np.searchsorted(gap_start, start + (end - start) // 2, "right") - 1
+    inside = np.minimum(end, gap_end[gap]) - np.maximum(start, gap_start[gap])
+    is_kept = (gap >= 0) & (inside > 0) & (2 * inside >= end - start)
+    return calls.append_column("inside_ns", [inside]).filter(is_kept)
