@@ -20,6 +20,7 @@ SAME_SHAPES = " AND ".join(f"c.{name} IS NOT DISTINCT FROM w.{name}" for name in
 
 
 @analysis
+@remembered
 def mfu(
     profile: Store,
     ranks: Selection = None,

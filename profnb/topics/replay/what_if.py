@@ -16,7 +16,7 @@ from profnb.errors import ProfnbError
 from profnb.model.diagnosis import CAUSES
 from profnb.query.analysis import analysis, noted
 from profnb.query.arguments import whole
-from profnb.store import Selection, Store
+from profnb.store import Selection, Store, remembered
 from profnb.topics.replay.change import Change
 from profnb.topics.replay.links import link_factors
 from profnb.topics.replay.longest import Floats, Mask
@@ -31,6 +31,7 @@ DIMENSIONS = ("tp", "cp", "dp", "pp")
 
 
 @analysis
+@remembered
 def what_if(
     store: Store,
     ops: Factors = None,
