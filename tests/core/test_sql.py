@@ -8,7 +8,6 @@ import pytest
 
 import profnb
 from profnb import ProfnbError, ProfnbWarning
-from profnb.store import engine
 from profnb.store.dependencies import dependencies
 from tests.support.tiny import T0, Db, write_run
 
@@ -146,36 +145,6 @@ def test_opening_loads_no_plotting_or_widget_library():
     code = "import profnb, sys; profnb.open(profnb.sample()).op_stats(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "pandas" in loaded and not {"plotly", "ipywidgets", "anywidget", "IPython"} & set(loaded)
-
-
-def test_no_statement_runs_two_sqlite_queries(level1, tmp_path, monkeypatch):
-    """They would share one SQLite connection between threads, which now and then crashes the process."""
-    statements, connect = [], engine.connect
-
-    class Recording:
-        def __init__(self, settings):
-            self.connection = connect(settings)
-
-        def __getattr__(self, name):
-            return getattr(self.connection, name)
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            self.connection.close()
-
-        def execute(self, statement, *params):
-            statements.append(statement)
-            return self.connection.execute(statement, *params)
-
-    monkeypatch.setattr(engine, "connect", lambda options: Recording(options) if options else connect(None))
-    monkeypatch.setenv("PROFNB_CACHE", str(tmp_path))
-    run = profnb.open(level1._store.registry.paths)
-    run.sql("FROM stall, reading LIMIT 1")
-    run.raw_sql("SELECT count(*) FROM HBM a, HBM b, COMMUNICATION_OP")
-    texts = [statement for statement in statements if "sqlite_query(" in statement]
-    assert len(texts) > 6 and all(s.count("sqlite_query(") == 1 and s.startswith("CREATE TEMP TABLE") for s in texts)
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,10 @@ def _recorded(store: Store, ranks: list[int]) -> pd.DataFrame:
 
 def metric_columns(store: Store, ranks: pa.ChunkedArray, ids: pa.ChunkedArray, metrics: list[str]) -> pa.Table:
     """A column for each metric, in the order of these kernels. Only their ranks are read."""
-    only = f"WHERE task_id IN ({integers(ids.drop_null().to_pylist())})" if len(ids) <= FEW_ROWS else ""
-    cells = ", ".join(f"any_value(value) FILTER (metric = {literal(m)}) AS {identifier(m)}" for m in metrics)
+    only = "SEMI JOIN wanted USING (rank, task_id)"
+    if len(ids) <= FEW_ROWS:  # a list lets the scan skip what lies between them
+        only = f"WHERE task_id IN ({integers(ids.drop_null().to_pylist())})"
+    cells = ", ".join(f"max(if(metric = {literal(m)}, value, NULL)) AS {identifier(m)}" for m in metrics)
     query = f"""SELECT * EXCLUDE (position, rank, task_id) FROM wanted LEFT JOIN (
         SELECT rank, task_id, {cells} FROM pmu {only} GROUP BY ALL) USING (rank, task_id) ORDER BY position"""
     wanted = pa.table({"rank": ranks, "task_id": ids, "position": np.arange(len(ids))})
