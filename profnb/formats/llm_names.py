@@ -36,6 +36,7 @@ class Role:
 
 _MATMUL = "matmul [a-z]?gemm [a-z]?gemv xmma cijk nvjet wvsplit bmm mm$ addmm marlin machete linearoperation"
 _NORM = "rmsnorm rms$ layernorm rsqrt lnfwd lnbwd lntma rowwisemoments allreducefusion"
+_BATCH_NORM = "batchnorm bn$"
 
 #: A kernel has the role of the first line with a keyword that begins at a word of its name. Case, digits and
 #: punctuation do not count, and `$` ends a word: `swiglu` finds `DequantSwiGluQuant` and `_swiglu_fwd`.
@@ -57,7 +58,7 @@ KERNEL_ROLES = [
     (Role.TRANSFER, "send receive recv"),
     (Role.MATMUL, "matmulallreduce allgathermatmul matmulreducescatter"),
     (Role.RESIDUAL, "allreduce allgather reducescatter alltoall crossdevicereduce"),
-    (Role.CONVOLUTION, "conv$ convolution convolve scudnn winograd fprop implicitgemm igemm batchnorm bn$"),
+    (Role.CONVOLUTION, f"conv$ convolution convolve scudnn winograd fprop implicitgemm igemm {_BATCH_NORM}"),
     (Role.MATMUL, _MATMUL),
     (Role.ACTIVATION, "swiglu geglu silu gelu swish actandmul"),
     (Role.SOFTMAX, "softmax"),
@@ -135,6 +136,14 @@ def kernel_role(name: str) -> int:
     if role & Role.ATTENTION:
         role |= words.first_role(ATTENTION_KINDS)
     return role
+
+
+def multiplies_matrices(name: str) -> bool:
+    """Whether a kernel is a matmul, a convolution or attention."""
+    role = kernel_role(name)
+    if role & Role.CONVOLUTION:
+        return not _Words(name).has(_BATCH_NORM)
+    return bool(role & (Role.MATMUL | Role.ATTENTION))
 
 
 @lru_cache(maxsize=65536)

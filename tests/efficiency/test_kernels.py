@@ -132,6 +132,13 @@ def test_sequences(make_profile):
     assert found(two_streams, min_count=3) == []
 
 
+@pytest.mark.parametrize("capture", ["vllm_decode", "sglang_decode", "resnet_checkpoint"])
+def test_no_sequence_of_a_gpu_trace_goes_on_through_a_matmul_or_attention(data, capture):
+    found = profnb.open(data / "gpu" / "tracelens" / capture).fusible_sequences()
+    later_kernels = found["sequence"].str.partition(" → ")[2]
+    assert len(found) and not later_kernels.str.contains("Cijk|_matmul_ogs|igemm|attention").any()
+
+
 @pytest.mark.parametrize("rows", [8, 17, 34])
 def test_a_rank_that_is_searched_in_pieces_loses_no_run_at_their_edges(make_profile, monkeypatch, rows):
     db = Db()

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from profnb.formats.llm_names import multiplies_matrices
 from profnb.query.analysis import analysis
 from profnb.query.arguments import whole
 from profnb.query.scope import Scope, among
 from profnb.store import RankJob, Selection, Store, remembered, stacked
 from profnb.store.engine import to_frame
 from profnb.store.pieces import stream
-from profnb.topics.kernels.flops import kind_of
 
 ARROW = " → "
 MOST_SEQUENCES, MOST_CANDIDATES = 30, 300
@@ -107,7 +107,7 @@ def _runs(kernels: pa.Table, comm: pa.Table, min_count: int, max_length: int) ->
     start, dur, lane, step, on_core, mte = (kernels[name].to_numpy() for name in kernels.column_names[1:])
     end = start + dur
     joins = on_core[1:] & on_core[:-1] & (lane[1:] == lane[:-1]) & (step[1:] == step[:-1])
-    joins &= ~np.array([kind_of(name) is not None for name in types])[codes[1:]]
+    joins &= ~np.array([multiplies_matrices(name) for name in types])[codes[1:]]
     joins &= ~holds_collective(comm, end[:-1], start[1:])
 
     for length, at in frequent_runs(codes, dur, joins, min_count, max_length):
