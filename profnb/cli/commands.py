@@ -99,7 +99,7 @@ def table(args: Namespace) -> None:
 def findings(args: Namespace) -> None:
     found = opened(args).findings(args.ranks, args.steps, args.top, minor=args.minor)
     entries = [_finding_text(row) for row in nested(found)] or [NOTHING]
-    if found.attrs["summary"] and len(found) > 1:
+    if found.attrs["summary"] and len(found) != 1:
         entries.append(found.attrs["summary"])
     emit(args, found, text="\n\n".join(entries))
 

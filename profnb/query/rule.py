@@ -95,8 +95,9 @@ def listed(names: Iterable[object], limit: int = 3) -> str:
 
 
 def short(name: object) -> str:
-    text = str(name)
-    return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 1]}…"
+    """A long name without its middle: kernels of one family differ at the end."""
+    text, end = str(name), LONGEST_NAME // 4
+    return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - end - 1]}…{text[-end:]}"
 
 
 def named_ranks(ranks: Iterable[int]) -> str:

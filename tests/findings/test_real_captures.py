@@ -13,6 +13,17 @@ from profnb.topics.findings.listing import leading
 MS = 1_000_000
 
 
+def test_a_decode_step_without_faults_names_its_largest_kernels(data):
+    run = profnb.open(data / "gpu" / "tracelens" / "vllm_decode")
+    largest = run.sql("SELECT op_type, sum(dur_ns) / sum(sum(dur_ns)) OVER () FROM kernel GROUP BY 1 ORDER BY 2 DESC")
+    first, second = largest.iloc[:2, 1]
+    assert run.findings().empty
+    for view in (run.view.findings(), run.view.overview()):
+        view.settle()
+        expected = rf"kernel time on rank 0: _matmul_ogs\S+x1 {first:.0%}, _matmul_ogs\S+_swiglu {second:.0%}, "
+        assert re.search(expected, view.render("static")[0])
+
+
 def test_qwen3_is_held_up_by_the_head_and_loss_of_its_last_stage(data):
     found = profnb.open(data / "qwen3").findings()
     first, by_name = found.iloc[0], found.set_index("finding")

@@ -16,13 +16,14 @@ from profnb.query.arguments import one_of, top_count
 from profnb.query.case import Case
 from profnb.query.lacking import how_to_get
 from profnb.query.place import Place
-from profnb.query.rule import Rule
+from profnb.query.rule import Rule, short
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
 from profnb.store.selection import spell
 from profnb.topics.findings import sample
 from profnb.topics.findings.pricing import Priced, Pricer
 from profnb.topics.findings.rules import RULES
+from profnb.topics.kernels.rules.quicker import type_names
 from profnb.topics.replay.records import replayed_ranks
 from profnb.topics.replay.replay import Replay
 
@@ -63,6 +64,7 @@ def findings(
     """What makes the steps slow, with the largest gain first.
 
     Gains do not add up: `attrs["together_ns"]` is what the top three gain together, and `attrs["summary"]` says it.
+    Without findings, the summary names the largest kernels.
     `attrs["skipped"]` names the rules that the capture has no data for, each with what it lacks.
 
     Args:
@@ -217,14 +219,26 @@ def _prepare(scope: Scope, times: pd.DataFrame, may_replay: bool, notes: list[st
 def _together(pricer: Pricer, found: list[Priced]) -> dict[str, Any]:
     """The top three leave out what is part of another finding."""
     top = [each for each in found if each.gain and not each.parent and not pricer.is_minor(each)][:TOGETHER]
-    if not top or pricer.replay is None:
-        return {"together_ns": round(top[0].gain) if top else 0}
+    if not top:
+        return {"summary": _largest_kernels(pricer.case)}
+    if pricer.replay is None:
+        return {"together_ns": round(top[0].gain)}
     gain = max(pricer.gain(*top), top[0].gain)
     step_ns = max(pricer.step_ns, gain)
     subject = {1: "Fixing it", 2: "Fixing both", 3: "Fixing the top three together"}[len(top)]
     least = "at least " if len(top) > 1 and any(e.finding.fix and e.finding.fix.unreplayed_ns for e in top) else ""
     summary = f"{subject} would gain {least}{duration(gain)} of a {duration(step_ns)} step ({gain / step_ns:.0%})."
     return {"together_ns": round(gain), "summary": summary}
+
+
+def _largest_kernels(case: Case) -> str:
+    """Where to look when no rule finds anything."""
+    kernels = case.kernels[case.kernels["rank"] == case.busiest]
+    times = kernels["dur_ns"].groupby(type_names(kernels)).sum()
+    if not times.sum():
+        return ""
+    shares = [f"{short(name)} {time / times.sum():.0%}" for name, time in times.nlargest(TOGETHER).items()]
+    return f"Most kernel time on rank {case.busiest}: {', '.join(shares)}. what_if() says what faster kernels gain."
 
 
 def _row(pricer: Pricer, priced: Priced, selection: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:

@@ -97,7 +97,8 @@ def top_findings(view: ProfileView, found: pd.DataFrame, where_the_rest_is: str)
     """The top three, with what they gain together."""
     top = leading(found)
     rest = f"{len(top)} of {len(found)}. {where_the_rest_is}" if len(top) < len(found) else ""
-    yield Heading("Top findings", f"{found.attrs['summary']} {rest}".strip() if len(found) else NOTHING)
+    summary = found.attrs["summary"]
+    yield Heading("Top findings", (f"{summary} {rest}" if len(found) else f"{NOTHING} {summary}").strip())
     for finding in nested(top):
         yield card(view, finding)
 
@@ -143,7 +144,7 @@ class FindingsView(ProfileView):
         if len(found):
             yield Heading(counted(len(found), "finding"), f"by what a step would gain. {found.attrs['summary']}")
         else:
-            yield Heading("No findings", NOTHING)
+            yield Heading("No findings", f"{NOTHING} {found.attrs['summary']}".strip())
         for finding in nested(found)[: self.top]:
             yield card(self, finding, self._toggle)
             if finding["finding"] == self.opened:
