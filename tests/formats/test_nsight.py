@@ -59,6 +59,16 @@ def test_collectives_copies_and_calls(run):
     assert rows(run, "SELECT count(*) FROM sync") == [(366,)]
 
 
+def test_collectives_have_their_step_and_launch(run, export):
+    nccl = """SELECT count(*), sum("end" - start)
+        FROM CUPTI_ACTIVITY_KIND_KERNEL JOIN StringIds ON id = shortName WHERE value LIKE 'nccl%'"""
+    ((count, total_ns),) = raw(export, nccl)
+    launched_before_the_export = 2
+    found = rows(run, "SELECT count(step), count(launch_ns) FROM comm_op")
+    assert found == [(count, count - launched_before_the_export)]
+    assert run.wait_breakdown()[["wait_ns", "transfer_ns"]].sum().sum() == total_ns
+
+
 def test_a_kernel_belongs_to_the_innermost_op_around_its_launch(run, export):
     innermost = """
         SELECT (SELECT substr(text, 1, instr(text, ',') - 1) FROM NVTX_EVENTS n

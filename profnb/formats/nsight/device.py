@@ -65,8 +65,8 @@ def memcpy(export: Export) -> str:
 def comm_op(export: Export) -> str:
     """NCCL's kernels. The range that PyTorch puts around a launch tells the operation better than the kernel."""
     return f"""
-        SELECT *, task_id AS op_id, {gpu_names.collective_name("op_type", "NULL", "start_ns, task_id")} AS name,
-            true AS inferred
+        SELECT * EXCLUDE (task_id), task_id AS op_id, true AS inferred,
+            {gpu_names.collective_name("op_type", "NULL", "start_ns, task_id")} AS name
         FROM (
             SELECT {PLACE}, {gpu_names.collective_type("launcher", "k.name")} AS op_type
             FROM (FROM {_kernels(export)} WHERE {gpu_names.is_collective("name")}) k
