@@ -96,7 +96,7 @@ def listed(names: Iterable[object], limit: int = 3) -> str:
 
 def short(name: object) -> str:
     """A long name without its middle: kernels of one family differ at the end."""
-    text, end = str(name), LONGEST_NAME // 4
+    text, end = str(name), LONGEST_NAME * 2 // 5
     return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - end - 1]}…{text[-end:]}"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from profnb.formats.llm_names import multiplies_matrices
 from profnb.query.analysis import analysis, covering, noted
 from profnb.query.scope import Scope
 from profnb.store import Selection, Store, remembered
@@ -14,8 +15,8 @@ from profnb.topics.kernels.peaks import Peak
 
 #: The backward pass of flash attention has five matrix products, one of which repeats the forward pass's scores.
 ATTENTION_GRAD_USEFUL = 4 / 5
-#: Kernels that multiply matrices. By convention, the arithmetic of all others does not count.
-MULTIPLIES = "core IN ('AI_CORE', 'MIX_AIC') OR regexp_matches(op_type, 'matmul|gemm|conv[23]?d|attention', 'i')"
+#: These cores multiply matrices. By convention, the arithmetic of kernels that multiply none does not count.
+ON_CUBE_CORE = "core IN ('AI_CORE', 'MIX_AIC')"
 SAME_SHAPES = " AND ".join(f"c.{name} IS NOT DISTINCT FROM w.{name}" for name in SIGNATURE)
 
 
@@ -49,6 +50,7 @@ def mfu(
     scope = Scope.of(profile, ranks, steps)
     shapes = kernel_efficiency(profile, "shape", *scope[1:], peak_tflops=peak_tflops, peak_gbps=peak_gbps, pmu=False)
     peaks = shapes.attrs["peaks"]
+    multiplying = sorted(filter(multiplies_matrices, shapes["op_type"].dropna().unique()))
     frame = profile.query(
         f"""WITH sums AS (
             SELECT rank, step, sum(calls * flops * useful) FILTER (NOT is_repeated) AS flops,
@@ -65,7 +67,7 @@ def mfu(
         ORDER BY rank, step""",
         {"gbps": peaks["gbps"]},
         ranks=scope.ranks,
-        tables={"calls": _calls(*scope), "work": _work(shapes, peaks)},
+        tables={"calls": _calls(*scope, multiplying), "work": _work(shapes, peaks)},
     )
     frame.attrs["peaks"] = peaks
     return covering(noted(frame, *_notes(frame, shapes, peaks)), profile, scope.ranks, "kernel", "kernels")
@@ -78,16 +80,18 @@ def overall(steps: pd.DataFrame, column: str = "mfu") -> float | None:
 
 
 @remembered
-def _calls(store: Store, ranks: list[int], steps: list[int] | None) -> pd.DataFrame:
+def _calls(store: Store, ranks: list[int], steps: list[int] | None, multiplying_types: list[str]) -> pd.DataFrame:
     """Every step with kernels has a row; those that multiply no matrices have no time in it."""
     query = f"""
         SELECT rank, step, {", ".join(f"if(multiplies, {name}, NULL) AS {name}" for name in SIGNATURE)},
             coalesce(direction = 'recompute', false) AS is_repeated, count(*) FILTER (multiplies) AS calls,
             coalesce(sum(dur_ns) FILTER (multiplies), 0)::BIGINT AS total_ns
-        FROM (SELECT rank, step, direction, dur_ns, {", ".join(SIGNATURE)}, coalesce({MULTIPLIES}, false) AS multiplies
+        FROM (SELECT rank, step, direction, dur_ns, {", ".join(SIGNATURE)},
+                coalesce({ON_CUBE_CORE} OR list_contains($types::VARCHAR[], op_type), false) AS multiplies
             {Scope(store, ranks, steps).rows("kernel")} AND step NOT NULL)
         GROUP BY ALL"""
-    return store.query(query, ranks=ranks, by_rank=True).astype(dict.fromkeys(SIGNATURE, "string"))
+    calls = store.query(query, {"types": multiplying_types}, ranks=ranks, by_rank=True)
+    return calls.astype(dict.fromkeys(SIGNATURE, "string"))
 
 
 def _work(shapes: pd.DataFrame, peaks: dict[str, Any]) -> pd.DataFrame:
