@@ -92,10 +92,10 @@ def exposed_comm(profile: Store, ranks: Selection = None, steps: Selection = Non
         rank, dimension: the key. Without `parallel_group_info`, each group is a dimension.
         count: ops.
         comm_ns, exposed_comm_ns: time in which one of them ran, and in which no kernel ran beside it.
-        step_share: the exposed time over the time of the steps.
+        step_share: the exposed time over the time of the steps. Ops outside every step do not count in any column.
     """
     profile.need_times()
-    scope = Scope.of(profile, ranks, steps)
+    scope = Scope.of(profile, ranks, steps).within_steps()
     found = profile.per_rank(_by_dimension, among("step", scope.steps), ranks=scope.ranks, label="Measuring overlap")
     return to_frame(stacked(found))
 

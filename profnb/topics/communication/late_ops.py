@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profnb.model.steps import WHOLE_CAPTURE
-from profnb.query.analysis import analysis
+from profnb.query.analysis import analysis, noted
 from profnb.query.intervals import Intervals
 from profnb.query.nesting import nest, self_times
 from profnb.store import RankJob, Selection, Store, remembered
@@ -60,11 +60,15 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
     (rank,), chosen, ops = profile.pick_ranks([rank]), profile.pick_steps(steps), charges(profile)
     own = ops[(ops["rank"] == rank) & (ops["delay_ns"] > 0) & (chosen is None or ops["step"].isin(chosen))]
     columns = ["side", "name", "extra_ns", "total_ns", "peer_ns", "peer_rank", "start_ns", "dur_ns"]
+    nothing = pd.DataFrame(columns=columns).astype(dict.fromkeys(columns[2:], "int64"))
     if own.empty:
-        return pd.DataFrame(columns=columns).astype(dict.fromkeys(columns[2:], "int64"))
+        return nothing
     own = own[own["group"] == own.groupby("group")["delay_ns"].sum().idxmax()]
     own = own[own["delay_ns"] >= own["delay_ns"].max() / 10].nlargest(MOST_STRETCHES, "delay_ns")
     others = ops[ops["collective"].isin(own["collective"]) & (ops["rank"] != rank)]
+    others = others[others["rank"].isin(_recorded_alike(profile, rank))]
+    if others.empty:
+        return noted(nothing, f"The ranks that wait for rank {rank} recorded less than it, so it has no peer.")
     scores = others.groupby("rank").agg(shared=("rank", "size"), late=("late_ns", "sum"), waited=("wait_ns", "sum"))
     peer = int(scores.sort_values(["shared", "late", "waited"], ascending=[False, True, False]).index[0])
     theirs = others[others["rank"] == peer]
@@ -87,6 +91,12 @@ def late_ops(profile: Store, rank: int, steps: Selection = None) -> pd.DataFrame
     start = int(ops["start_ns"].iloc[since]) if since >= 0 else profile.registry.ranks[rank].source.start_ns or end
     frame = frame[frame["extra_ns"] > 0].assign(start_ns=start, dur_ns=end - start)
     return frame.sort_values(["extra_ns", "name"], ascending=[False, True], ignore_index=True)[columns]
+
+
+def _recorded_alike(store: Store, rank: int) -> list[int]:
+    """The ranks that have the kinds of ops that this one has. Beside any other, all its ops would seem extra."""
+    needed = store.registry.ranks[rank].source.tables & {"kernel", "host_op", "api_call"}
+    return [other.rank for other in store.registry if needed <= other.source.tables]
 
 
 def _stretches(ops: pd.DataFrame, rows: pd.DataFrame, side: str) -> Intervals:

@@ -45,6 +45,13 @@ TIMED_STEPS = f"""(
     FROM begun WINDOW in_order AS (PARTITION BY rank ORDER BY step))"""
 
 
+def _scope(store: Store, ranks: Selection, steps: Selection) -> Scope:
+    """A rank without kernels does not know its steps' kind, so each would count twice."""
+    store.need_times()
+    scope = Scope.of(store, ranks, steps)
+    return scope._replace(ranks=sorted(set(scope.ranks) & set(store.ranks_with("kernel"))) or scope.ranks)
+
+
 def _steps(scope: Scope) -> str:
     """One row for each step, unless ranks work on different batches in it: that of the rank that took longest."""
     return f"""{scope.rows(TIMED_STEPS)}
@@ -66,8 +73,7 @@ def serving_steps(store: Store, ranks: Selection = None, steps: Selection = None
         idle_ns: the part of that in which the device ran nothing of this step.
         gap_ns: from its end to the next step's start.
     """
-    store.need_times()
-    scope = Scope.of(store, ranks, steps)
+    scope = _scope(store, ranks, steps)
     return _with_note(store.query(f"{_steps(scope)} ORDER BY step, rank", ranks=scope.ranks))
 
 
@@ -85,8 +91,7 @@ def serving(store: Store, ranks: Selection = None, steps: Selection = None) -> p
         tokens_per_s: tokens over latency and gap, for one replica of the model.
         share: the part of all steps' time.
     """
-    store.need_times()
-    scope = Scope.of(store, ranks, steps)
+    scope = _scope(store, ranks, steps)
     quantiles = ", ".join(f"quantile_cont(dur_ns, 0.{percent}) AS p{percent}_ns" for percent in (50, 90, 99))
     query = f"""
         SELECT kind, batch, count(*) AS count, avg(tokens) AS tokens, {quantiles}, min(dur_ns) AS min_ns,
