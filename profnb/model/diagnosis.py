@@ -1,7 +1,7 @@
 """What links device work to its causes."""
 
 from profnb.model.device import LAUNCH, STREAM
-from profnb.model.schema import DURATION, INT, START, TEXT, Column, Table
+from profnb.model.schema import BOOL, DURATION, INT, START, TEXT, Column, Table
 
 #: Joins the levels of a path, outermost first.
 PATH_SEPARATOR = " › "
@@ -69,6 +69,7 @@ TABLES = [
             Column("step", INT, "The step that it lies in"),
             Column("position", TEXT, "`before` a step's first work, `between` work, or `after` all work"),
             Column("split_from_ns", INT, "The start of the whole gap, if this is only a piece of it"),
+            Column("has_launch", BOOL, "Whether the work that ends the gap has a recorded launch"),
             *(Column(column, INT, f"The part put down to: {cause}") for cause, column in CAUSES.items()),
         ],
     ),

@@ -28,6 +28,7 @@ class Sample(NamedTuple):
         ops: also `op_id, name, op_type, dimension, role, collective`, as in `matched`. An op first waits for loaded
             ranks, then for `absent_ns` for ranks that are missing, and ends with `transfer_ns`.
         barriers: gaps in which a rank waits for another one, at a barrier that was not recorded.
+        backlogs: from the start of a rank's first step until its device had run the work from before the capture.
         has_all_ranks: False if only the chosen ranks may be read.
     """
 
@@ -35,6 +36,7 @@ class Sample(NamedTuple):
     kernels: pd.DataFrame
     ops: pd.DataFrame
     barriers: pd.DataFrame
+    backlogs: pd.DataFrame
     has_all_ranks: bool
 
 

@@ -62,6 +62,26 @@ CASES = {
 }
 
 
+def test_a_host_that_has_gone_on_launching_is_not_what_the_device_waits_for(make_profile):
+    db = HostDb()
+    db.kernel("Add", MS, MS, launch=1)
+    db.kernel("Add", 42 * MS, MS, launch=3 * MS)
+    db.kernel("Add", 43 * MS, MS, launch=4 * MS)
+    db.call("aclrtSynchronizeStream", 5 * MS, 44 * MS)
+    run, latency = make_profile(db), 30_000
+    causes = run.idle_causes().set_index("cause")["total_ns"].to_dict()
+    assert causes == {"launch-bound host": 2 * MS + latency, "unknown": 38 * MS - latency}
+    assert run.findings(rules="host pause").empty
+
+
+@pytest.mark.parametrize("name", ["sglang_decode", "vllm_decode"])
+def test_a_real_server_is_still_busy_with_work_from_before_the_capture(data, name):
+    run = profnb.open(data / "gpu" / "tracelens" / name)
+    assert run.idle_gaps(top=1)["cause"].item() == "unknown"
+    found = run.findings()
+    assert found.empty and any("work from before the capture" in note for note in found.attrs["notes"])
+
+
 @pytest.mark.parametrize("tables_built", [False, True])
 @pytest.mark.parametrize("host, launch, parts", CASES.values(), ids=CASES)
 def test_causes_worked_out_on_paper(make_profile, host, launch, parts, tables_built):

@@ -66,10 +66,12 @@ def replayed(replay: Replay, weights: pd.Series) -> Sample:
         for rank, since in zip(barrier.waiting, barrier.since, strict=True)
     ]
     barriers = pd.DataFrame(waits, columns=TIMES, dtype="int64")
+    behind = replay.records.ranges.query("has_backlog")
+    backlogs = behind.assign(dur_ns=behind["free_ns"] - behind["start_ns"])[TIMES]
     weights = weights[replay.steps]
     kernels = replay.kernels.drop(columns=["block", "direction", "layer"], errors="ignore")
-    kernels, ops, barriers = map(on_own_clock, (kernels, replay.ops, barriers))
-    return Sample(weights / weights.sum(), kernels, ops, barriers, has_all_ranks=True)
+    kernels, ops, barriers, backlogs = map(on_own_clock, (kernels, replay.ops, barriers, backlogs))
+    return Sample(weights / weights.sum(), kernels, ops, barriers, backlogs, has_all_ranks=True)
 
 
 def recorded(scope: Scope, weights: pd.Series, may_read_all: bool) -> Sample:
@@ -98,5 +100,5 @@ def recorded(scope: Scope, weights: pd.Series, may_read_all: bool) -> Sample:
         ranks=scope.ranks,
     )
     ops.index += len(kernels)
-    barriers = pd.DataFrame(columns=TIMES, dtype="int64")
-    return Sample(weights, kernels, ops, barriers, has_all_ranks=may_read_all)
+    unknown = pd.DataFrame(columns=TIMES, dtype="int64")
+    return Sample(weights, kernels, ops, barriers=unknown, backlogs=unknown, has_all_ranks=may_read_all)

@@ -63,7 +63,8 @@ class Records(NamedTuple):
 
     Attributes:
         ranges: `step, rank`, the host's `start_ns` and `end_ns`, and `free_ns`, when earlier work had ended.
-            `has_syncs` says whether the rank recorded a synchronising call in any step.
+            `has_syncs` says whether the rank recorded a synchronising call in any step, and `has_backlog`
+            whether that earlier work was launched before the capture, and so is not recorded.
         work: kernels, communication ops and copies, by start. `read_work` lists the columns.
         labels: what kernels are: `name, op_type, core, input_shapes, block`. `work.label` is a position here.
         ops: what communication ops are, with `work`'s index. `read_ops` lists the columns.
@@ -196,7 +197,9 @@ def _allow_for_backlog(ranges: pd.DataFrame, work: pd.DataFrame) -> None:
     has_waited = first["start_ns"] - np.maximum(first["launched_ns"], done) > FAR_AHEAD_NS
     late = first.loc[has_waited & (first["launch_ns"] != NEVER), [*keys, "start_ns"]].drop_duplicates(keys)
     began = ranges[keys].merge(late.astype({"start_ns": "Int64"}), "left", keys)["start_ns"]
-    ranges["free_ns"] = began.where(ranges.pop("is_first")).fillna(ranges["free_ns"]).astype("int64")
+    began = began.where(ranges.pop("is_first"))
+    ranges["has_backlog"] = began.notna()
+    ranges["free_ns"] = began.fillna(ranges["free_ns"]).astype("int64")
 
 
 def read_work(scope: Scope, ranges: pd.DataFrame, with_blocks: bool, with_queue: bool) -> pd.DataFrame:

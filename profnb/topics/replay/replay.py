@@ -214,6 +214,12 @@ class Replay:
                 f"No launches are recorded on {named('rank', unlaunched)}, so gaps between kernels keep their length. "
                 "Where the host causes them, faster kernels gain less."
             )
+        ranges = self.records.ranges
+        if behind := set(ranges.loc[ranges["has_backlog"], "rank"]):
+            notes.append(
+                f"The first launches on {named('rank', behind)} wait long to start. The device is taken to have been "
+                "busy with work from before the capture, and that time is left out."
+            )
         barriers = [(graph, barrier) for graph in self.graphs for barrier in graph.barriers]
         if barriers:
             waiting = {rank for graph, barrier in barriers for rank in graph.ranks[barrier.waiting].tolist()}

@@ -21,14 +21,17 @@ LAUNCH_BOUND, PAUSE, UNEXPLAINED = "launch-bound host", "host pause", "unexplain
 #: Unexplained idle time this long in one piece is a pause of the host, not the cost of launching.
 #: In a short step, less is enough if it is most of that step.
 PAUSE_NS, LEAST_PAUSE_NS, PAUSE_OF_STEP = 20 * MS, 2 * MS, 0.75
-IS_PAUSE = "launch_bound_ns + unknown_ns >= {pause_ns}"
+#: Where the launch is recorded, unknown time comes after it, and so is not the host's.
+UNLAUNCHED_NS = "if(has_launch, 0, unknown_ns)"
+IS_PAUSE = f"launch_bound_ns + {UNLAUNCHED_NS} >= {{pause_ns}}"
+UNKNOWN_PAUSE_NS = f"if({IS_PAUSE}, {UNLAUNCHED_NS}, 0)"
 #: Each rule's parts of a row of `idle`, by cause. Memory that is freed after all work is only the job's end.
 PARTS = {
     **{cause: {cause: column} for cause, column in CAUSES.items() if cause != "unknown"},
     "allocation": {"allocation": "if(position = 'after', 0, allocation_ns)"},
     LAUNCH_BOUND: {LAUNCH_BOUND: f"if({IS_PAUSE}, 0, launch_bound_ns)"},
-    PAUSE: {LAUNCH_BOUND: f"if({IS_PAUSE}, launch_bound_ns, 0)", "unknown": f"if({IS_PAUSE}, unknown_ns, 0)"},
-    UNEXPLAINED: {"unknown": f"if({IS_PAUSE}, 0, unknown_ns)"},
+    PAUSE: {LAUNCH_BOUND: f"if({IS_PAUSE}, launch_bound_ns, 0)", "unknown": UNKNOWN_PAUSE_NS},
+    UNEXPLAINED: {"unknown": f"unknown_ns - {UNKNOWN_PAUSE_NS}"},
 }
 #: Host calls that are worth knowing of even while queued work hides them. `total_ns` is that of a step.
 SUSPICIOUS: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
@@ -38,6 +41,8 @@ SUSPICIOUS: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
     "synchronisation": lambda calls: (calls["count"] > calls["launches"] / 2) & (calls["count"] >= 20),
     "allocation": lambda calls: calls["total_ns"] >= 10 * MS,
 }
+#: While a device runs work from before the capture, it only looks idle.
+TRULY_IDLE = "(FROM idle i ANTI JOIN backlogs b ON i.rank = b.rank AND i.start_ns < b.start_ns + b.dur_ns)"
 MOST_ROWS = 200
 #: Without launches, a pass is taken to be host-bound if short gaps between kernels fill this part of it.
 GAPS_OF_PASS = 0.3
@@ -56,14 +61,15 @@ def _idle(case: Case) -> pd.DataFrame:
     """By rank, in a mean step: each cause's time, and as `rule/cause` each of `PARTS`."""
     columns = CAUSES | {f"{rule}/{cause}": part for rule in PARTS for cause, part in _parts(case, rule).items()}
     sums = ", ".join(f'sum({part})::DOUBLE AS "{name}"' for name, part in columns.items())
-    query = f"SELECT rank, {sums} {case.scope.rows('idle')} GROUP BY rank"
-    totals = case.store.query(query, ranks=case.scope.ranks, by_rank=True).set_index("rank")
+    query = f"SELECT rank, {sums} {case.scope.rows(TRULY_IDLE)} GROUP BY rank"
+    tables = {"backlogs": case.sample.backlogs}
+    totals = case.store.query(query, ranks=case.scope.ranks, tables=tables, by_rank=True).set_index("rank")
     idle = totals.reindex(case.step_counts.index, fill_value=0.0).div(case.step_counts, axis=0)
 
     # Waiting for another rank at a barrier is not this rank's fault.
     barriers = case.sample.barriers
     is_long = barriers["dur_ns"] >= _pause_ns(case)
-    for rules, waits in (([PAUSE], barriers[is_long]), ([UNEXPLAINED, LAUNCH_BOUND], barriers[~is_long])):
+    for rules, waits in (([PAUSE, UNEXPLAINED], barriers[is_long]), ([UNEXPLAINED, LAUNCH_BOUND], barriers[~is_long])):
         waited = case.weighted(waits, waits["dur_ns"])
         for name in (f"{rule}/{cause}" for rule in rules for cause in PARTS[rule]):
             excused = waited.clip(upper=idle[name])
@@ -131,6 +137,8 @@ def stalled(rule: str, case: Case) -> Iterator[Finding]:
         call = calls.loc[rank]
         name = call["name"] if rule == "data loader" else short(call["name"])
         evidence += f" {name}: {counted(call['count'], 'call')}, {duration(call['total_ns'])} on the host."
+    if rule == UNEXPLAINED and costs.any() and rows["lost_ns"][rows["has_launch"]].sum() > rows["lost_ns"].sum() / 2:
+        evidence += " The next work was already launched, so the host is not the cause."
     if costs.any() and len(rows) and rule != UNEXPLAINED:
         start, length = int(rows["start_ns"].iloc[0]), int(rows["dur_ns"].iloc[0])
         if origin := host_origin(case.store, rank, start, start + length, rule):
@@ -141,9 +149,9 @@ def stalled(rule: str, case: Case) -> Iterator[Finding]:
 
 def _gaps(case: Case, rule: str, rank: int) -> pd.DataFrame:
     lost_ns = " + ".join(_parts(case, rule).values())
-    query = f"""SELECT rank, step, $rule AS name, start_ns, dur_ns, {lost_ns} AS lost_ns
-        {case.scope.rows("idle")} AND lost_ns > 0 ORDER BY lost_ns DESC, start_ns LIMIT {MOST_ROWS}"""
-    gaps = case.store.query(query, {"rule": rule}, ranks=rank)
+    query = f"""SELECT rank, step, $rule AS name, start_ns, dur_ns, has_launch, {lost_ns} AS lost_ns
+        {case.scope.rows(TRULY_IDLE)} AND lost_ns > 0 ORDER BY lost_ns DESC, start_ns LIMIT {MOST_ROWS}"""
+    gaps = case.store.query(query, {"rule": rule}, ranks=rank, tables={"backlogs": case.sample.backlogs})
     others = [case.sample.barriers] + ([case.shared(_gaps_without_launches)] if rule == UNEXPLAINED else [])
     is_other = gaps["start_ns"].isin(pd.concat([rows.loc[rows["rank"] == rank, "start_ns"] for rows in others]))
     return gaps if is_other.all() else gaps[~is_other]

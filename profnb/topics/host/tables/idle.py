@@ -69,17 +69,17 @@ def _idle(job: RankJob) -> pa.Table | None:
     busy = Intervals.of(work)
     gaps = busy.gaps(int(step_starts.min(initial=busy.starts[0])), int(step_ends.max(initial=busy.ends[-1])))
 
-    has_launch, waits_for_host = _launches(gaps, work)
+    has_launch, awaits_host_until = _launches(gaps, work)
     gap, begin, end = _cut(gaps, np.unique(joined(step_starts, step_ends)))
+    host_end = np.clip(awaits_host_until[gap], begin, end)
     copying, activities = _activities(stalls, busy, gaps)
     parts = dict.fromkeys(CAUSES, np.zeros(len(gap), np.int64))
     parts["copy"], taken = copying.covered(begin, end), copying
     for cause in (cause for cause in PRECEDENCE if len(activities[cause].starts)):
-        parts[cause] = parts[cause] + (activities[cause] - taken).covered(begin, end) * waits_for_host[gap]
+        parts[cause] = parts[cause] + (activities[cause] - taken).covered(begin, host_end)
         taken = taken | activities[cause]
-    rest = end - begin - sum(parts.values())
-    parts["launch-bound host"] = rest * (waits_for_host & has_launch)[gap]
-    parts["unknown"] = rest - parts["launch-bound host"]
+    parts["launch-bound host"] = (host_end - begin - taken.covered(begin, host_end)) * has_launch[gap]
+    parts["unknown"] = end - begin - sum(parts.values())
 
     opens_step = np.searchsorted(step_starts, gaps.starts) < np.searchsorted(step_starts, gaps.ends)
     position = np.where(gaps.ends > busy.ends[-1], 2, np.where(opens_step, 0, 1))
@@ -90,19 +90,27 @@ def _idle(job: RankJob) -> pa.Table | None:
             "step": step_at(steps, begin, ends_included=False),
             "position": pa.DictionaryArray.from_arrays(position[gap].astype(np.int8), ["before", "between", "after"]),
             "split_from_ns": pa.array(gaps.starts[gap], mask=end - begin == (gaps.ends - gaps.starts)[gap]),
+            "has_launch": has_launch[gap],
             **{CAUSES[cause]: part for cause, part in parts.items()},
         }
     )
 
 
-def _launches(gaps: Intervals, work: pa.Table) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Whether the work that ends each gap has a launch, and whether it may have come too late to prevent the gap."""
+def _launches(gaps: Intervals, work: pa.Table) -> tuple[NDArray[np.bool_], Times]:
+    """Whether the work that ends each gap has a launch, and until when the device may have waited for that launch.
+
+    A launch can take long, but it is over once the host has begun the next.
+    """
     starts, launches, latency = (work[name].to_numpy() for name in ("start_ns", "launch_ns", "latency_ns"))
+    all_launches = np.sort(launches)
     gap = np.searchsorted(gaps.ends, starts)
     ends_gap = (joined(gaps.ends, -1)[gap] == starts) & (launches != NO_LAUNCH)
     gap, starts, launches, latency = (column[ends_gap] for column in (gap, starts, launches, latency))
     in_time = launches + np.minimum(starts - gaps.starts[gap], latency) <= gaps.starts[gap]
-    return np.bincount(gap, minlength=len(gaps.ends)) > 0, np.bincount(gap[in_time], minlength=len(gaps.ends)) == 0
+    next_launch = joined(all_launches, gaps.ends.max(initial=0))[np.searchsorted(all_launches, launches, "right")]
+    until = gaps.ends.copy()
+    np.minimum.at(until, gap, np.where(in_time, gaps.starts[gap], next_launch + latency))
+    return np.bincount(gap, minlength=len(gaps.ends)) > 0, until
 
 
 def _cut(gaps: Intervals, edges: Times) -> tuple[Times, Times, Times]:
