@@ -44,7 +44,8 @@ def write_job(folder: Path, ranks: int) -> None:
         rows.loc[is_op, "Name"] = [f"hcom_allReduce__{group}_{turn}_1" for turn, group in enumerate(groups)]
         rows.loc[is_op, "Stream ID"] = "N/A"
         rows["Accelerator Core"] = np.where(is_op, "COMMUNICATION", "AI_CORE")
-        rows["Start Time(us)"], rows["Duration(us)"] = ORIGIN_US + starts[rank].ravel(), lengths[rank].ravel()
+        for column, times in {"Start Time(us)": ORIGIN_US + starts[rank], "Duration(us)": lengths[rank]}.items():
+            rows[column] = [f"{time}.000" for time in times.ravel()]  # as the profiler writes them
         output = folder / f"rank{rank}_ascend_pt" / "ASCEND_PROFILER_OUTPUT"
         output.mkdir(parents=True)
         rows.to_csv(output / "kernel_details.csv", index=False)
