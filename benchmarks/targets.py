@@ -12,6 +12,8 @@ TARGETS = [
     ("All findings", "tiled", "", "run.findings()"),
     ("A report", "tiled", "", REPORT),
     ("All findings", "wide", "", "run.findings()"),
+    ("`what_if()`", "tiled", "", "run.what_if(comm=0.5)"),
+    ("`problems()`", "tiled", "", "run.problems()"),
     (
         "Open, statistics, stragglers and layout",
         "ranks10000",

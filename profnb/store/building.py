@@ -34,7 +34,7 @@ T = TypeVar("T")
 Rows: TypeAlias = str | pa.Table
 PACK_ROW_GROUP = "ROW_GROUP_SIZE 16384"  # so that a query on one rank skips most of its pack
 #: The tables of which an excerpt has only the rows in its steps. It shares all others with the whole store.
-EXCERPTED = ("task", "api_call", "comm_task", "transfer", "pmu", "kernel_pipes")
+EXCERPTED = ("task", "api_call", "host_op", "host_link", "comm_task", "transfer", "pmu", "kernel_pipes")
 
 
 def can_excerpt(rank: Rank) -> bool:

@@ -44,7 +44,7 @@ def test_a_replay_reads_the_same_from_few_rows(tiled, tmp_path, monkeypatch, has
     steps = [store.step_ids()[place] for place in (0, 11, -1)]
     few = records.read(store, steps)
     excerpt = during(store, steps, [0, 1])
-    for table in ("task", "api_call", "pmu", "comm_task"):
+    for table in ("task", "api_call", "host_op", "host_link", "pmu", "comm_task"):
         read, in_all = (one.arrow(f"SELECT count(*) FROM {table}")[0][0].as_py() for one in (excerpt, store))
         assert in_all * 3 / 24 <= read < in_all / 4, table
 

@@ -10,6 +10,7 @@ from profnb.model.sqltext import integers
 
 #: Time is cut into slots, of which a stretch of mean length covers about this many.
 SLOTS = 8
+OF_HOST = ("CANN_API", "PYTORCH_API")
 OF_TASKS = ("TASK_PMU_INFO", "COMMUNICATION_TASK_INFO")
 #: Has a row if TASK has an index that begins with its start, as a number.
 TASKS_BY_START = """SELECT 1 FROM pragma_index_list('TASK') i, pragma_index_info(i.name) c, pragma_table_info('TASK') t
@@ -22,7 +23,7 @@ def conditions(db: sqlite3.Connection, stretches: Stretches) -> dict[str, str]:
     """By table."""
     tasks = _by_index(stretches) if stretches and read(db, TASKS_BY_START) else _by_slot(stretches)
     described = f"globalTaskId IN (SELECT globalTaskId FROM TASK WHERE {tasks})"
-    return {"TASK": tasks, "CANN_API": _by_slot(stretches), **dict.fromkeys(OF_TASKS, described)}
+    return {"TASK": tasks} | dict.fromkeys(OF_HOST, _by_slot(stretches)) | dict.fromkeys(OF_TASKS, described)
 
 
 def _by_index(stretches: Stretches) -> str:

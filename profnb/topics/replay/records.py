@@ -35,7 +35,7 @@ FIRST_LAUNCHES = 4
 #: An op that takes this much longer than one that moves at least as much has waited for a rank that is missing.
 WAITED_TIMES, WAITED_NS = 3, 200_000
 
-#: A lean replay of a capture larger than this does without the task queue, which needs all host ops read.
+#: A lean replay of a capture larger than this does without the task queue, for which all host ops are scanned.
 LEAN_BYTES = 10**9
 
 QUEUE = """(
