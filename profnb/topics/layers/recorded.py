@@ -46,7 +46,8 @@ def has_records(job: RankJob) -> bool:
 
 
 def are_records_costly(job: RankJob) -> bool:
-    return has_slow_host(job) or job.rank.source_bytes > LARGE_BYTES
+    may_have_records = job.has("host_op") or job.has("mstx")
+    return has_slow_host(job) or (may_have_records and job.rank.source_bytes > LARGE_BYTES)
 
 
 def has_attention_module(job: RankJob) -> bool:
